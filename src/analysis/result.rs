@@ -1,0 +1,95 @@
+//! The plain results that engines return and reports print.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::source::Span;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    /// Nothing broke in this one run.
+    #[default]
+    Ok,
+    /// Nothing breaks in any interleaving within the scope.
+    Safe,
+    Broken,
+    /// Nothing broke, but requests ran out of retries.
+    Starved,
+    /// The search stopped at a limit.
+    Unknown,
+    /// The strategy cannot be derived for this scenario.
+    #[serde(rename = "n/a")]
+    #[strum(serialize = "n/a")]
+    NotApplicable,
+}
+
+/// One thing that broke, in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// The name under which `violations` lists it.
+    pub violation: String,
+    /// A full sentence, such as "paid_once is false: (SELECT b FROM mytest) is 2."
+    pub message: String,
+    /// The statement that failed, for an uncaught error.
+    #[serde(skip)]
+    pub span: Option<Span>,
+}
+
+/// One strategy's run under load.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct RunResult {
+    pub strategy: String,
+    pub verdict: Verdict,
+    pub violations: Vec<String>,
+    pub requests: u64,
+    pub ok: u64,
+    pub rejected: u64,
+    pub failed: u64,
+    pub crashed: u64,
+    pub lost_updates: u64,
+    pub retries: u64,
+    pub deadlocks: u64,
+    pub effects: BTreeMap<String, u64>,
+    pub elapsed_s: f64,
+    pub throughput: f64,
+    pub goodput: f64,
+    pub latency_s: Latency,
+    /// The latency of each kind of request.
+    pub request_latency_s: BTreeMap<String, Latency>,
+    pub time_s: TimeSpent,
+    pub hot_rows: Vec<HotRow>,
+    pub findings: Vec<Finding>,
+    /// Sentences of advice: why the strategy is `n/a`, what it cannot guard, what to try.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Latency {
+    pub mean: f64,
+    pub p50: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+/// Where the time of all requests went. The parts add up to the sum of their latencies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct TimeSpent {
+    pub working: f64,
+    pub lock_wait: f64,
+    pub pool_wait: f64,
+    pub queue_wait: f64,
+    pub backoff: f64,
+    /// The working time of attempts that were retried.
+    pub wasted: f64,
+}
+
+/// A row, or another lock, that requests waited for.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HotRow {
+    pub row: String,
+    pub waits: u64,
+    pub wait_s: f64,
+}

@@ -1,0 +1,9 @@
+//! Finds, proves and prices the race conditions in a SQL request handler.
+
+pub mod analysis;
+pub mod scenario;
+pub mod schema;
+pub mod script;
+pub mod source;
+pub mod sql;
+pub mod strategy;

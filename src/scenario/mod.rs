@@ -1,0 +1,151 @@
+//! A scenario file, read and validated, with the command line's overrides applied.
+
+mod strategy;
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use sqlparser::ast;
+
+pub use strategy::{Backoff, Base, LockKind, Strategy};
+
+use crate::script::{Block, Delay};
+use crate::source::Span;
+use crate::sql::{Dialect, Isolation, Value};
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub title: String,
+    pub description: String,
+    pub engine: Engine,
+    pub dialect: Dialect,
+    /// By lower-case name. A fixed duration is an interval; a distribution stays text.
+    pub params: IndexMap<String, Value>,
+    /// `[load]` itself, which setup and invariants read as `:workers` and `:repeat`.
+    pub load: Load,
+    pub scope: Scope,
+    /// `main` is the first.
+    pub databases: Vec<Database>,
+    pub requests: Vec<Request>,
+    pub invariants: Vec<Invariant>,
+    /// Those to run, in order.
+    pub strategies: Vec<Strategy>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Engine {
+    #[default]
+    Sim,
+    Threads,
+}
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub workers: usize,
+    pub repeat: u64,
+    pub start: Delay,
+    pub stagger: Delay,
+    pub think: Delay,
+    /// Poisson arrivals per second. There are `workers` × `repeat` of them in all.
+    pub rate: Option<f64>,
+}
+
+/// How much `check` explores.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub workers: usize,
+    pub repeat: u64,
+    pub faults: u32,
+    pub ticks: u32,
+    pub retries: Option<u32>,
+    pub params: IndexMap<String, Value>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Database {
+    pub name: String,
+    pub setup: Vec<SetupStatement>,
+    pub isolation: Isolation,
+    /// Whether `:rows` counts changed rows in place of matched ones.
+    pub counts_changed_rows: bool,
+    pub costs: Costs,
+    /// For a read replica, the database that it follows and how far behind it is.
+    pub follows: Option<(usize, Delay)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SetupStatement {
+    pub sql: ast::Statement,
+    pub span: Option<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Costs {
+    pub latency: Delay,
+    pub statement: Delay,
+    pub cores: usize,
+    pub commit: Delay,
+    pub connections: usize,
+    pub deadlock_timeout: Duration,
+    pub deadlock_check: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub name: String,
+    pub script: Block,
+    /// By lower-case name, in the order of evaluation.
+    pub inputs: Vec<(String, ast::Expr)>,
+    pub key: Option<ast::Expr>,
+    pub load: Load,
+    pub trigger: Trigger,
+    pub faults: Faults,
+}
+
+/// What starts a request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trigger {
+    Load,
+    Message { delay: Delay, when_idle: bool },
+    Every(Duration),
+}
+
+/// The chance of each fault, and what it does.
+#[derive(Clone, Debug)]
+pub struct Faults {
+    pub crash: f64,
+    pub retry_on_crash: bool,
+    pub pause: f64,
+    pub pause_for: Delay,
+    pub unreachable: f64,
+    pub unreachable_for: Option<Delay>,
+    pub unreachable_database: Option<usize>,
+    pub clock_step: f64,
+    pub clock_step_by: Duration,
+    pub drop: f64,
+    pub duplicate: f64,
+    /// Added to the worker's `now()`, in microseconds.
+    pub clock_skew: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Invariant {
+    pub name: String,
+    pub claim: Claim,
+    pub at: When,
+    pub span: Option<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Claim {
+    Assert(Box<ast::Expr>),
+    NoRows(Box<ast::Query>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum When {
+    #[default]
+    End,
+    Always,
+    Sometimes,
+}

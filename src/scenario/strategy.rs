@@ -1,0 +1,59 @@
+//! A strategy as a scenario names it: a built-in base and its options.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::SetupStatement;
+use crate::script::Block;
+use crate::sql::{Condition, Isolation, WaitPolicy};
+
+#[derive(Clone, Debug)]
+pub struct Strategy {
+    pub name: String,
+    pub base: Base,
+    /// Replacement scripts, by request name.
+    pub scripts: IndexMap<String, Block>,
+    /// More setup for the main database.
+    pub setup: Vec<SetupStatement>,
+    pub isolation: Option<Isolation>,
+    pub admit: Option<usize>,
+    pub lock_timeout: Option<Duration>,
+    pub retries: u32,
+    pub retry_on: Vec<Condition>,
+    pub backoff: Backoff,
+    pub backoff_base: Duration,
+    pub backoff_cap: Duration,
+    /// The findings that are acceptable, the scenario's included.
+    pub allow: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Base {
+    Naive,
+    Pessimistic { lock: LockKind, ordered: bool, wait: WaitPolicy },
+    Occ { compare: Option<String> },
+    Queue { batch: usize },
+    Transaction,
+    Serializable,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LockKind {
+    #[default]
+    Row,
+    Share,
+    Table,
+    Advisory,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backoff {
+    #[default]
+    None,
+    Fixed,
+    Exponential,
+    FullJitter,
+    EqualJitter,
+    Decorrelated,
+}

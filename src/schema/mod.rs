@@ -1,0 +1,114 @@
+//! The catalog: the tables, keys and sequences that a scenario's setup defines.
+//!
+//! Expressions in it read the table's own row as slot 0.
+
+use sqlparser::ast;
+
+use crate::sql::expr::{Expr, SequenceId};
+use crate::sql::{Dialect, Type};
+
+pub type TableId = usize;
+/// A column's place in its table.
+pub type ColumnId = usize;
+/// An index's place in its table.
+pub type IndexId = usize;
+
+/// Tells a table, column or sequence from all others that its catalog ever held, whatever is
+/// renamed or dropped around it.
+pub type Identity = u32;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    pub dialect: Dialect,
+    pub tables: Vec<Table>,
+    pub sequences: Vec<Sequence>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    pub identity: Identity,
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// In the order in which the server maintains them. On MySQL the clustered one is first.
+    pub indexes: Vec<Index>,
+    pub checks: Vec<Check>,
+    pub exclusions: Vec<Exclusion>,
+    pub foreign_keys: Vec<ForeignKey>,
+    /// The foreign keys that point here, as a table and a place in its `foreign_keys`.
+    pub referenced_by: Vec<(TableId, usize)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub identity: Identity,
+    pub name: String,
+    pub ty: Type,
+    pub not_null: bool,
+    /// For `serial` and identity columns, a call of `nextval`.
+    pub default: Option<Expr>,
+    /// `GENERATED ALWAYS AS (…)`.
+    pub generated: Option<Expr>,
+    /// MySQL's `ON UPDATE CURRENT_TIMESTAMP`.
+    pub on_update: Option<Expr>,
+    /// MySQL's counter, which fills in for NULL and 0, and which larger values push up.
+    pub auto_increment: Option<SequenceId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Index {
+    pub name: String,
+    /// What it is sorted by: columns or expressions, each with its type.
+    pub keys: Vec<(Expr, Type)>,
+    /// The primary key. On MySQL also the unique key that InnoDB clusters by when there is none.
+    pub primary: bool,
+    pub unique: bool,
+    pub nulls_distinct: bool,
+    /// The `WHERE` of a partial index.
+    pub predicate: Option<Expr>,
+    pub timing: Timing,
+}
+
+/// When a constraint is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    NotDeferrable,
+    InitiallyImmediate,
+    InitiallyDeferred,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    pub name: String,
+    pub condition: Expr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exclusion {
+    pub name: String,
+    /// True when the rows in slots 0 and 1 may not both exist. It includes the `WHERE`, for both.
+    pub conflict: Expr,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignKey {
+    pub name: String,
+    /// In the order of the keys of `parent_index`.
+    pub columns: Vec<ColumnId>,
+    pub parent: TableId,
+    pub parent_columns: Vec<ColumnId>,
+    pub parent_index: IndexId,
+    /// An index of this table that starts with `columns`. MySQL always has one.
+    pub child_index: Option<IndexId>,
+    pub on_delete: ast::ReferentialAction,
+    pub on_update: ast::ReferentialAction,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sequence {
+    pub identity: Identity,
+    pub name: String,
+    pub start: i64,
+    pub increment: i64,
+}

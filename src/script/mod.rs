@@ -1,0 +1,116 @@
+//! The script language: SQL statements with control flow around them, as the user wrote them.
+
+mod delay;
+
+use std::time::Duration;
+
+use sqlparser::ast::{self, Expr, Ident, ObjectName};
+
+pub use delay::Delay;
+
+use crate::source::Span;
+use crate::sql::{Condition, Isolation, TableLock};
+
+/// Statements in order: a whole script, or the body of a branch or a loop.
+pub type Block = Vec<Statement>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub kind: Kind,
+    /// For a statement that a rewrite made, the place of the one that caused it, if any.
+    pub span: Option<Span>,
+}
+
+/// Variable names are in lower case, without their colon.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Sql(Sql),
+    Let { name: String, value: Box<Expr> },
+    If { branches: Vec<(Expr, Block)>, otherwise: Block },
+    While { condition: Box<Expr>, body: Block },
+    ForEach { query: Box<ast::Statement>, body: Block },
+    Break,
+    Continue,
+    Try { body: Block, handlers: Vec<Handler> },
+    Raise,
+    Sleep(Pause),
+    Effect { name: String, value: Option<Box<Expr>> },
+    Return(Option<Box<Expr>>),
+    Reject(Box<Expr>),
+    Retry,
+    Use(DatabaseName),
+    Send { request: Ident, arguments: Vec<(String, Expr)> },
+}
+
+/// One `CATCH` clause.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handler {
+    /// `None` stands for `others`.
+    pub conditions: Option<Vec<Condition>>,
+    pub body: Block,
+}
+
+/// How long a `SLEEP` lasts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pause {
+    Written(Delay),
+    Computed(Box<Expr>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DatabaseName {
+    Written(Ident),
+    Computed(Box<Expr>),
+}
+
+/// A statement that goes to the database.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sql {
+    /// `SELECT`, `INSERT`, `UPDATE` or `DELETE`.
+    Data(Box<ast::Statement>),
+    Control(Control),
+    LockTables {
+        tables: Vec<(ObjectName, TableLock)>,
+        nowait: bool,
+    },
+    /// A step of two-phase commit, with the transaction's name.
+    TwoPhase(TwoPhase, Box<Expr>),
+}
+
+/// A statement about the transaction or the session, with no names to resolve.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Control {
+    Begin {
+        isolation: Option<Isolation>,
+        read_only: bool,
+        consistent_snapshot: bool,
+    },
+    Commit,
+    Rollback,
+    Savepoint(String),
+    RollbackTo(String),
+    Release(String),
+    /// `SET TRANSACTION …`, or with `session`, the default for the rest of the request.
+    SetTransaction {
+        isolation: Option<Isolation>,
+        read_only: Option<bool>,
+        session: bool,
+    },
+    /// `None` waits for ever. A `local` one ends with the transaction.
+    SetLockTimeout {
+        timeout: Option<Duration>,
+        local: bool,
+    },
+    /// `SET CONSTRAINTS ALL DEFERRED` or `IMMEDIATE`.
+    SetConstraints {
+        deferred: bool,
+    },
+    UnlockTables,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TwoPhase {
+    Prepare,
+    Commit,
+    Rollback,
+}

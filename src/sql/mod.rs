@@ -1,0 +1,12 @@
+//! SQL's values, types, expressions and vocabulary, in both dialects. Nothing here knows a table.
+
+mod error;
+pub mod expr;
+mod terms;
+mod types;
+mod value;
+
+pub use error::{Condition, SqlError};
+pub use terms::{Dialect, Isolation, LockStrength, TableLock, WaitPolicy};
+pub use types::Type;
+pub use value::{Row, Value};
