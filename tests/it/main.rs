@@ -1,0 +1,1 @@
+//! Tests of racelab as its users meet it: through the binary and the library.
