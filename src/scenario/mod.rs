@@ -7,6 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use sqlparser::ast;
 
+pub use crate::schema::SetupStatement;
 pub use strategy::{Backoff, Base, LockKind, Strategy};
 
 use crate::script::{Block, Delay};
@@ -71,12 +72,6 @@ pub struct Database {
     pub costs: Costs,
     /// For a read replica, the database that it follows and how far behind it is.
     pub follows: Option<(usize, Delay)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct SetupStatement {
-    pub sql: ast::Statement,
-    pub span: Option<Span>,
 }
 
 #[derive(Clone, Debug)]

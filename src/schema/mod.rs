@@ -2,7 +2,12 @@
 //!
 //! Expressions in it read the table's own row as slot 0.
 
+mod lookup;
+mod setup;
+
 use sqlparser::ast;
+
+pub use setup::SetupStatement;
 
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};
@@ -22,6 +27,8 @@ pub struct Catalog {
     pub dialect: Dialect,
     pub tables: Vec<Table>,
     pub sequences: Vec<Sequence>,
+    /// The types that `CREATE TYPE` made, by name.
+    pub types: Vec<(String, Type)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
