@@ -1,12 +1,28 @@
 //! The script language: SQL statements with control flow around them, as the user wrote them.
 
+mod control;
+mod cursor;
 mod delay;
+mod foreign;
+mod limits;
+mod parse;
+mod print;
+mod row_lock;
+mod syntax;
+mod text;
+mod tokens;
 
 use std::time::Duration;
 
 use sqlparser::ast::{self, Expr, Ident, ObjectName};
 
 pub use delay::Delay;
+pub use parse::parse;
+pub use print::print;
+pub use row_lock::RowLock;
+pub use syntax::{parse_expr, parse_query, parse_tokens};
+pub use text::sql_text;
+pub use tokens::tokenize;
 
 use crate::source::Span;
 use crate::sql::{Condition, Isolation, TableLock};
@@ -17,6 +33,7 @@ pub type Block = Vec<Statement>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
     pub kind: Kind,
+    /// Without the semicolon, and for a statement with a body only its head, such as `IF c THEN`.
     /// For a statement that a rewrite made, the place of the one that caused it, if any.
     pub span: Option<Span>,
 }
@@ -40,6 +57,32 @@ pub enum Kind {
     Retry,
     Use(DatabaseName),
     Send { request: Ident, arguments: Vec<(String, Expr)> },
+}
+
+impl Kind {
+    /// The bodies directly inside, in the order written.
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::If { branches, otherwise } => {
+                branches.iter().map(|(_, body)| body).chain([otherwise]).collect()
+            }
+            Self::While { body, .. } | Self::ForEach { body, .. } => vec![body],
+            Self::Try { body, handlers } => {
+                [body].into_iter().chain(handlers.iter().map(|handler| &handler.body)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Visits every statement in the order written, each before those inside it.
+pub fn walk<'a>(block: &'a [Statement], visit: &mut dyn FnMut(&'a Statement)) {
+    for statement in block {
+        visit(statement);
+        for body in statement.kind.blocks() {
+            walk(body, visit);
+        }
+    }
 }
 
 /// One `CATCH` clause.
