@@ -12,14 +12,22 @@ pub enum Condition {
     CardinalityViolation,
     CheckViolation,
     ConnectionFailure,
+    DataException,
     DatatypeMismatch,
+    DatetimeFieldOverflow,
     DeadlockDetected,
     DivisionByZero,
     DuplicateObject,
     ExclusionViolation,
+    FeatureNotSupported,
     ForeignKeyViolation,
     InFailedSqlTransaction,
+    InvalidArgumentForLogarithm,
+    InvalidArgumentForPowerFunction,
+    InvalidDatetimeFormat,
+    InvalidEscapeSequence,
     InvalidParameterValue,
+    InvalidRegularExpression,
     InvalidSavepointSpecification,
     InvalidTextRepresentation,
     LockNotAvailable,
@@ -30,7 +38,9 @@ pub enum Condition {
     ProgramLimitExceeded,
     ReadOnlySqlTransaction,
     SerializationFailure,
+    StringDataLengthMismatch,
     StringDataRightTruncation,
+    SubstringError,
     UndefinedObject,
     UndefinedTable,
     UniqueViolation,
@@ -45,6 +55,24 @@ impl SqlError {
     #[cold]
     pub fn new(condition: Condition, message: impl Into<String>) -> Self {
         Self(Box::new((condition, message.into())))
+    }
+
+    /// Text that is not a value of the type called `kind`.
+    pub(super) fn invalid_text(kind: impl std::fmt::Display, text: &str) -> Self {
+        Self::new(Condition::InvalidTextRepresentation, format!("'{text}' is not a valid {kind}"))
+    }
+
+    pub(super) fn out_of_range(kind: impl std::fmt::Display) -> Self {
+        Self::new(Condition::NumericValueOutOfRange, format!("the value is out of range for {kind}"))
+    }
+
+    pub(super) fn invalid_argument(message: impl Into<String>) -> Self {
+        Self::new(Condition::InvalidParameterValue, message)
+    }
+
+    /// An argument that the server takes and racelab does not, found only when it has a value.
+    pub(super) fn unsupported(what: impl std::fmt::Display) -> Self {
+        Self::new(Condition::FeatureNotSupported, format!("racelab does not model {what}"))
     }
 
     pub fn condition(&self) -> Condition {

@@ -8,5 +8,5 @@ mod value;
 
 pub use error::{Condition, SqlError};
 pub use terms::{Dialect, Isolation, LockStrength, TableLock, WaitPolicy};
-pub use types::Type;
-pub use value::{Row, Value};
+pub use types::{Collation, Enumeration, IntType, Type};
+pub use value::{Interval, Json, Range, Row, Value};

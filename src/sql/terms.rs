@@ -4,6 +4,8 @@ use serde::Serialize;
 use sqlparser::ast::Ident;
 use strum::{Display, EnumIter, EnumString, VariantNames};
 
+use crate::source::Diagnostic;
+
 /// Whose SQL a scenario is written in, and whose locking rules it runs under.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumString, VariantNames, Serialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
@@ -20,6 +22,20 @@ impl Dialect {
             Self::Postgres => "PostgreSQL",
             Self::Mysql => "MySQL",
         }
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Postgres => Self::Mysql,
+            Self::Mysql => Self::Postgres,
+        }
+    }
+
+    /// Refuses `what`, which only this dialect has, in a scenario that is written in the other.
+    pub fn foreign(self, what: impl std::fmt::Display) -> Diagnostic {
+        let (theirs, ours) = (self.product_name(), self.other().product_name());
+        Diagnostic::new(format!("{what} belongs to {theirs}, and this scenario is written for {ours}"))
+            .help(format!("for {theirs}, set `model = \"{self}\"` under `[database]`"))
     }
 
     pub fn default_isolation(self) -> Isolation {

@@ -1,6 +1,19 @@
 //! Scalar expressions: bound once against [`Names`], then evaluated against an [`Env`].
 
+mod aggregate;
+mod arithmetic;
+mod bind;
+mod compare;
+mod eval;
+mod function;
+
 use sqlparser::ast::{self, Ident};
+
+pub use aggregate::{Accumulator, Aggregate};
+pub use arithmetic::{Arithmetic, Operator};
+pub use bind::{bind, bind_binary, bind_condition, column_name, contains_aggregate};
+pub use compare::{CompareRules, Comparison};
+pub use function::Call;
 
 use super::{Dialect, Row, SqlError, Type, Value};
 use crate::source::Diagnostic;
@@ -43,27 +56,116 @@ pub enum Expr {
     Or(Vec<Expr>),
     Subquery(QueryId, SubqueryUse),
     Special(Special, Vec<Expr>),
+    /// `value op ANY (array)`.
+    AnyElement {
+        op: Comparison,
+        value: Box<Expr>,
+        array: Box<Expr>,
+        rules: CompareRules,
+    },
+    Arithmetic(Arithmetic, Box<Expr>, Box<Expr>),
+    Cast(Box<Cast>),
+    Case(Box<Case>),
+    Coalesce(Vec<Expr>),
+    /// A pure function, or an operator that has no variant of its own.
+    Call(Call, Vec<Expr>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comparison {
-    Eq,
-    NotEq,
-    Lt,
-    LtEq,
-    Gt,
-    GtEq,
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cast {
+    value: Typed,
+    to: Type,
+    /// Whether this is a `COLLATE` clause.
+    explicit_collation: bool,
+    dialect: Dialect,
 }
 
-/// The coercions and collation under which two values are compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CompareRules;
+#[derive(Clone, Debug, PartialEq)]
+pub struct Case {
+    /// The `x` of `CASE x WHEN …`, which is evaluated only once.
+    operand: Option<(Expr, CompareRules)>,
+    branches: Vec<(Expr, Expr)>,
+    otherwise: Expr,
+}
 
 /// What an expression wants from a subquery's rows.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SubqueryUse {
     Scalar,
     Exists,
+    /// `ARRAY(SELECT …)`.
+    Array,
+    /// `(a, b) op ANY (SELECT …)`, which is also `IN` and, negated twice, `ALL`.
+    Any(Comparison, Vec<(Expr, CompareRules)>),
+    /// `(a, b) op (SELECT …)`.
+    Row(Comparison, Vec<(Expr, CompareRules)>),
+}
+
+impl Expr {
+    /// Calls `visitor` on this node and on every node below it.
+    pub fn visit(&self, visitor: &mut dyn FnMut(&Expr)) {
+        visitor(self);
+        self.for_each_child(&mut |child| child.visit(visitor));
+    }
+
+    /// The patterns name every field, so that a new one does not compile until it is listed here.
+    fn for_each_child(&self, each: &mut dyn FnMut(&Expr)) {
+        match self {
+            Self::Const(_)
+            | Self::Column(_)
+            | Self::Variable(_)
+            | Self::Subquery(_, SubqueryUse::Scalar | SubqueryUse::Exists | SubqueryUse::Array) => {}
+            Self::Subquery(_, SubqueryUse::Any(_, row) | SubqueryUse::Row(_, row)) => {
+                row.iter().for_each(|(value, _)| each(value));
+            }
+            Self::Compare { op: _, left, right, rules: _ }
+            | Self::AnyElement { op: _, value: left, array: right, rules: _ }
+            | Self::Arithmetic(_, left, right) => {
+                each(left);
+                each(right);
+            }
+            Self::InList { value, list, rules: _ } => {
+                each(value);
+                list.iter().for_each(each);
+            }
+            Self::IsNull(value) | Self::Not(value) => each(value),
+            Self::And(list)
+            | Self::Or(list)
+            | Self::Coalesce(list)
+            | Self::Special(_, list)
+            | Self::Call(_, list) => list.iter().for_each(each),
+            Self::Cast(cast) => {
+                let Cast { value, to: _, explicit_collation: _, dialect: _ } = &**cast;
+                each(&value.expr);
+            }
+            Self::Case(case) => {
+                let Case { operand, branches, otherwise } = &**case;
+                operand.iter().for_each(|(operand, _)| each(operand));
+                for (when, then) in branches {
+                    each(when);
+                    each(then);
+                }
+                each(otherwise);
+            }
+        }
+    }
+
+    /// The value of this node in its place, if its children are constants and it does not fail.
+    fn folded(self) -> Self {
+        let mut constant = !matches!(
+            self,
+            Self::Const(_) | Self::Column(_) | Self::Variable(_) | Self::Subquery(..) | Self::Special(..)
+        );
+        self.for_each_child(&mut |child| constant &= matches!(child, Self::Const(_)));
+        match constant.then(|| self.eval_on(&[])) {
+            Some(Ok(value)) => Self::Const(value),
+            _ => self,
+        }
+    }
+
+    fn negated(self) -> Self {
+        Self::Not(Box::new(self.folded()))
+    }
 }
 
 /// A function whose answer comes from the world, not from its arguments alone.
@@ -107,13 +209,39 @@ pub struct Typed {
     pub ty: Type,
 }
 
-/// One call of an aggregate function.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Aggregate;
+impl Typed {
+    fn new(expr: Expr, ty: Type) -> Self {
+        Self { expr: expr.folded(), ty }
+    }
+
+    fn constant(value: impl Into<Value>, ty: Type) -> Self {
+        Self { expr: Expr::Const(value.into()), ty }
+    }
+
+    fn boolean(expr: Expr) -> Self {
+        Self::new(expr, Type::BOOL)
+    }
+
+    /// `CAST(self AS to)`.
+    pub fn cast(self, to: Type, dialect: Dialect) -> Self {
+        if self.ty == to || to == Type::Unknown {
+            return self;
+        }
+        Self::new(
+            Expr::Cast(Box::new(Cast { value: self, to: to.clone(), explicit_collation: false, dialect })),
+            to,
+        )
+    }
+}
 
 /// What the names in an expression mean. Each method refuses by default.
 pub trait Names {
     fn dialect(&self) -> Dialect;
+
+    /// Whether the statement changes rows. MySQL's division by zero then fails instead of giving NULL.
+    fn writes(&self) -> bool {
+        false
+    }
 
     /// A column, by its possibly qualified name.
     fn column(&mut self, name: &[Ident]) -> Result<Typed, Diagnostic> {

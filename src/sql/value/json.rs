@@ -1,0 +1,158 @@
+//! JSON documents as both servers store them: exact numbers, and keys sorted by length.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use itertools::Itertools;
+use rust_decimal::Decimal;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::{Value, number};
+use crate::sql::{Condition, Dialect, SqlError};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Json {
+    Null,
+    String(String),
+    Number(Decimal),
+    Bool(bool),
+    Array(Vec<Json>),
+    /// Sorted by the keys' lengths and then their bytes, with no key twice.
+    Object(Vec<(String, Json)>),
+}
+
+/// MySQL's own limit.
+const MAX_DEPTH: usize = 100;
+
+fn too_deep() -> SqlError {
+    SqlError::new(Condition::ProgramLimitExceeded, format!("JSON is nested more than {MAX_DEPTH} deep"))
+}
+
+impl Json {
+    pub(crate) fn parse(text: &str) -> Result<Self, SqlError> {
+        Self::parse_at(text, 0)
+    }
+
+    /// Goes through raw values, because a float would lose the digits of a number.
+    fn parse_at(text: &str, depth: usize) -> Result<Self, SqlError> {
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let invalid = |_| SqlError::invalid_text("JSON document", text);
+        let inner = |raw: &RawValue| Self::parse_at(raw.get(), depth + 1);
+        let raw = serde_json::from_str::<&RawValue>(text).map_err(invalid)?.get();
+        Ok(match raw.as_bytes().first() {
+            Some(b'[') => {
+                let elements: Vec<&RawValue> = serde_json::from_str(raw).map_err(invalid)?;
+                Self::Array(elements.into_iter().map(inner).try_collect()?)
+            }
+            Some(b'{') => {
+                let members: BTreeMap<String, &RawValue> = serde_json::from_str(raw).map_err(invalid)?;
+                let members = members.into_iter().map(|(key, raw)| Ok((key, inner(raw)?)));
+                Self::object(members.collect::<Result<_, SqlError>>()?)
+            }
+            Some(b'"') => Self::String(serde_json::from_str(raw).map_err(invalid)?),
+            Some(b'n') => Self::Null,
+            Some(b't' | b'f') => Self::Bool(raw == "true"),
+            _ => Self::Number(
+                number::parse_decimal(raw).ok_or_else(|| SqlError::out_of_range("a JSON number"))?,
+            ),
+        })
+    }
+
+    /// The last of the members with one key wins.
+    pub(crate) fn object(mut members: Vec<(String, Json)>) -> Self {
+        members.reverse();
+        members.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+        members.dedup_by(|(a, _), (b, _)| a == b);
+        Self::Object(members)
+    }
+
+    /// `to_jsonb`: text becomes a string, and is not parsed.
+    pub(crate) fn from_value(value: &Value, dialect: Dialect) -> Self {
+        match (value, dialect) {
+            (Value::Null, _) => Self::Null,
+            (Value::Bool(value), _) => Self::Bool(*value),
+            (Value::Json(json), _) => (**json).clone(),
+            (Value::Array(elements), _) => {
+                Self::Array(elements.iter().map(|element| Self::from_value(element, dialect)).collect())
+            }
+            (Value::Timestamp(_), Dialect::Postgres) => Self::String(value.to_string().replace(' ', "T")),
+            (Value::Timestamp(micros), Dialect::Mysql) => {
+                Self::String(super::time::timestamp_text(*micros, Some(6)))
+            }
+            _ => value.as_decimal().map_or_else(|| Self::String(value.to_text(dialect)), Self::Number),
+        }
+    }
+
+    /// A string without its quotes, and anything else as it is written.
+    pub(crate) fn unquoted(&self) -> String {
+        match self {
+            Self::String(text) => text.clone(),
+            _ => self.to_string(),
+        }
+    }
+
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Null => 0,
+            Self::String(_) => 1,
+            Self::Number(_) => 2,
+            Self::Bool(_) => 3,
+            Self::Array(_) => 4,
+            Self::Object(_) => 5,
+        }
+    }
+}
+
+/// The order of `jsonb`.
+impl Ord for Json {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::String(a), Self::String(b)) => a.cmp(b),
+            (Self::Number(a), Self::Number(b)) => a.cmp(b),
+            (Self::Bool(a), Self::Bool(b)) => a.cmp(b),
+            (Self::Array(a), Self::Array(b)) => (a.len(), a).cmp(&(b.len(), b)),
+            (Self::Object(a), Self::Object(b)) => (a.len(), a).cmp(&(b.len(), b)),
+            _ => self.rank().cmp(&other.rank()),
+        }
+    }
+}
+
+impl PartialOrd for Json {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |text: &str| serde_json::Value::from(text);
+        match self {
+            Self::Null => f.write_str("null"),
+            Self::String(text) => write!(f, "{}", quoted(text)),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Bool(value) => write!(f, "{value}"),
+            Self::Array(elements) => write!(f, "[{}]", elements.iter().format(", ")),
+            Self::Object(members) => {
+                let members = members.iter().map(|(key, value)| format!("{}: {value}", quoted(key)));
+                write!(f, "{{{}}}", members.format(", "))
+            }
+        }
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_none(),
+            Self::String(text) => serializer.serialize_str(text),
+            Self::Number(number) => number::serialize_decimal(number, serializer),
+            Self::Bool(value) => serializer.serialize_bool(*value),
+            Self::Array(elements) => serializer.collect_seq(elements),
+            Self::Object(members) => serializer.collect_map(members.iter().map(|(key, value)| (key, value))),
+        }
+    }
+}
