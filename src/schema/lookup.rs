@@ -1,26 +1,60 @@
 //! Finding what a name refers to.
 
+use std::fmt::Display;
+
 use sqlparser::ast::{Ident, ObjectName};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
-use super::{Catalog, ColumnId, Index, IndexId, Table, TableId};
+use super::{Catalog, ColumnId, EnumType, Index, IndexId, Table, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};
+
+/// What a scenario may call its own schema.
+pub(super) const OWN_SCHEMAS: [&str; 2] = ["public", "main"];
 
 /// The name without its `public.` or `main.`. Any other schema is refused.
 pub(super) fn local_name(name: &ObjectName, dialect: Dialect) -> Result<&Ident, Diagnostic> {
     let parts: Option<Vec<&Ident>> = name.0.iter().map(|part| part.as_ident()).collect();
     match parts.as_deref() {
         Some([name]) => Ok(name),
-        Some([schema, name]) if ["public", "main"].iter().any(|own| dialect.refers_to(schema, own)) => {
-            Ok(name)
-        }
-        _ => Err(Diagnostic::new(format!("`{name}` is outside the scenario's schema"))
-            .at(Span::of(name))
-            .help("a scenario has one schema: remove the qualifier")),
+        Some([schema, name]) if OWN_SCHEMAS.iter().any(|own| dialect.refers_to(schema, own)) => Ok(name),
+        _ => Err(outside_schema(name).at(Span::of(name))),
     }
+}
+
+pub(super) fn outside_schema(name: impl Display) -> Diagnostic {
+    Diagnostic::new(format!("`{name}` is outside the scenario's schema"))
+        .help("a scenario has one schema: remove the qualifier")
+}
+
+/// [`Dialect::refers_to`] for two defined names. It allocates nothing, as it runs over whole schemas.
+pub(super) fn same_name(dialect: Dialect, a: &str, b: &str) -> bool {
+    match dialect {
+        Dialect::Postgres => a == b,
+        Dialect::Mysql => a.eq_ignore_ascii_case(b) || !a.is_ascii() && a.to_lowercase() == b.to_lowercase(),
+    }
+}
+
+/// The place of the name that `ident` refers to.
+pub(super) fn position<'a>(
+    ident: &Ident,
+    mut names: impl Iterator<Item = &'a String>,
+    dialect: Dialect,
+) -> Option<usize> {
+    let name = dialect.name_of(ident);
+    names.position(|known| same_name(dialect, known, &name))
+}
+
+/// The same, or else the error for an unknown `kind` of thing.
+pub(super) fn resolve<'a>(
+    kind: &str,
+    ident: &Ident,
+    names: impl Iterator<Item = &'a String> + Clone,
+    dialect: Dialect,
+) -> Result<usize, Diagnostic> {
+    position(ident, names.clone(), dialect).ok_or_else(|| unknown(kind, ident, names, dialect))
 }
 
 /// Reads the text that `nextval` and its kin take: a name that may be quoted and qualified.
@@ -41,38 +75,47 @@ impl Catalog {
     }
 
     pub fn find_table(&self, name: &ObjectName) -> Option<TableId> {
-        let name = local_name(name, self.dialect).ok()?;
-        self.tables.iter().position(|table| self.dialect.refers_to(name, &table.name))
+        position(
+            local_name(name, self.dialect).ok()?,
+            self.tables.iter().map(|table| &table.name),
+            self.dialect,
+        )
     }
 
     pub fn table(&self, name: &ObjectName) -> Result<TableId, Diagnostic> {
-        let ident = local_name(name, self.dialect)?;
-        self.find_table(name)
-            .ok_or_else(|| unknown("table", ident, self.tables.iter().map(|table| &table.name), self.dialect))
+        resolve(
+            "table",
+            local_name(name, self.dialect)?,
+            self.tables.iter().map(|table| &table.name),
+            self.dialect,
+        )
     }
 
     /// A sequence, by the text that `nextval` was given.
     pub fn sequence(&self, name: &str) -> Result<SequenceId, Diagnostic> {
-        let ident = name_in_text(name)?;
-        let names = || self.sequences.iter().map(|sequence| &sequence.name);
-        names()
-            .position(|name| self.dialect.refers_to(&ident, name))
-            .ok_or_else(|| unknown("sequence", &ident, names(), self.dialect))
+        self.sequence_named(&name_in_text(name)?)
+    }
+
+    pub(super) fn sequence_named(&self, name: &Ident) -> Result<SequenceId, Diagnostic> {
+        resolve("sequence", name, self.sequences.iter().map(|sequence| &sequence.name), self.dialect)
     }
 
     pub fn user_type(&self, name: &Ident) -> Option<Type> {
-        self.types.iter().find(|(known, _)| self.dialect.refers_to(name, known)).map(|(_, ty)| ty.clone())
+        self.enumeration(name).map(EnumType::ty)
+    }
+
+    pub(super) fn enumeration(&self, name: &Ident) -> Option<&EnumType> {
+        Some(&self.enums[position(name, self.enums.iter().map(|known| &known.name), self.dialect)?])
     }
 }
 
 impl Table {
     pub fn find_column(&self, name: &Ident, dialect: Dialect) -> Option<ColumnId> {
-        self.columns.iter().position(|column| dialect.refers_to(name, &column.name))
+        position(name, self.columns.iter().map(|column| &column.name), dialect)
     }
 
     pub fn column(&self, name: &Ident, dialect: Dialect) -> Result<ColumnId, Diagnostic> {
-        self.find_column(name, dialect)
-            .ok_or_else(|| unknown("column", name, self.columns.iter().map(|column| &column.name), dialect))
+        resolve("column", name, self.columns.iter().map(|column| &column.name), dialect)
     }
 
     pub fn primary_key(&self) -> Option<IndexId> {

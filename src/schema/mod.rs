@@ -2,12 +2,13 @@
 //!
 //! Expressions in it read the table's own row as slot 0.
 
+mod build;
 mod lookup;
 mod setup;
 
 use sqlparser::ast;
 
-pub use setup::SetupStatement;
+pub use setup::{SetupStatement, parse_setup};
 
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};
@@ -18,7 +19,7 @@ pub type ColumnId = usize;
 /// An index's place in its table.
 pub type IndexId = usize;
 
-/// Tells a table, column or sequence from all others that its catalog ever held, whatever is
+/// Tells a table, column, sequence or the like from all others that its catalog ever held, whatever is
 /// renamed or dropped around it.
 pub type Identity = u32;
 
@@ -27,11 +28,11 @@ pub struct Catalog {
     pub dialect: Dialect,
     pub tables: Vec<Table>,
     pub sequences: Vec<Sequence>,
-    /// The types that `CREATE TYPE` made, by name.
-    pub types: Vec<(String, Type)>,
+    pub enums: Vec<EnumType>,
+    definitions: build::Definitions,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {
     pub identity: Identity,
     pub name: String,
@@ -53,6 +54,8 @@ pub struct Column {
     pub not_null: bool,
     /// For `serial` and identity columns, a call of `nextval`.
     pub default: Option<Expr>,
+    /// `GENERATED ALWAYS AS IDENTITY`: only `OVERRIDING SYSTEM VALUE` can give it another value.
+    pub always_default: bool,
     /// `GENERATED ALWAYS AS (…)`.
     pub generated: Option<Expr>,
     /// MySQL's `ON UPDATE CURRENT_TIMESTAMP`.
@@ -66,6 +69,8 @@ pub struct Index {
     pub name: String,
     /// What it is sorted by: columns or expressions, each with its type.
     pub keys: Vec<(Expr, Type)>,
+    /// For each key, whether it is sorted downwards.
+    pub descending: Vec<bool>,
     /// The primary key. On MySQL also the unique key that InnoDB clusters by when there is none.
     pub primary: bool,
     pub unique: bool,
@@ -99,6 +104,7 @@ pub struct Exclusion {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForeignKey {
+    pub identity: Identity,
     pub name: String,
     /// In the order of the keys of `parent_index`.
     pub columns: Vec<ColumnId>,
@@ -114,8 +120,23 @@ pub struct ForeignKey {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sequence {
+    /// A restart gives it a new one.
     pub identity: Identity,
     pub name: String,
     pub start: i64,
     pub increment: i64,
+}
+
+/// What `CREATE TYPE … AS ENUM` made.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EnumType {
+    pub identity: Identity,
+    pub name: String,
+    pub labels: Vec<String>,
+}
+
+impl EnumType {
+    pub fn ty(&self) -> Type {
+        Type::enumeration(&self.name, self.labels.clone(), Dialect::Postgres)
+    }
 }
