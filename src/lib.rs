@@ -1,6 +1,7 @@
 //! Finds, proves and prices the race conditions in a SQL request handler.
 
 pub mod analysis;
+pub mod limits;
 pub mod scenario;
 pub mod schema;
 pub mod script;

@@ -1,5 +1,8 @@
 //! Positions in users' files, and errors that point at them.
 
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer};
 use sqlparser::ast::Spanned;
 use sqlparser::tokenizer::{self, Location};
 
@@ -12,6 +15,14 @@ pub struct Span {
 }
 
 impl Span {
+    pub fn new(file: u32, range: Range<usize>) -> Self {
+        Self { file, start: range.start as u32, end: range.end as u32 }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
     /// Where a node of parsed SQL stands, unless a rewrite made it.
     pub fn of(node: &impl Spanned) -> Option<Self> {
         Self::from_sql(node.span())
@@ -56,12 +67,13 @@ impl Diagnostic {
     /// A name that is not among the `known` ones, with the nearest as a suggestion.
     pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         const WORTH_LISTING: usize = 12;
+        const MOST_TYPOS: usize = 3;
         let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
         let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
         let nearest = known.iter().min_by_key(|other| distance(other));
         let error = Self::new(format!("unknown {kind} `{name}`"));
         match nearest {
-            Some(near) if distance(near) <= name.chars().count().div_ceil(3) => {
+            Some(near) if distance(near) <= name.chars().count().div_ceil(3).min(MOST_TYPOS) => {
                 error.help(format!("did you mean `{near}`?"))
             }
             Some(_) if known.len() <= WORTH_LISTING => {
@@ -99,12 +111,107 @@ impl Snippet {
     }
 
     /// The place in the file of a range of `text`.
-    pub fn span(&self, range: std::ops::Range<usize>) -> Option<Span> {
-        let in_file = |offset: usize| {
-            let after = self.anchors.partition_point(|&(text, _)| text as usize <= offset);
-            let (text, file) = self.anchors[after.checked_sub(1)?];
-            Some(file + (offset as u32 - text))
-        };
-        Some(Span { file: self.file, start: in_file(range.start)?, end: in_file(range.end)? })
+    pub fn span(&self, range: Range<usize>) -> Option<Span> {
+        let shifted = |offset: usize, (text, file): (u32, u32)| file + (offset as u32 - text);
+        let up_to = |offset: usize| &self.anchors[..self.anchors.partition_point(|a| a.0 as usize <= offset)];
+        let start = shifted(range.start, *up_to(range.start).last()?);
+        // Around text that the file has and `text` lacks, two anchors share an offset. An end takes the first.
+        let before_end = up_to(range.end);
+        let at_end = before_end.iter().rev().take_while(|a| a.0 as usize == range.end).last();
+        let end = shifted(range.end, *at_end.or(before_end.last())?);
+        Some(Span { file: self.file, start, end: end.max(start) })
     }
+}
+
+/// The files of one scenario, which its spans point into. Their lines all end in a bare `\n`.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    files: Vec<SourceFile>,
+}
+
+#[derive(Clone, Debug)]
+struct SourceFile {
+    name: String,
+    text: String,
+}
+
+impl Sources {
+    /// Adds a file, and returns all of it as a snippet.
+    pub fn add(&mut self, name: &str, text: &str) -> Snippet {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        self.files.push(SourceFile { name: name.to_owned(), text: text.clone() });
+        Snippet { text, file: self.files.len() as u32 - 1, anchors: vec![(0, 0)] }
+    }
+
+    pub fn text(&self, span: Span) -> &str {
+        let (file, range) = self.find(span);
+        &file.text[range]
+    }
+
+    /// The whole line on which `span` starts.
+    pub fn line(&self, span: Span) -> &str {
+        let (file, range) = self.find(span);
+        &file.text[file.line_around(range.start)]
+    }
+
+    /// `file:line`.
+    pub fn location(&self, span: Span) -> String {
+        let (file, range) = self.find(span);
+        format!("{}:{}", file.name, file.line_number(range.start))
+    }
+
+    /// The error as people read it, with its file, line and caret.
+    pub fn render(&self, error: &Diagnostic) -> String {
+        self.render_with(Renderer::plain(), error)
+    }
+
+    /// As [`Sources::render`], with a terminal's colours.
+    pub fn render_in_colour(&self, error: &Diagnostic) -> String {
+        self.render_with(Renderer::styled(), error)
+    }
+
+    fn render_with(&self, renderer: Renderer, error: &Diagnostic) -> String {
+        const WIDTH: usize = 120;
+        let mut group = Group::with_title(Level::ERROR.primary_title(printable(&error.message)));
+        if let Some(span) = error.span {
+            let (file, range) = self.find(span);
+            let line = file.line_around(range.start);
+            let shown = |end: usize| printable(&file.text[line.start..end.min(line.end)]);
+            let caret = AnnotationKind::Primary.span(shown(range.start).len()..shown(range.end).len());
+            let excerpt = annotate_snippets::Snippet::source(shown(line.end))
+                .path(printable(&file.name))
+                .line_start(file.line_number(range.start));
+            group = group.element(excerpt.annotation(caret));
+        }
+        let help = error.help.iter().map(|help| Level::HELP.message(printable(help)));
+        renderer.term_width(WIDTH).render(&[group.elements(help)])
+    }
+
+    fn find(&self, span: Span) -> (&SourceFile, Range<usize>) {
+        let file = &self.files[span.file as usize];
+        let start = file.text.floor_char_boundary(span.start as usize);
+        (file, start..file.text.ceil_char_boundary(span.end as usize).max(start))
+    }
+}
+
+impl SourceFile {
+    fn line_number(&self, offset: usize) -> usize {
+        self.text[..offset].matches('\n').count() + 1
+    }
+
+    fn line_around(&self, offset: usize) -> Range<usize> {
+        let start = self.text[..offset].rfind('\n').map_or(0, |end_of_last| end_of_last + 1);
+        start..self.text[offset..].find('\n').map_or(self.text.len(), |length| offset + length)
+    }
+}
+
+/// Users' text with nothing left in it that a terminal would obey, but for line ends and tabs.
+pub fn printable(text: &str) -> String {
+    text.replace(commands_terminal, "\u{fffd}")
+}
+
+/// Whether a terminal would act on `character` in a way that hides or reorders text.
+pub fn commands_terminal(character: char) -> bool {
+    let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (character.is_control() && !matches!(character, '\n' | '\t'))
 }

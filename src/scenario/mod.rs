@@ -1,23 +1,36 @@
 //! A scenario file, read and validated, with the command line's overrides applied.
 
+mod document;
+mod expect;
+mod file;
+mod node;
+mod overrides;
+mod read;
 mod strategy;
 
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use sqlparser::ast;
+use strum::{Display, EnumString, VariantNames};
 
 pub use crate::schema::SetupStatement;
+pub use expect::{Expectation, Wanted};
+pub use file::{FileError, ScenarioFile};
+pub use node::parse_word;
+pub use overrides::Overrides;
 pub use strategy::{Backoff, Base, LockKind, Strategy};
 
-use crate::script::{Block, Delay};
-use crate::source::Span;
+use crate::script::{self, Block, Delay, Kind};
+use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, Isolation, Value};
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub title: String,
     pub description: String,
+    /// What lists of scenarios group it under.
+    pub topic: Option<String>,
     pub engine: Engine,
     pub dialect: Dialect,
     /// By lower-case name. A fixed duration is an interval; a distribution stays text.
@@ -31,9 +44,48 @@ pub struct Scenario {
     pub invariants: Vec<Invariant>,
     /// Those to run, in order.
     pub strategies: Vec<Strategy>,
+    /// The `[expect]` tables, each named after a strategy.
+    pub expectations: Vec<Expectation>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+impl Scenario {
+    /// Reads a scenario from its text. [`ScenarioFile`] also applies overrides and shows where an error is.
+    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+        ScenarioFile::from_text("scenario.toml", text).scenario(&Overrides::default())
+    }
+
+    /// The name of each `EFFECT` in any script, the strategies' own included.
+    pub fn effect_names(&self) -> Vec<&str> {
+        let replacements = self.strategies.iter().flat_map(|strategy| strategy.scripts.values());
+        let mut names = Vec::new();
+        for block in self.requests.iter().map(|request| &request.script).chain(replacements) {
+            script::walk(block, &mut |statement| {
+                if let Kind::Effect { name, .. } = &statement.kind {
+                    names.push(name.as_str());
+                }
+            });
+        }
+        names
+    }
+
+    /// This scenario with the workers, repeats and parameters of its scope in place of the load's.
+    pub fn at_check_scope(&self) -> Self {
+        let Scope { workers, repeat, .. } = self.scope;
+        let mut scoped = self.clone();
+        scoped.params.extend(self.scope.params.clone());
+        scoped.load = Load { workers, repeat, rate: None, ..scoped.load };
+        for Request { load, has_own_workers, has_own_repeat, .. } in &mut scoped.requests {
+            load.workers =
+                if *has_own_workers { load.workers.min(workers.max(Scope::WORKERS)) } else { workers };
+            load.repeat = if *has_own_repeat { load.repeat.min(repeat.max(Scope::REPEAT)) } else { repeat };
+            load.rate = None;
+        }
+        scoped
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Engine {
     #[default]
     Sim,
@@ -59,7 +111,15 @@ pub struct Scope {
     pub faults: u32,
     pub ticks: u32,
     pub retries: Option<u32>,
+    /// Only those that `[check.params]` changes.
     pub params: IndexMap<String, Value>,
+}
+
+impl Scope {
+    /// The most workers of a kind that `check` explores, unless it is asked for more.
+    const WORKERS: usize = 3;
+    /// The same for the requests of a worker.
+    const REPEAT: u64 = 2;
 }
 
 #[derive(Clone, Debug)]
@@ -93,6 +153,10 @@ pub struct Request {
     pub inputs: Vec<(String, ast::Expr)>,
     pub key: Option<ast::Expr>,
     pub load: Load,
+    /// Whether `load.workers` holds whatever `[load]` and the flags say.
+    pub has_own_workers: bool,
+    /// The same for `load.repeat`.
+    pub has_own_repeat: bool,
     pub trigger: Trigger,
     pub faults: Faults,
 }
@@ -137,7 +201,8 @@ pub enum Claim {
     NoRows(Box<ast::Query>),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum When {
     #[default]
     End,

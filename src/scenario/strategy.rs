@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use strum::{Display, EnumString, VariantNames};
 
 use super::SetupStatement;
 use crate::script::Block;
@@ -38,7 +39,8 @@ pub enum Base {
     Serializable,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum LockKind {
     #[default]
     Row,
@@ -47,7 +49,8 @@ pub enum LockKind {
     Advisory,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Backoff {
     #[default]
     None,

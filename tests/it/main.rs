@@ -1,1 +1,4 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
+
+mod scenario;
+mod scenario_errors;

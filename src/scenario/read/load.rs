@@ -1,0 +1,62 @@
+//! `[load]` and `[check]`: how many requests there are, and when they come.
+
+use indexmap::IndexMap;
+
+use super::params;
+use crate::limits;
+use crate::scenario::node::Node;
+use crate::scenario::{Load, Scope};
+use crate::script::Delay;
+use crate::source::Diagnostic;
+use crate::sql::Value;
+
+pub const KEYS: &[&str] = &["workers", "repeat", "start", "stagger", "think", "rate"];
+
+/// One request, at once.
+pub const SINGLE: Load =
+    Load { workers: 1, repeat: 1, start: Delay::ZERO, stagger: Delay::ZERO, think: Delay::ZERO, rate: None };
+
+pub fn shared(table: &Node) -> Result<Load, Diagnostic> {
+    table.allow_only(&[KEYS])?;
+    read(table, &Load { workers: 2, ..SINGLE })
+}
+
+/// The load keys of `table`, with `inherited` for those that it leaves out.
+pub fn read(table: &Node, inherited: &Load) -> Result<Load, Diagnostic> {
+    Ok(Load {
+        workers: table.read("workers", count)?.unwrap_or(inherited.workers),
+        repeat: table.read("repeat", repeat)?.unwrap_or(inherited.repeat),
+        start: table.read("start", Node::delay)?.unwrap_or(inherited.start),
+        stagger: table.read("stagger", Node::delay)?.unwrap_or(inherited.stagger),
+        think: table.read("think", Node::delay)?.unwrap_or(inherited.think),
+        rate: table.read("rate", |node| node.number(limits::RATE))?.or(inherited.rate),
+    })
+}
+
+pub fn scope(table: &Node, load: &Load, known: &IndexMap<String, Value>) -> Result<Scope, Diagnostic> {
+    table.allow_only(&[&["workers", "repeat", "faults", "ticks", "retries", "params"]])?;
+    let params = table.section("params");
+    if let Some(stray) = params.entries()?.iter().find(|node| !known.contains_key(&node.key.to_lowercase())) {
+        let mut error = Diagnostic::unknown("parameter", &stray.key, known.keys()).at(stray.key_span);
+        error.help.get_or_insert_with(|| "give it a value under [params] too".into());
+        return Err(error);
+    }
+    let times = |key| table.read(key, |node| node.integer(0..=u32::MAX));
+    Ok(Scope {
+        workers: table.read("workers", count)?.unwrap_or(load.workers.min(Scope::WORKERS)),
+        repeat: table.read("repeat", repeat)?.unwrap_or(load.repeat.min(Scope::REPEAT)),
+        faults: times("faults")?.unwrap_or(1),
+        ticks: times("ticks")?.unwrap_or(1),
+        retries: times("retries")?,
+        params: params::read(&params)?,
+    })
+}
+
+/// A number of workers, or of things that each serve one.
+pub fn count(node: &Node) -> Result<usize, Diagnostic> {
+    node.integer(1..=limits::WORKERS)
+}
+
+fn repeat(node: &Node) -> Result<u64, Diagnostic> {
+    node.integer(1..=limits::REQUESTS)
+}

@@ -1,0 +1,196 @@
+//! `[strategy.NAME]` and `strategies`: the variants, and which to run.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{database, load, plain_name, request};
+use crate::scenario::node::{Node, find_word};
+use crate::scenario::overrides::put;
+use crate::scenario::{Base, Request, Strategy};
+use crate::script::Block;
+use crate::source::Diagnostic;
+use crate::sql::{Condition, Dialect, Isolation, WaitPolicy};
+
+/// Each built-in, with the options that only it takes.
+const BUILT_INS: [(&str, &[&str]); 6] = [
+    ("naive", &[]),
+    ("pessimistic", &["lock", "ordered", "wait"]),
+    ("occ", &["compare"]),
+    ("queue", &["batch"]),
+    ("transaction", &[]),
+    ("serializable", &[]),
+];
+const RUN_BY_DEFAULT: usize = 4;
+const SHARED_OPTIONS: &[&str] =
+    &["isolation", "admit", "lock_timeout", "retries", "retry_on", "backoff", "backoff_base", "backoff_cap"];
+
+pub struct Context<'a> {
+    pub dialect: Dialect,
+    pub requests: &'a [Request],
+    pub violations: &'a [&'a str],
+}
+
+/// The options of all bases.
+pub fn options() -> impl Iterator<Item = &'static str> {
+    BUILT_INS.iter().flat_map(|(_, options)| *options).chain(SHARED_OPTIONS).copied()
+}
+
+/// The built-ins, then the file's own.
+pub fn names(root: &Node) -> Vec<&str> {
+    built_ins().into_iter().chain(own_names(root)).unique().collect()
+}
+
+/// The strategies to run: those `asked` for, or else the file's choice. Each gets the `options` that it takes.
+pub fn read(
+    root: &Node,
+    context: &Context,
+    asked: &[String],
+    options: &[Node],
+) -> Result<Vec<Strategy>, Diagnostic> {
+    let section = root.section("strategy");
+    let allowed = allow(root, context)?;
+    let chosen = choose(root, asked)?;
+    // A mistake in a variant is reported even when it is not the one to run.
+    for table in section.entries()?.into_iter().filter(|table| !chosen.contains(&table.key.as_str())) {
+        strategy(table, context, &allowed)?;
+    }
+    let mut tables: Vec<Node> = chosen.iter().map(|name| section.section(name)).collect();
+    for option in options {
+        let mut is_taken = false;
+        for table in &mut tables {
+            if owner(&option.key).is_none_or(|owner| base_name(table) == Ok(owner)) {
+                put(table, &[&option.key], option.data.clone())?;
+                is_taken = true;
+            }
+        }
+        if !is_taken {
+            return Err(option.error("is an option of none of the strategies that run"));
+        }
+    }
+    tables.iter().map(|table| strategy(table, context, &allowed)).collect()
+}
+
+fn built_ins() -> [&'static str; 6] {
+    BUILT_INS.map(|(name, _)| name)
+}
+
+fn own_names(root: &Node) -> impl Iterator<Item = &str> {
+    root.get("strategy").into_iter().flat_map(Node::entries).flatten().map(|table| table.key.as_str())
+}
+
+/// The built-in that alone takes `option`.
+fn owner(option: &str) -> Option<&'static str> {
+    BUILT_INS.iter().find(|(_, options)| options.contains(&option)).map(|(name, _)| *name)
+}
+
+fn choose<'a>(root: &'a Node, asked: &[String]) -> Result<Vec<&'a str>, Diagnostic> {
+    let known = names(root);
+    let listed = root.read("strategies", |node| match node.list() {
+        [] => Err(node.error("is empty").help("name a strategy, or leave the key out")),
+        names => names.iter().map(|name| name.one_of("strategy", &known)).collect(),
+    })?;
+    let chosen: Vec<&str> = match asked {
+        [] => listed
+            .unwrap_or_else(|| built_ins().into_iter().take(RUN_BY_DEFAULT).chain(own_names(root)).collect()),
+        _ => asked.iter().map(|name| find_word("strategy", name.trim(), &known)).try_collect()?,
+    };
+    Ok(chosen.into_iter().unique().collect())
+}
+
+fn strategy(table: &Node, context: &Context, allowed: &[String]) -> Result<Strategy, Diagnostic> {
+    table.allow_only(&[&["base", "script", "setup", "allow"], &options().collect_vec()])?;
+    let base = base(table)?;
+    let retry_on =
+        table.read("retry_on", |node| node.list().iter().map(|name| name.word("error")).collect())?;
+    let isolation = table.read("isolation", |node| match node.word("isolation level")? {
+        level if base == Base::Serializable && level != Isolation::Serializable => {
+            Err(node.error("contradicts a base of `serializable`").help("use `base = \"transaction\"`"))
+        }
+        level => Ok(level),
+    })?;
+    let backoff_base = table.read("backoff_base", Node::duration)?.unwrap_or(Duration::from_millis(10));
+    Ok(Strategy {
+        name: plain_name(table)?.to_owned(),
+        scripts: scripts(&table.section("script"), context)?,
+        setup: database::setup(table, context.dialect)?,
+        isolation,
+        admit: table.read("admit", load::count)?,
+        // Zero turns the timeout off, as it does on PostgreSQL.
+        lock_timeout: table.read("lock_timeout", Node::duration)?.filter(|timeout| !timeout.is_zero()),
+        retries: table.read("retries", |node| node.integer(0..=u32::MAX))?.unwrap_or(100),
+        retry_on: retry_on.unwrap_or_else(|| retried_by_default(&base)),
+        backoff: table.read("backoff", |node| node.word("backoff"))?.unwrap_or_default(),
+        backoff_base,
+        backoff_cap: table
+            .read("backoff_cap", Node::duration)?
+            .unwrap_or(backoff_base.max(Duration::from_secs(2))),
+        allow: [allowed, &allow(table, context)?].concat(),
+        base,
+    })
+}
+
+fn base_name(table: &Node) -> Result<&'static str, Diagnostic> {
+    let named = built_ins().into_iter().find(|name| *name == table.key);
+    let written = table.read("base", |node| match node.one_of("built-in strategy", &built_ins())? {
+        base if named.is_some_and(|named| named != base) => Err(node
+            .error("would change what a built-in's name means")
+            .help("give the variant a name of its own")),
+        base => Ok(base),
+    })?;
+    Ok(written.or(named).unwrap_or("naive"))
+}
+
+fn base(table: &Node) -> Result<Base, Diagnostic> {
+    let name = base_name(table)?;
+    for option in table.entries()? {
+        if let Some(owner) = owner(&option.key).filter(|owner| *owner != name) {
+            let error = option.key_error(format!("is not an option of `{name}`"));
+            return Err(error.help(format!("it needs a variant with `base = \"{owner}\"`")));
+        }
+    }
+    Ok(match name {
+        "pessimistic" => Base::Pessimistic {
+            lock: table.read("lock", |node| node.word("lock"))?.unwrap_or_default(),
+            ordered: table.read("ordered", Node::bool)?.unwrap_or(false),
+            wait: match table
+                .read("wait", |node| node.one_of("way to wait", &["wait", "nowait", "skip locked"]))?
+            {
+                Some("nowait") => WaitPolicy::NoWait,
+                Some("skip locked") => WaitPolicy::SkipLocked,
+                _ => WaitPolicy::Wait,
+            },
+        },
+        "occ" => Base::Occ { compare: table.read("compare", Node::text)?.map(str::to_owned) },
+        "queue" => Base::Queue { batch: table.read("batch", load::count)?.unwrap_or(1) },
+        "transaction" => Base::Transaction,
+        "serializable" => Base::Serializable,
+        _ => Base::Naive,
+    })
+}
+
+fn retried_by_default(base: &Base) -> Vec<Condition> {
+    match base {
+        Base::Naive | Base::Transaction => Vec::new(),
+        _ => vec![Condition::DeadlockDetected, Condition::SerializationFailure, Condition::LockNotAvailable],
+    }
+}
+
+fn scripts(table: &Node, context: &Context) -> Result<IndexMap<String, Block>, Diagnostic> {
+    let requests = context.requests.iter().map(|request| request.name.as_str()).collect_vec();
+    if table.text().is_ok() {
+        let error = table.key_error("must say which request's script it replaces");
+        return Err(error.help(format!("write `script.{} = …`", requests[0])));
+    }
+    let replacement = |node: &Node| {
+        let name = find_word("request", &node.key, &requests).map_err(|error| error.at(node.key_span))?;
+        Ok((name.to_owned(), request::script(node, context.dialect)?))
+    };
+    table.entries()?.into_iter().map(replacement).collect()
+}
+
+fn allow(table: &Node, context: &Context) -> Result<Vec<String>, Diagnostic> {
+    let names = table.get("allow").map_or(&[][..], Node::list);
+    names.iter().map(|name| name.one_of("finding", context.violations).map(str::to_owned)).collect()
+}
