@@ -59,7 +59,10 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan], dialect: Dialect) -> Result
             (symbol @ (Token::Char(_) | Token::CustomBinaryOperator(_)), Dialect::Postgres)
                 if symbol.to_string().contains('`') =>
             {
-                return refuse("`name`", "put names in double quotes", 1);
+                let message =
+                    "backticks are MySQL syntax, and this scenario's model is PostgreSQL".to_owned();
+                let error = syntax("`", dialect, "put names in double quotes").at(Span::from_sql(token.span));
+                return Err(Diagnostic { message, ..error });
             }
             _ => {}
         }

@@ -9,6 +9,8 @@ mod parse;
 mod print;
 mod row_lock;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tokens;
 

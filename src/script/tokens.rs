@@ -34,6 +34,10 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
             unreadable(&error.message).at(place(error.location, next))
         })?;
 
+    let placed = |token, start, end| TokenWithSpan {
+        token,
+        span: place(start, end).map_or(tokenizer::Span::empty(), Span::to_sql),
+    };
     let mut tokens = Vec::new();
     let mut raw = raw.into_iter().peekable();
     while let Some(TokenWithSpan { mut token, mut span }) = raw.next() {
@@ -45,13 +49,27 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
                     span.end = name.span.end;
                 }
             }
+            Token::CustomBinaryOperator(ref operator) => {
+                if let Some((comparison, sign)) = comparison_and_sign(operator) {
+                    let middle = Location::new(span.end.line, span.end.column - 1);
+                    tokens.push(placed(comparison, span.start, middle));
+                    (token, span.start) = (sign, middle);
+                }
+            }
             _ if dialect == Dialect::Mysql => unescape_mysql(&mut token),
             _ => {}
         }
-        let span = place(span.start, span.end).map_or(tokenizer::Span::empty(), Span::to_sql);
-        tokens.push(TokenWithSpan { token, span });
+        tokens.push(placed(token, span.start, span.end));
     }
     row_lock::encode(tokens, dialect)
+}
+
+/// PostgreSQL reads `a>-1` as `a > -1`, where sqlparser finds one operator.
+fn comparison_and_sign(operator: &str) -> Option<(Token, Token)> {
+    let head = operator.strip_suffix(['-', '+'])?;
+    let comparisons = [Token::Eq, Token::Neq, Token::Lt, Token::LtEq, Token::Gt, Token::GtEq];
+    let comparison = comparisons.into_iter().find(|comparison| comparison.to_string() == head)?;
+    Some((comparison, if operator.ends_with('-') { Token::Minus } else { Token::Plus }))
 }
 
 fn unreadable(message: &str) -> Diagnostic {
