@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod limits;
+pub mod report;
 pub mod scenario;
 pub mod schema;
 pub mod script;

@@ -1,0 +1,122 @@
+//! The report of `run`: a row for each strategy, then what broke.
+
+use itertools::Itertools;
+
+use super::units::{counted, duration, three_digits};
+use super::{Block, Cell, Report, Table};
+use crate::analysis::{Finding, RunResult, Verdict};
+use crate::scenario::{Engine, Scenario, Trigger};
+use crate::source::Sources;
+
+pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[RunResult]) -> Report {
+    let mut report = Report::new(results)
+        .with("scenario", scenario.title.as_str())
+        .with("engine", scenario.engine.to_string())
+        .with("seed", seed)
+        .with("model", scenario.dialect.to_string())
+        .with("isolation", scenario.databases[0].isolation.to_string());
+    report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(summary(results))];
+    for result in results {
+        report.blocks.extend(explanation(&result.strategy, &result.findings, &result.notes, sources));
+    }
+    report
+}
+
+/// Where the time went, and the rows that were waited for most.
+pub fn details(results: &[RunResult]) -> Vec<Block> {
+    let time = |part: fn(&RunResult) -> f64| figures(results, move |result| duration(part(result)));
+    let spent = strategies(results)
+        .numbers("working", time(|result| result.time_s.working))
+        .numbers("lock wait", time(|result| result.time_s.lock_wait))
+        .numbers("pool wait", time(|result| result.time_s.pool_wait))
+        .numbers("queue wait", time(|result| result.time_s.queue_wait))
+        .numbers("backoff", time(|result| result.time_s.backoff))
+        .numbers("wasted", time(|result| result.time_s.wasted))
+        .numbers("deadlocks", figures(results, |result| result.deadlocks.to_string()));
+    let mut blocks = vec![Block::Heading("Where the time of all requests went".into()), Block::Table(spent)];
+
+    let hot =
+        results.iter().flat_map(|result| result.hot_rows.iter().map(move |row| (result, row))).collect_vec();
+    if !hot.is_empty() {
+        let table = Table::default()
+            .words("strategy", hot.iter().map(|(result, _)| &result.strategy))
+            .words("row", hot.iter().map(|(_, hot)| &hot.row))
+            .numbers("waits", hot.iter().map(|(_, hot)| hot.waits.to_string()))
+            .numbers("waited", hot.iter().map(|(_, hot)| duration(hot.wait_s)));
+        blocks.extend([Block::Heading("Hottest rows".into()), Block::Table(table)]);
+    }
+    blocks
+}
+
+/// What there is to say of one strategy. A finding that has a place is followed by that line of the script.
+pub fn explanation(strategy: &str, findings: &[Finding], notes: &[String], sources: &Sources) -> Vec<Block> {
+    let said = |text: &str| Block::Sentences(format!("{strategy}: {text}"));
+    let mut blocks = Vec::new();
+    let mut unplaced = Vec::new();
+    for Finding { message, span, .. } in findings {
+        match *span {
+            Some(span) => {
+                let line = format!("  {}: {}", sources.location(span), shortened(sources.line(span).trim()));
+                blocks.extend([said(message), Block::Code("text", line)]);
+            }
+            None => unplaced.push(message),
+        }
+    }
+    unplaced.extend(notes);
+    blocks.extend((!unplaced.is_empty()).then(|| said(&unplaced.iter().join(" "))));
+    blocks
+}
+
+fn shortened(line: &str) -> String {
+    const LONGEST: usize = 200;
+    line.char_indices().nth(LONGEST).map_or_else(|| line.to_owned(), |(end, _)| format!("{}…", &line[..end]))
+}
+
+fn heading(scenario: &Scenario) -> String {
+    let loaded = scenario.requests.iter().filter(|request| request.trigger == Trigger::Load);
+    let workers = counted(loaded.map(|request| request.load.workers).sum(), "worker", "workers");
+    let engine = match scenario.engine {
+        Engine::Sim => "a virtual clock",
+        Engine::Threads => "threads",
+    };
+    let (model, isolation) = (scenario.dialect.product_name(), scenario.databases[0].isolation);
+    format!("{} · {workers} on {engine} · {model} model, {isolation}", scenario.title)
+}
+
+fn summary(results: &[RunResult]) -> Table {
+    let count = |field: fn(&RunResult) -> u64| figures(results, move |result| field(result).to_string());
+    let mut table = strategies(results)
+        .numbers("ok", count(|result| result.ok))
+        .numbers("rejected", count(|result| result.rejected))
+        .numbers("failed", count(|result| result.failed));
+    if results.iter().any(|result| result.crashed > 0) {
+        table = table.numbers("crashed", count(|result| result.crashed));
+    }
+    table
+        .numbers("lost updates", count(|result| result.lost_updates))
+        .numbers("retries", count(|result| result.retries))
+        .numbers("req/s", figures(results, |result| three_digits(result.throughput)))
+        .numbers("p99", figures(results, |result| duration(result.latency_s.p99)))
+        .words("verdict", results.iter().map(verdict))
+}
+
+fn strategies(results: &[RunResult]) -> Table {
+    Table::default().words("strategy", results.iter().map(|result| &result.strategy))
+}
+
+/// A figure for each strategy, or a dash for one that did not run.
+fn figures(results: &[RunResult], figure: impl Fn(&RunResult) -> String) -> Vec<String> {
+    let cell = |result: &RunResult| {
+        if result.verdict == Verdict::NotApplicable { "-".into() } else { figure(result) }
+    };
+    results.iter().map(cell).collect()
+}
+
+fn verdict(result: &RunResult) -> Cell {
+    let mut reasons = result.violations.iter().map(String::as_str).collect_vec();
+    if reasons.len() > 1 {
+        // Lost updates have a column of their own.
+        reasons.retain(|reason| *reason != "lost_update");
+    }
+    Cell::verdict(result.verdict, &reasons)
+}

@@ -1,0 +1,112 @@
+//! The report of `show`: each strategy's scripts, with all that is not script as comments.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{Block, Report};
+use crate::scenario::{Backoff, Base, Scenario, Strategy};
+use crate::script::{self, Delay};
+use crate::strategy::{NotApplicable, Rewrite};
+
+#[derive(Default, Serialize)]
+struct Shown {
+    strategy: String,
+    /// Why it cannot be derived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_applicable: Option<String>,
+    rules: Vec<String>,
+    caveats: Vec<String>,
+    /// What the strategy adds to the setup, by database.
+    setup: IndexMap<String, String>,
+    /// By request.
+    scripts: IndexMap<String, String>,
+}
+
+/// `rewrites` has one for each of the scenario's strategies.
+pub fn report(scenario: &Scenario, rewrites: &[Result<Rewrite, NotApplicable>]) -> Report {
+    let shown = scenario.strategies.iter().zip(rewrites).map(|(strategy, rewrite)| match rewrite {
+        Ok(rewrite) => rewritten(scenario, strategy, rewrite),
+        Err(why) => Shown {
+            strategy: strategy.name.clone(),
+            not_applicable: Some(why.to_string()),
+            ..Shown::default()
+        },
+    });
+    let shown = shown.collect_vec();
+    let mut report = Report::new(&shown).with("scenario", scenario.title.as_str());
+    report.blocks.push(Block::Code("sql", shown.iter().map(listing).join("\n\n\n")));
+    report
+}
+
+fn rewritten(scenario: &Scenario, strategy: &Strategy, rewrite: &Rewrite) -> Shown {
+    let mut setup = IndexMap::new();
+    for (place, (database, added)) in scenario.databases.iter().zip(&rewrite.setup).enumerate() {
+        let statements = strategy.setup.iter().filter(|_| place == 0).chain(added);
+        let text = statements.map(|statement| format!("{};", statement.to_text(scenario.dialect))).join("\n");
+        setup.extend((!text.is_empty()).then(|| (database.name.clone(), text)));
+    }
+    let scripts = scenario.requests.iter().zip(&rewrite.scripts).map(|(request, script)| {
+        (request.name.clone(), script::print(script, scenario.dialect).trim_end().to_owned())
+    });
+    Shown {
+        strategy: strategy.name.clone(),
+        not_applicable: None,
+        rules: rules(strategy),
+        caveats: rewrite.caveats.clone(),
+        setup,
+        scripts: scripts.collect(),
+    }
+}
+
+fn listing(shown: &Shown) -> String {
+    let heading = format!("Strategy {}", shown.strategy);
+    let refusal = shown.not_applicable.iter().map(|why| format!("n/a: {why}"));
+    let caveats = shown.caveats.iter().map(|caveat| format!("Caveat: {caveat}"));
+    let notes = [heading].into_iter().chain(refusal).chain(shown.rules.clone()).chain(caveats);
+    let setup = shown.setup.iter().map(|(database, sql)| format!("-- Once, in database {database}\n{sql}"));
+    let scripts = shown.scripts.iter().map(|(request, script)| format!("-- Request {request}\n{script}"));
+    [notes.map(|note| comment(&note)).join("\n")].into_iter().chain(setup).chain(scripts).join("\n\n")
+}
+
+fn comment(text: &str) -> String {
+    textwrap::fill(
+        text,
+        textwrap::Options::new(super::WIDTH.into()).initial_indent("-- ").subsequent_indent("-- "),
+    )
+}
+
+/// What the application must do besides running the script.
+fn rules(strategy: &Strategy) -> Vec<String> {
+    let mut rules = Vec::new();
+    if let Base::Queue { batch } = strategy.base {
+        rules
+            .push("Requests with the same key are served one at a time, in the order of arrival.".to_owned());
+        rules.extend(
+            (batch > 1).then(|| {
+                format!("Up to {batch} waiting requests share a transaction, with a savepoint each.")
+            }),
+        );
+    }
+    rules.extend(strategy.admit.map(|most| format!("Requests wait outside while {most} are inside.")));
+    rules.extend(strategy.isolation.map(|level| format!("The isolation level is {level}.")));
+    rules.extend(strategy.lock_timeout.map(|timeout| {
+        format!("A wait for a lock fails with lock_not_available after {}.", Delay::Fixed(timeout))
+    }));
+    if !strategy.retry_on.is_empty() {
+        rules.push(format!("Roll back and start again on {}.", strategy.retry_on.iter().join(", ")));
+    }
+    if !strategy.retry_on.is_empty() || strategy.backoff != Backoff::None {
+        rules.push(format!("Retry at most {} times, {}.", strategy.retries, backoff(strategy)));
+    }
+    rules
+}
+
+fn backoff(strategy: &Strategy) -> String {
+    let [base, cap] = [strategy.backoff_base, strategy.backoff_cap].map(Delay::Fixed);
+    match strategy.backoff {
+        Backoff::None => "at once".to_owned(),
+        Backoff::Fixed => format!("after {base}"),
+        kind => format!("with {} backoff from {base} to {cap}", kind.to_string().replace('_', " ")),
+    }
+}
