@@ -34,9 +34,18 @@ fn span(range: Range<usize>) -> Span {
 fn syntax_error(source: &str, error: &TomlError) -> Diagnostic {
     let message = error.message();
     let diagnostic = Diagnostic::new(format!("this is not valid TOML: {message}")).at(error.span().map(span));
-    let before = error.span().and_then(|range| source.get(..range.start)).unwrap_or_default();
+    let start = source.floor_char_boundary(error.span().map_or(0, |range| range.start));
+    let (before, after) = source.split_at(start);
+    let line_start = before.rfind('\n').map_or(0, |end| end + 1);
+    let line = source[line_start..start + after.find('\n').unwrap_or(after.len())].trim_start_matches(' ');
     if before.ends_with('\\') || message.contains("unicode") {
         diagnostic.help(BACKSLASH_HELP)
+    } else if let Some(space) = line.chars().find(|c| c.is_whitespace() && !matches!(c, ' ' | '\t')) {
+        let code = u32::from(space);
+        diagnostic
+            .help(format!("this line holds the invisible U+{code:04X}: type a plain space or line end there"))
+    } else if line.starts_with("```") {
+        diagnostic.help("remove the Markdown fence")
     } else if ["must be quoted", "number", "boolean", "float"].iter().any(|hint| message.contains(hint)) {
         diagnostic.help("text and durations go in straight quotes, such as \"5s\"")
     } else {

@@ -25,29 +25,23 @@ pub enum Wanted {
     Table(Vec<Expectation>),
 }
 
-/// Reads `[expect]`, given the names of all strategies and of all that can be violated.
-pub(super) fn read(
-    expect: &Node,
-    strategies: &[&str],
-    violations: &[&str],
-) -> Result<Vec<Expectation>, Diagnostic> {
+/// Reads `[expect]`, given the names of all strategies.
+pub(super) fn read(expect: &Node, strategies: &[&str]) -> Result<Vec<Expectation>, Diagnostic> {
     let table = |node: &Node| {
         if !strategies.contains(&node.key.as_str()) {
             return Err(Diagnostic::unknown("strategy", &node.key, strategies).at(node.key_span));
         }
-        let fields = node.entries()?.into_iter().map(|node| field(node, violations));
+        let fields = node.entries()?.into_iter().map(field);
         Ok(expectation(node, Wanted::Table(fields.collect::<Result<_, _>>()?)))
     };
     expect.entries()?.into_iter().map(table).collect()
 }
 
-fn field(node: &Node, violations: &[&str]) -> Result<Expectation, Diagnostic> {
+fn field(node: &Node) -> Result<Expectation, Diagnostic> {
     let wanted = match node.key.as_str() {
         "check" => Wanted::Text(node.one_of("verdict of `check`", &["safe", "broken"])?.into()),
         "verdict" => Wanted::Text(node.one_of("verdict", &["ok", "broken", "starved", "n/a"])?.into()),
-        "violations" | "check_violations" => {
-            names(node, |name| name.one_of("violation", violations).map(str::to_owned))?
-        }
+        "violations" | "check_violations" => names(node)?,
         _ => wanted(node)?,
     };
     Ok(expectation(node, wanted))
@@ -63,7 +57,7 @@ fn wanted(node: &Node) -> Result<Wanted, Diagnostic> {
             Ok(Wanted::Number(number.ok_or_else(|| node.must_be("a finite number"))?, decimals))
         }
         Data::Text(_) => Ok(Wanted::Text(node.text()?.to_owned())),
-        Data::List(_) => names(node, |name| name.text().map(str::to_owned)),
+        Data::List(_) => names(node),
         Data::Table(_) => {
             let fields = node.entries()?.into_iter().map(|node| Ok(expectation(node, wanted(node)?)));
             fields.collect::<Result<_, _>>().map(Wanted::Table)
@@ -72,8 +66,9 @@ fn wanted(node: &Node) -> Result<Wanted, Diagnostic> {
     }
 }
 
-fn names(node: &Node, name: impl Fn(&Node) -> Result<String, Diagnostic>) -> Result<Wanted, Diagnostic> {
-    let mut names = node.list().iter().map(name).collect::<Result<Vec<_>, _>>()?;
+fn names(node: &Node) -> Result<Wanted, Diagnostic> {
+    let mut names =
+        node.list().iter().map(|name| name.text().map(str::to_owned)).collect::<Result<Vec<_>, _>>()?;
     names.sort();
     Ok(Wanted::Names(names))
 }

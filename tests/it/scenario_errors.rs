@@ -47,6 +47,9 @@ fn toml() {
     assert_snapshot!(above(&[
         "load.think = 5s",
         "engine = threads",
+        "title\u{a0}= 'a'",
+        "title = 'a'\rtopic = 'b'",
+        "```toml",
         "title = 'a'\ntitle = 'b'",
         r#"setup = "SELECT 'a\_b'""#,
         r#"setup = "SELECT 'C:\users'""#,
@@ -122,7 +125,7 @@ fn invariants_and_expectations() {
         "invariant.stuck.assert = 'true'",
         "expect.pesimistic.ok = 1",
         "expect.naive.check = 'ok'",
-        "expect.naive.violations = ['lost_updates']",
+        "expect.naive.violations = [1]",
         "expect.naive.ok = true",
     ]));
 }

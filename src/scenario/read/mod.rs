@@ -40,7 +40,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
     let violations = violations(&invariants);
     let context = strategy::Context { dialect, requests: &requests, violations: &violations };
     let strategies = strategy::read(&root, &context, &overrides.strategies, &strategy_options)?;
-    let expectations = expect::read(&root.section("expect"), &strategy::names(&root), &violations)?;
+    let expectations = expect::read(&root.section("expect"), &strategy::names(&root))?;
     Ok(Scenario {
         title: root.read("title", Node::text)?.unwrap_or(default_title).trim().to_owned(),
         description: root.read("description", Node::text)?.unwrap_or_default().trim().to_owned(),
