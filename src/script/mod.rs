@@ -23,7 +23,7 @@ pub use parse::parse;
 pub use print::print;
 pub use row_lock::RowLock;
 pub use syntax::{parse_expr, parse_query, parse_tokens};
-pub use text::sql_text;
+pub use text::{name_text, sql_text};
 pub use tokens::tokenize;
 
 use crate::source::Span;
@@ -72,6 +72,52 @@ impl Kind {
             Self::Try { body, handlers } => {
                 [body].into_iter().chain(handlers.iter().map(|handler| &handler.body)).collect()
             }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The same bodies as [`Kind::blocks`], to change.
+    pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
+        match self {
+            Self::If { branches, otherwise } => {
+                branches.iter_mut().map(|(_, body)| body).chain([otherwise]).collect()
+            }
+            Self::While { body, .. } | Self::ForEach { body, .. } => vec![body],
+            Self::Try { body, handlers } => {
+                [body].into_iter().chain(handlers.iter_mut().map(|handler| &mut handler.body)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The `SELECT`, `INSERT`, `UPDATE` or `DELETE` that this runs, alone or as the head of a loop.
+    pub fn data(&self) -> Option<&ast::Statement> {
+        match self {
+            Self::Sql(Sql::Data(data)) | Self::ForEach { query: data, .. } => Some(data),
+            _ => None,
+        }
+    }
+
+    pub fn data_mut(&mut self) -> Option<&mut ast::Statement> {
+        match self {
+            Self::Sql(Sql::Data(data)) | Self::ForEach { query: data, .. } => Some(data),
+            _ => None,
+        }
+    }
+
+    /// The expressions that the script itself evaluates here, outside any body.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Let { value: expr, .. }
+            | Self::While { condition: expr, .. }
+            | Self::Sleep(Pause::Computed(expr))
+            | Self::Effect { value: Some(expr), .. }
+            | Self::Return(Some(expr))
+            | Self::Reject(expr)
+            | Self::Use(DatabaseName::Computed(expr))
+            | Self::Sql(Sql::TwoPhase(_, expr)) => vec![expr],
+            Self::If { branches, .. } => branches.iter().map(|(condition, _)| condition).collect(),
+            Self::Send { arguments, .. } => arguments.iter().map(|(_, value)| value).collect(),
             _ => Vec::new(),
         }
     }

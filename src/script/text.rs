@@ -69,6 +69,20 @@ pub(super) fn quote(text: &str, mark: char, dialect: Dialect) -> String {
     format!("{mark}{text}{mark}")
 }
 
+/// A name from the catalog as SQL must spell it, quoted unless it is surely plain.
+pub fn name_text(name: &str, dialect: Dialect) -> String {
+    /// Keywords to sqlparser that no server reserves.
+    const UNRESERVED: [&str; 5] = ["account", "id", "name", "status", "version"];
+    let is_plain = name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '_'))
+        && (UNRESERVED.contains(&name) || !ALL_KEYWORDS.contains(&name.to_uppercase().as_str()));
+    match dialect {
+        _ if is_plain => name.to_owned(),
+        Dialect::Postgres => quote(name, '"', dialect),
+        Dialect::Mysql => quote(name, '`', dialect),
+    }
+}
+
 impl Sql {
     /// The statement as the server takes it, without a semicolon.
     ///
@@ -93,9 +107,9 @@ fn control_text(control: &Control, dialect: Dialect) -> String {
         }
         Control::Commit => "COMMIT".to_owned(),
         Control::Rollback => "ROLLBACK".to_owned(),
-        Control::Savepoint(name) => format!("SAVEPOINT {}", savepoint_text(name, dialect)),
-        Control::RollbackTo(name) => format!("ROLLBACK TO SAVEPOINT {}", savepoint_text(name, dialect)),
-        Control::Release(name) => format!("RELEASE SAVEPOINT {}", savepoint_text(name, dialect)),
+        Control::Savepoint(name) => format!("SAVEPOINT {}", name_text(name, dialect)),
+        Control::RollbackTo(name) => format!("ROLLBACK TO SAVEPOINT {}", name_text(name, dialect)),
+        Control::Release(name) => format!("RELEASE SAVEPOINT {}", name_text(name, dialect)),
         &Control::SetTransaction { isolation, read_only, session } => {
             let scope = match (session, dialect) {
                 (false, _) => "",
@@ -128,17 +142,6 @@ fn begin_text(isolation: Option<Isolation>, read_only: bool, snapshot: bool, dia
         _ if modes.is_empty() => "BEGIN".to_owned(),
         Dialect::Postgres => format!("BEGIN {}", modes.join(", ")),
         Dialect::Mysql => format!("START TRANSACTION {}", modes.join(", ")),
-    }
-}
-
-fn savepoint_text(name: &str, dialect: Dialect) -> String {
-    let is_plain = name.starts_with(|first: char| first.is_ascii_lowercase())
-        && name.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '_'))
-        && !ALL_KEYWORDS.contains(&name.to_uppercase().as_str());
-    match dialect {
-        _ if is_plain => name.to_owned(),
-        Dialect::Postgres => quote(name, '"', dialect),
-        Dialect::Mysql => quote(name, '`', dialect),
     }
 }
 

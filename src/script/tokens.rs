@@ -50,9 +50,9 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
                 }
             }
             Token::CustomBinaryOperator(ref operator) => {
-                if let Some((comparison, sign)) = comparison_and_sign(operator) {
+                if let Some((first, sign)) = operator_and_sign(operator) {
                     let middle = Location::new(span.end.line, span.end.column - 1);
-                    tokens.push(placed(comparison, span.start, middle));
+                    tokens.push(placed(first, span.start, middle));
                     (token, span.start) = (sign, middle);
                 }
             }
@@ -65,11 +65,11 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
 }
 
 /// PostgreSQL reads `a>-1` as `a > -1`, where sqlparser finds one operator.
-fn comparison_and_sign(operator: &str) -> Option<(Token, Token)> {
+fn operator_and_sign(operator: &str) -> Option<(Token, Token)> {
     let head = operator.strip_suffix(['-', '+'])?;
-    let comparisons = [Token::Eq, Token::Neq, Token::Lt, Token::LtEq, Token::Gt, Token::GtEq];
-    let comparison = comparisons.into_iter().find(|comparison| comparison.to_string() == head)?;
-    Some((comparison, if operator.ends_with('-') { Token::Minus } else { Token::Plus }))
+    let known = [Token::Neq, Token::Lt, Token::LtEq, Token::Gt, Token::GtEq, Token::Minus];
+    let first = known.into_iter().find(|token| token.to_string() == head)?;
+    Some((first, if operator.ends_with('-') { Token::Minus } else { Token::Plus }))
 }
 
 fn unreadable(message: &str) -> Diagnostic {
