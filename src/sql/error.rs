@@ -9,6 +9,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Condition {
     ActiveSqlTransaction,
+    ArraySubscriptError,
     CardinalityViolation,
     CheckViolation,
     ConnectionFailure,

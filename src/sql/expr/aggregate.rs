@@ -103,7 +103,7 @@ impl Aggregate {
                 Arithmetic::new(Operator::Divide, self.dialect).apply(&exact(value), &count.into())
             }
             (Fold::Sum, _) if self.result_type() == Type::NUMERIC => Ok(exact(value)),
-            _ if self.keeps_rows() => self.collect(rows),
+            _ if self.keeps_rows() => self.collect(rows).and_then(super::function::within_limits),
             _ => Ok(value),
         }
     }

@@ -2,6 +2,7 @@
 
 use rust_decimal::Decimal;
 
+use super::{Env, Expr};
 use crate::sql::value::{number, time};
 use crate::sql::{Condition, Dialect, IntType, Interval, SqlError, Type, Value};
 
@@ -30,6 +31,18 @@ pub struct Arithmetic {
     pub(super) range: IntType,
     /// Whether division by zero fails, or gives NULL.
     pub(super) strict: bool,
+    pub(super) digits: Digits,
+}
+
+/// MySQL computes with more digits of a quotient than it shows: `1 / 3 * 100` is 33.3333.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Digits {
+    /// No such quotient is involved.
+    Plain,
+    /// The result is rounded to the digits that MySQL shows.
+    Hidden,
+    /// The result keeps them all, for a function or a cast that reads them.
+    Kept,
 }
 
 /// MySQL's `div_precision_increment`.
@@ -37,7 +50,13 @@ const EXTRA_QUOTIENT_DIGITS: u32 = 4;
 
 impl Arithmetic {
     pub(super) fn new(op: Operator, dialect: Dialect) -> Self {
-        Self { op, dialect, range: IntType::SIGNED, strict: dialect == Dialect::Postgres }
+        Self {
+            op,
+            dialect,
+            range: IntType::SIGNED,
+            strict: dialect == Dialect::Postgres,
+            digits: Digits::Plain,
+        }
     }
 
     #[inline]
@@ -159,6 +178,13 @@ impl Arithmetic {
             (Operator::Multiply, _) => (a.checked_mul(b)?, a.scale() + b.scale()),
             (Operator::Remainder, _) => (a.checked_rem(b)?, wider),
             (Operator::Quotient, _) => (a.checked_div(b)?.trunc(), 0),
+            (Operator::Divide, Dialect::Mysql) if self.digits != Digits::Plain => {
+                // It works in groups of nine digits, and cuts the rest off.
+                let needed = (a.scale() + b.scale() + EXTRA_QUOTIENT_DIGITS)
+                    .max(a.scale().next_multiple_of(9) + b.scale().next_multiple_of(9));
+                let scale = needed.next_multiple_of(9).min(Decimal::MAX_SCALE);
+                (a.checked_div(b)?.trunc_with_scale(scale), scale)
+            }
             (Operator::Divide, Dialect::Mysql) => (a.checked_div(b)?, a.scale() + EXTRA_QUOTIENT_DIGITS),
             (Operator::Divide, Dialect::Postgres) => (a.checked_div(b)?, quotient_scale(a, b).max(wider)),
         };
@@ -221,6 +247,41 @@ impl Arithmetic {
                 _ => return Err(no_operator(self.op, left, right)),
             },
         })
+    }
+}
+
+impl Expr {
+    pub(super) fn hides_digits(&self) -> bool {
+        matches!(self, Self::Arithmetic(arithmetic, ..) if arithmetic.digits != Digits::Plain)
+    }
+
+    pub(super) fn unrounded(mut self) -> Self {
+        if let Self::Arithmetic(Arithmetic { digits: digits @ Digits::Hidden, .. }, ..) = &mut self {
+            *digits = Digits::Kept;
+        }
+        self
+    }
+
+    /// The value with all the digits that MySQL computes, and how many decimal places it shows.
+    pub(super) fn eval_digits<E: Env>(&self, env: &mut E) -> Result<(Value, u32), E::Stop> {
+        match self {
+            Self::Arithmetic(arithmetic, left, right) if self.hides_digits() => {
+                let ((left, left_places), (right, right_places)) =
+                    (left.eval_digits(env)?, right.eval_digits(env)?);
+                let places = match arithmetic.op {
+                    Operator::Add | Operator::Subtract | Operator::Remainder => left_places.max(right_places),
+                    Operator::Multiply => left_places + right_places,
+                    Operator::Divide => left_places + EXTRA_QUOTIENT_DIGITS,
+                    Operator::Quotient => 0,
+                };
+                Ok((arithmetic.apply(&left, &right)?, places))
+            }
+            _ => {
+                let value = self.eval(env)?;
+                let places = if let Value::Decimal(decimal) = &value { decimal.scale() } else { 0 };
+                Ok((value, places))
+            }
+        }
     }
 }
 

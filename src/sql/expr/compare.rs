@@ -70,6 +70,11 @@ impl CompareRules {
         rules
     }
 
+    /// These rules for the parts of arrays and the like, which are not text because another argument is.
+    pub(super) fn for_elements(self) -> Self {
+        Self { as_text: false, ..self }
+    }
+
     /// The order of two values, or none if either is NULL.
     #[inline]
     pub fn order(self, left: &Value, right: &Value) -> Result<Option<Ordering>, SqlError> {

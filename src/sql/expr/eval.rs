@@ -6,10 +6,11 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 use triomphe::Arc;
 
+use super::arithmetic::Digits;
 use super::{
     Case, Cast, ColumnRef, CompareRules, Comparison, Env, Expr, QueryId, Special, SubqueryUse, VariableId,
 };
-use crate::sql::value::list;
+use crate::sql::value::{list, number};
 use crate::sql::{Condition, Dialect, Row, SqlError, Type, Value};
 
 /// True, false or unknown.
@@ -61,7 +62,7 @@ impl Expr {
 
     fn compute<E: Env>(&self, env: &mut E) -> Result<Value, E::Stop> {
         match self {
-            Self::Arithmetic(arithmetic, left, right) => {
+            Self::Arithmetic(arithmetic, left, right) if arithmetic.digits == Digits::Plain => {
                 Self::with_both((left, right), env, |left, right| arithmetic.apply(left, right))
             }
             _ => self.compute_any(env),
@@ -72,7 +73,13 @@ impl Expr {
     #[inline(never)]
     fn compute_any<E: Env>(&self, env: &mut E) -> Result<Value, E::Stop> {
         match self {
-            Self::Const(_) | Self::Column(_) | Self::Variable(_) | Self::Arithmetic(..) => self.eval(env),
+            Self::Const(_) | Self::Column(_) | Self::Variable(_) => self.eval(env),
+            Self::Arithmetic(arithmetic, ..) => Ok(match self.eval_digits(env)? {
+                (Value::Decimal(decimal), places) if arithmetic.digits == Digits::Hidden => {
+                    number::round(*decimal, places).into()
+                }
+                (value, _) => value,
+            }),
             Self::Compare { .. }
             | Self::InList { .. }
             | Self::AnyElement { .. }

@@ -156,6 +156,7 @@ impl Expr {
             self,
             Self::Const(_) | Self::Column(_) | Self::Variable(_) | Self::Subquery(..) | Self::Special(..)
         );
+        constant &= !self.hides_digits();
         self.for_each_child(&mut |child| constant &= matches!(child, Self::Const(_)));
         match constant.then(|| self.eval_on(&[])) {
             Some(Ok(value)) => Self::Const(value),

@@ -330,7 +330,8 @@ impl Conversion<'_> {
                     }
                     _ => instant()?.rem_euclid(time::DAY),
                 };
-                let range = if self.mysql() { -839 * time::HOUR..=839 * time::HOUR } else { 0..=time::DAY };
+                let range =
+                    if self.mysql() { -time::MYSQL_MAX_TIME..=time::MYSQL_MAX_TIME } else { 0..=time::DAY };
                 if !range.contains(&micros) {
                     return Err(time::overflow());
                 }

@@ -49,6 +49,11 @@ impl Collation {
             .help("for text that ignores case, use `citext` on PostgreSQL or a `_ci` collation on MySQL"))
     }
 
+    /// For `LIKE` and for searches, to which trailing spaces always count.
+    pub(crate) fn keeping_spaces(self) -> Self {
+        Self { ignores_trailing_spaces: false, ..self }
+    }
+
     /// One text for all those that are equal to `text`.
     pub(crate) fn fold(self, text: &str) -> Cow<'_, str> {
         let text = if self.ignores_trailing_spaces { text.trim_end_matches(' ') } else { text };

@@ -148,6 +148,11 @@ impl Type {
         Self::Text { limit: None, fixed: false, collation: Some(collation) }
     }
 
+    /// This type, with the dialect's collation if it is text that has none.
+    pub(super) fn collated_in(self, dialect: Dialect) -> Self {
+        if self == Self::TEXT { Self::text(Collation::default_in(dialect)) } else { self }
+    }
+
     pub(super) fn collation(&self) -> Option<Collation> {
         match self {
             Self::Text { collation, .. } => *collation,

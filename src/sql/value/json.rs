@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use rust_decimal::Decimal;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -92,6 +92,85 @@ impl Json {
         match self {
             Self::String(text) => text.clone(),
             _ => self.to_string(),
+        }
+    }
+
+    /// An array's elements, or an object's values.
+    pub(crate) fn children(&self) -> impl Iterator<Item = &Self> {
+        match self {
+            Self::Object(members) => Either::Left(members.iter().map(|(_, value)| value)),
+            Self::Array(elements) => Either::Right(elements.iter()),
+            _ => Either::Right([].iter()),
+        }
+    }
+
+    pub(crate) fn child_mut(&mut self, place: usize) -> Option<&mut Self> {
+        match self {
+            Self::Object(members) => members.get_mut(place).map(|(_, value)| value),
+            Self::Array(elements) => elements.get_mut(place),
+            _ => None,
+        }
+    }
+
+    /// An array's elements, and anything else as the only one.
+    pub(crate) fn as_elements(&self) -> &[Self] {
+        match self {
+            Self::Array(elements) => elements,
+            other => std::slice::from_ref(other),
+        }
+    }
+
+    /// Where `key` is among an object's children.
+    pub(crate) fn place_of(&self, key: &str) -> Option<usize> {
+        let Self::Object(members) = self else { return None };
+        members.iter().position(|(known, _)| known == key)
+    }
+
+    /// Sets a member, if this is an object.
+    pub(crate) fn set(&mut self, key: &str, value: Self) {
+        if let Self::Object(members) = self {
+            members.push((key.to_owned(), value));
+            *self = Self::object(std::mem::take(members));
+        }
+    }
+
+    pub(crate) fn remove(&mut self, place: usize) {
+        match self {
+            Self::Object(members) => drop(members.remove(place)),
+            Self::Array(elements) => drop(elements.remove(place)),
+            _ => {}
+        }
+    }
+
+    /// `@>` and `JSON_CONTAINS`. An array contains its bare elements: on PostgreSQL only scalars, at the top.
+    pub(crate) fn contains(&self, part: &Self, dialect: Dialect) -> bool {
+        let is_scalar = !matches!(part, Self::Array(_) | Self::Object(_));
+        self.covers(part, dialect) || (is_scalar && self.as_elements().contains(part))
+    }
+
+    fn covers(&self, part: &Self, dialect: Dialect) -> bool {
+        match (self, part) {
+            (Self::Object(members), Self::Object(wanted)) => wanted.iter().all(|(key, part)| {
+                self.place_of(key).is_some_and(|place| members[place].1.covers(part, dialect))
+            }),
+            (Self::Array(elements), _) if dialect == Dialect::Mysql || matches!(part, Self::Array(_)) => part
+                .as_elements()
+                .iter()
+                .all(|part| elements.iter().any(|element| element.covers(part, dialect))),
+            _ => self == part,
+        }
+    }
+
+    /// The number of parts and of bytes in strings. Fails if it is nested too deep.
+    pub(crate) fn size(&self) -> Result<usize, SqlError> {
+        self.size_at(0)
+    }
+
+    fn size_at(&self, depth: usize) -> Result<usize, SqlError> {
+        match self {
+            _ if depth > MAX_DEPTH => Err(too_deep()),
+            Self::String(text) => Ok(text.len() + 1),
+            _ => self.children().try_fold(1, |size, child| Ok(size + child.size_at(depth + 1)?)),
         }
     }
 

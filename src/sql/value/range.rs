@@ -1,6 +1,8 @@
 //! PostgreSQL's ranges. Each bound is a cut just before or just after a value, so that inclusive,
 //! exclusive and missing bounds all compare alike.
 
+use std::cmp::Ordering;
+
 use super::{Value, list};
 use crate::sql::{Condition, SqlError};
 
@@ -81,6 +83,46 @@ impl Range {
 
     pub(crate) fn upper(&self) -> Option<&Value> {
         self.0.as_ref()?[1].value()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether an element is inside, given its order against any bound.
+    pub(crate) fn holds(
+        &self,
+        order: &dyn Fn(&Value) -> Result<Ordering, SqlError>,
+    ) -> Result<bool, SqlError> {
+        let is_past = |cut: &Cut| match cut {
+            Cut::At { value, after } => order(value).map(|order| order.is_gt() || (order.is_eq() && !after)),
+            _ => Ok(*cut == Cut::BeforeAll),
+        };
+        let Some([lower, upper]) = &self.0 else { return Ok(false) };
+        Ok(is_past(lower)? && !is_past(upper)?)
+    }
+
+    pub(crate) fn touches(&self, other: &Self) -> bool {
+        matches!((&self.0, &other.0), (Some([a, b]), Some([c, d])) if b == c || d == a)
+    }
+
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        let (Some([a, b]), Some([c, d])) = (&self.0, &other.0) else { return Self(None) };
+        Self::between(a.max(c).clone(), b.min(d).clone())
+    }
+
+    pub(crate) fn union(&self, other: &Self) -> Result<Self, SqlError> {
+        let (Some([a, b]), Some([c, d])) = (&self.0, &other.0) else { return Ok(self.max(other).clone()) };
+        if b < c || d < a {
+            return Err(SqlError::new(Condition::DataException, "the result would be two ranges"));
+        }
+        Ok(Self::between(a.min(c).clone(), b.max(d).clone()))
+    }
+
+    pub(crate) fn difference(&self, other: &Self) -> Result<Self, SqlError> {
+        let Some([lower, upper]) = other.0.clone() else { return Ok(self.clone()) };
+        let before = self.intersection(&Self::between(Cut::BeforeAll, lower));
+        before.union(&self.intersection(&Self::between(upper, Cut::AfterAll)))
     }
 
     pub(crate) fn text(&self, element: &dyn Fn(&Value) -> String) -> String {

@@ -13,6 +13,9 @@ pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
 
+/// The longest that MySQL's `TIME` holds.
+pub const MYSQL_MAX_TIME: i64 = 839 * HOUR - SECOND;
+
 /// The instants of the years 1 to 9999.
 const CALENDAR: std::ops::Range<i64> = -719_162 * DAY..2_932_897 * DAY;
 

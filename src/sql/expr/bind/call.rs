@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
+use super::literal::as_number;
 use super::{Binder, Bound, aggregate, special};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::function::{Function, Kind};
@@ -91,17 +92,22 @@ pub(super) fn apply(name: &str, arguments: Vec<Typed>, dialect: Dialect) -> Boun
         return Err(Diagnostic::new(format!("`{name}` cannot take ({})", types.iter().format(", ")))
             .help(format!("it takes {signatures}")));
     };
-    let call = Call { function, dialect, collation: rules(arguments.iter(), dialect).collation };
+    let width = match types.first() {
+        Some(Type::Int(ty)) if dialect == Dialect::Postgres => ty.bits,
+        _ => 64,
+    };
+    let call = Call { function, rules: rules(arguments.iter(), dialect).for_elements(), width };
     // Only here is it known that a timestamp has a zone to print.
     let print = |(place, argument): (usize, Typed)| match (function.parameter(place), &argument.ty) {
         (Kind::Text | Kind::Printed, Type::Timestamp { .. } | Type::Time { .. } | Type::Float { .. }) => {
             argument.cast(Type::TEXT, dialect).expr
         }
+        (Kind::Int | Kind::Number | Kind::Float, _) => as_number(argument, dialect).expr.unrounded(),
         _ => argument.expr,
     };
     Ok(Typed::new(
         Expr::Call(call, arguments.into_iter().enumerate().map(print).collect()),
-        (function.returns)(&types),
+        (function.returns)(&types).collated_in(dialect),
     ))
 }
 

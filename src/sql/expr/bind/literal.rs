@@ -4,7 +4,7 @@ use sqlparser::ast::{self, Ident};
 
 use super::{Binder, Bound};
 use crate::source::Diagnostic;
-use crate::sql::expr::Typed;
+use crate::sql::expr::{Expr, Typed};
 use crate::sql::value::number;
 use crate::sql::{Dialect, IntType, Type, Value};
 
@@ -76,5 +76,16 @@ impl Binder<'_> {
                 error
             }
         })
+    }
+}
+
+/// `value` where a number is wanted: there, MySQL's `0x1F` is one, and not bytes.
+pub(super) fn as_number(value: Typed, dialect: Dialect) -> Typed {
+    let unsigned = Type::Int(IntType::UNSIGNED);
+    match &value.expr {
+        Expr::Const(bytes @ Value::Bytes(_)) if let Ok(number) = unsigned.assign(bytes.clone(), dialect) => {
+            Typed::constant(number, unsigned)
+        }
+        _ => value,
     }
 }

@@ -146,7 +146,7 @@ impl<'a> Binder<'a> {
         Ok((query, types))
     }
 
-    fn cast(&self, value: Typed, data_type: &ast::DataType) -> Bound {
+    fn cast(&self, mut value: Typed, data_type: &ast::DataType) -> Bound {
         let mut to = Type::from_sql(data_type, self.dialect, &|name| self.names.user_type(name))?;
         if let (Type::Text { limit, fixed, .. }, true) = (&mut to, self.mysql()) {
             *fixed = false;
@@ -159,6 +159,10 @@ impl<'a> Binder<'a> {
         }
         if !self.mysql() && !castable(&value.ty, &to) {
             return Err(Diagnostic::new(format!("PostgreSQL cannot cast {} to {to}", value.ty)));
+        }
+        if to.is_number() {
+            value = literal::as_number(value, self.dialect);
+            value.expr = value.expr.unrounded();
         }
         Ok(value.cast(to, self.dialect))
     }
@@ -224,7 +228,7 @@ impl<'a> Binder<'a> {
             (Type::Int(_), Type::Int(_)) | (Type::Text { .. }, Type::Text { .. }) => value,
             _ => value.cast(ty.clone(), self.dialect),
         };
-        Ok((values.into_iter().map(cast).collect(), ty))
+        Ok((values.into_iter().map(cast).collect(), ty.collated_in(self.dialect)))
     }
 }
 

@@ -2,8 +2,10 @@
 
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
+use super::literal::as_number;
 use super::{Binder, Bound, all_of, call, predicate};
 use crate::source::Diagnostic;
+use crate::sql::expr::arithmetic::Digits;
 use crate::sql::expr::{Arithmetic, Comparison, Expr, Operator, Typed};
 use crate::sql::{Dialect, IntType, Type, Value};
 
@@ -20,6 +22,7 @@ pub fn bind_binary(op: &BinaryOperator, left: Typed, right: Typed, dialect: Dial
     match op {
         B::And => Ok(Typed::boolean(all_of([condition(left, dialect)?, condition(right, dialect)?]))),
         B::StringConcat if mysql => bind_binary(&B::Or, left, right, dialect),
+        B::StringConcat => concatenation(left, right, dialect),
         B::PGOverlap if mysql => bind_binary(&B::And, left, right, dialect),
         B::Or => Ok(Typed::boolean(Expr::Or(vec![condition(left, dialect)?, condition(right, dialect)?]))),
         B::Spaceship if mysql => predicate::not_distinct(left, right, dialect).map(Typed::boolean),
@@ -29,6 +32,31 @@ pub fn bind_binary(op: &BinaryOperator, left: Typed, right: Typed, dialect: Dial
         }
         _ => call::apply(&op.to_string(), vec![left, right], dialect),
     }
+}
+
+/// PostgreSQL's `||`, which joins text unless its operands are or may be containers.
+fn concatenation(left: Typed, right: Typed, dialect: Dialect) -> Bound {
+    let either = |test: fn(&Typed) -> bool| test(&left) || test(&right);
+    let name = if either(|side| matches!(side.ty, Type::Array(_))) {
+        "||"
+    } else if either(|side| side.ty.is_text()) {
+        "JOIN_TEXT"
+    } else if either(|side| match side.ty {
+        Type::Unknown => !matches!(side.expr, Expr::Const(_)),
+        _ => matches!(side.ty, Type::Json | Type::Bytes { .. } | Type::Bits { .. }),
+    }) {
+        "||"
+    } else if either(|side| side.ty == Type::Unknown) {
+        "JOIN_TEXT"
+    } else {
+        return Err(no_operator(&left.ty, "||", &right.ty));
+    };
+    call::apply(name, vec![left, right], dialect)
+}
+
+fn no_operator(left: &Type, op: impl std::fmt::Display, right: &Type) -> Diagnostic {
+    Diagnostic::new(format!("PostgreSQL has no operator {left} {op} {right}"))
+        .help("cast an operand, as in `x::integer` or `x::text`")
 }
 
 pub(super) fn comparison(op: &BinaryOperator) -> Option<Comparison> {
@@ -120,17 +148,20 @@ fn is_unsigned(value: &Typed) -> bool {
 
 fn arithmetic(mut rules: Arithmetic, left: Typed, right: Typed) -> Bound {
     let op = rules.op;
+    let (left, right) = (as_number(left, rules.dialect), as_number(right, rules.dialect));
     let ty = match rules.dialect {
         Dialect::Mysql => {
             let unsigned = is_unsigned(&left) || (is_unsigned(&right) && op != Operator::Remainder);
             rules.range = if unsigned { IntType::UNSIGNED } else { IntType::SIGNED };
+            if op == Operator::Divide || left.expr.hides_digits() || right.expr.hides_digits() {
+                rules.digits = Digits::Hidden;
+            }
             mysql_result(rules, &left.ty, &right.ty)
         }
         Dialect::Postgres if op == Operator::Quotient => return Err(Dialect::Mysql.foreign("`DIV`")),
-        Dialect::Postgres => postgres_result(op, &left.ty, &right.ty).ok_or_else(|| {
-            Diagnostic::new(format!("PostgreSQL has no operator {} {op} {}", left.ty, right.ty))
-                .help("cast an operand, as in `x::integer`")
-        })?,
+        Dialect::Postgres => {
+            postgres_result(op, &left.ty, &right.ty).ok_or_else(|| no_operator(&left.ty, op, &right.ty))?
+        }
     };
     if let Type::Int(range) = ty {
         rules.range = range;

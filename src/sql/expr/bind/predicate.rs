@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, BinaryOperator, InTarget};
 
+use super::literal::as_number;
 use super::{Binder, all_of, call, copy, operator};
 use crate::source::Diagnostic;
 use crate::sql::expr::{CompareRules, Comparison, Expr, SubqueryUse, Typed};
@@ -28,7 +29,13 @@ pub(super) fn rules_for(
 }
 
 pub(super) fn compare(op: Comparison, left: Typed, right: Typed, dialect: Dialect) -> Lowered {
+    let left = beside(left, &right.ty, dialect);
+    let right = beside(right, &left.ty, dialect);
     Ok(rules_for(&left, std::slice::from_ref(&right), dialect)?.compare(op, left, right))
+}
+
+fn beside(value: Typed, other: &Type, dialect: Dialect) -> Typed {
+    if other.is_number() { as_number(value, dialect) } else { value }
 }
 
 fn is_null(value: Expr) -> Expr {
@@ -55,6 +62,7 @@ pub(super) fn not_distinct(left: Typed, right: Typed, dialect: Dialect) -> Lower
 }
 
 fn in_list(value: Typed, list: Vec<Typed>, dialect: Dialect) -> Lowered {
+    let list = list.into_iter().map(|item| beside(item, &value.ty, dialect)).collect_vec();
     let rules = rules_for(&value, &list, dialect)?;
     // The list as a whole has no type, and PostgreSQL reads a quoted item beside a decimal as a decimal.
     let item_type = list.iter().fold(value.ty.clone(), |ty, item| Type::common(&ty, &item.ty));

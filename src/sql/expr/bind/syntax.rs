@@ -48,7 +48,11 @@ impl Binder<'_> {
                 if substring_from.is_none() {
                     arguments.insert(1, Typed::constant(1, Type::INT));
                 }
-                call::apply("substring", arguments, dialect)
+                let is_pattern = |from: &Typed| {
+                    from.ty.is_text() || matches!(&from.expr, Expr::Const(text) if text.as_str().is_some())
+                };
+                let matches = !self.mysql() && arguments.len() == 2 && is_pattern(&arguments[1]);
+                call::apply(if matches { "SUBSTRING_MATCH" } else { "substring" }, arguments, dialect)
             }
             E::Trim { trim_where, trim_what, expr, trim_characters } => {
                 let name = trim_function(*trim_where);

@@ -1,14 +1,30 @@
 //! Pure functions and operators, as tables. An entry says what it takes and gives, which the binder
 //! checks, and its code gets arguments that are already of those kinds.
 
+mod bits;
+mod collection;
 mod general;
+mod json_path;
+mod jsonb;
+mod number;
+mod pattern;
+mod text;
+mod time;
+mod time_format;
 
+use std::borrow::Cow;
 use std::fmt;
 
-pub(super) use general::{bitwise, container_arithmetic, json_object};
+pub(super) use bits::bitwise;
+pub(super) use general::container_arithmetic;
+pub(super) use jsonb::json_object;
 
+use super::CompareRules;
 use super::arithmetic::mysql_number;
-use crate::sql::{Collation, Dialect, SqlError, Type, Value};
+use crate::sql::{Condition, Dialect, Json, SqlError, Type, Value};
+
+/// The most bytes in a text, or parts in an array or a document, that a function may return.
+const MAX_LENGTH: usize = 1 << 22;
 
 /// What an argument must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -22,6 +38,8 @@ pub(super) enum Kind {
     Number,
     #[strum(to_string = "number")]
     Float,
+    #[strum(to_string = "integer or bits")]
+    Bits,
     Text,
     /// Anything, as text.
     Printed,
@@ -39,6 +57,7 @@ impl Kind {
                 Self::Bool => *ty == Type::Bool,
                 Self::Int => matches!(ty, Type::Int(_)),
                 Self::Number | Self::Float => ty.is_number(),
+                Self::Bits => matches!(ty, Type::Int(_) | Type::Bits { .. }),
                 Self::Text => ty.is_text(),
                 Self::Timestamp => ty.is_instant(),
                 Self::Json => *ty == Type::Json,
@@ -51,11 +70,12 @@ impl Kind {
             (Self::Any, _)
             | (_, Value::Null)
             | (Self::Array, Value::Array(_))
+            | (Self::Bits, Value::Bits(_))
             | (Self::Number, Value::Int(_) | Value::Decimal(_) | Value::Float(_)) => return Ok(value),
             (Self::Number, _) if dialect == Dialect::Mysql => return mysql_number(&value),
             (Self::Number, _) => Type::NUMERIC,
             (Self::Bool, _) => Type::BOOL,
-            (Self::Int, _) => Type::BIGINT,
+            (Self::Int | Self::Bits, _) => Type::BIGINT,
             (Self::Float, _) => Type::DOUBLE,
             (Self::Text | Self::Printed, _) => Type::TEXT,
             (Self::Timestamp, _) => Type::TIMESTAMPTZ,
@@ -68,7 +88,8 @@ impl Kind {
 
 /// The type of a result, from those of the arguments.
 type Returns = fn(&[Type]) -> Type;
-type Run = fn(&Arguments<'_>) -> Result<Value, SqlError>;
+type Outcome = Result<Value, SqlError>;
+type Run = fn(&Arguments<'_>) -> Outcome;
 
 pub(super) struct Function {
     /// Its names or symbols, with spaces between.
@@ -110,7 +131,18 @@ impl Function {
     }
 
     pub fn all(dialect: Dialect) -> impl Iterator<Item = &'static Self> {
-        let tables = [general::FUNCTIONS];
+        let tables = [
+            bits::FUNCTIONS,
+            collection::FUNCTIONS,
+            general::FUNCTIONS,
+            json_path::FUNCTIONS,
+            jsonb::FUNCTIONS,
+            number::FUNCTIONS,
+            pattern::FUNCTIONS,
+            text::FUNCTIONS,
+            time::FUNCTIONS,
+            time_format::FUNCTIONS,
+        ];
         tables
             .into_iter()
             .flatten()
@@ -151,25 +183,27 @@ impl Function {
 #[derive(Clone, Copy)]
 pub struct Call {
     pub(super) function: &'static Function,
-    pub(super) dialect: Dialect,
-    pub(super) collation: Collation,
+    pub(super) rules: CompareRules,
+    /// The bits of the first argument's type if that is an integer, and otherwise 64.
+    pub(super) width: u8,
 }
 
 impl Call {
     pub(super) fn apply(self, values: &mut [Value]) -> Result<Value, SqlError> {
         for (place, value) in values.iter_mut().enumerate() {
-            *value = self.function.parameter(place).convert(std::mem::take(value), self.dialect)?;
+            *value = self.function.parameter(place).convert(std::mem::take(value), self.rules.dialect)?;
         }
         if self.function.strict && values.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
-        (self.function.run)(&Arguments { values, dialect: self.dialect, collation: self.collation })
+        (self.function.run)(&Arguments { values, rules: self.rules, width: self.width })
+            .and_then(within_limits)
     }
 }
 
 impl PartialEq for Call {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.function, other.function) && self.collation == other.collation
+        std::ptr::eq(self.function, other.function) && (self.rules, self.width) == (other.rules, other.width)
     }
 }
 
@@ -182,8 +216,8 @@ impl fmt::Debug for Call {
 /// The values that a function runs on, each of its parameter's kind.
 struct Arguments<'a> {
     values: &'a [Value],
-    dialect: Dialect,
-    collation: Collation,
+    rules: CompareRules,
+    width: u8,
 }
 
 impl std::ops::Deref for Arguments<'_> {
@@ -195,8 +229,55 @@ impl std::ops::Deref for Arguments<'_> {
 }
 
 impl Arguments<'_> {
+    fn dialect(&self) -> Dialect {
+        self.rules.dialect
+    }
+
     fn mysql(&self) -> bool {
-        self.dialect == Dialect::Mysql
+        self.dialect() == Dialect::Mysql
+    }
+
+    fn int_or(&self, place: usize, default: i64) -> i64 {
+        self.get(place).and_then(Value::as_int).unwrap_or(default)
+    }
+
+    fn int(&self, place: usize) -> i64 {
+        self.int_or(place, 0)
+    }
+
+    fn float(&self, place: usize) -> f64 {
+        self[place].as_f64().unwrap_or_default()
+    }
+
+    fn instant(&self, place: usize) -> i64 {
+        self[place].as_instant().unwrap_or_default()
+    }
+
+    fn array(&self, place: usize) -> &[Value] {
+        self[place].as_array().unwrap_or_default()
+    }
+
+    fn json(&self, place: usize) -> &Json {
+        match &self[place] {
+            Value::Json(json) => json,
+            _ => &Json::Null,
+        }
+    }
+
+    fn bytes(&self, place: usize) -> Cow<'_, [u8]> {
+        match &self[place] {
+            Value::Bytes(bytes) => bytes.as_slice().into(),
+            other => other.to_text(self.dialect()).into_bytes().into(),
+        }
+    }
+
+    fn equal(&self, left: &Value, right: &Value) -> Result<bool, SqlError> {
+        Ok(self.rules.order(left, right)?.is_some_and(|order| order.is_eq()))
+    }
+
+    fn position(&self, list: &[Value], wanted: &Value) -> Result<Option<usize>, SqlError> {
+        let equal = list.iter().map(|item| self.equal(item, wanted));
+        itertools::process_results(equal, |mut equal| equal.position(|equal| equal))
     }
 
     fn text_or<'a>(&'a self, place: usize, default: &'a str) -> &'a str {
@@ -206,6 +287,55 @@ impl Arguments<'_> {
     fn text(&self, place: usize) -> &str {
         self.text_or(place, "")
     }
+}
+
+fn count(count: usize) -> Value {
+    Value::Int(count as i64)
+}
+
+fn mismatch(wanted: &str, given: &Value) -> SqlError {
+    SqlError::new(Condition::DatatypeMismatch, format!("expected {wanted}, not {}", given.type_name()))
+}
+
+fn check_length(length: usize) -> Result<(), SqlError> {
+    if length > MAX_LENGTH {
+        return Err(SqlError::new(
+            Condition::ProgramLimitExceeded,
+            format!("a value is longer than {MAX_LENGTH}"),
+        ));
+    }
+    Ok(())
+}
+
+/// Stops a value that a loop keeps doubling or wrapping before it takes all memory or stack.
+pub(super) fn within_limits(value: Value) -> Outcome {
+    check_length(match &value {
+        Value::Text(text) | Value::Bits(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::Json(json) => json.size()?,
+        Value::Array(elements) if elements.iter().any(|element| element.as_array().is_some()) => {
+            return Err(SqlError::unsupported("arrays of arrays"));
+        }
+        Value::Array(elements) => elements.len(),
+        _ => 0,
+    })?;
+    Ok(value)
+}
+
+fn int(_: &[Type]) -> Type {
+    Type::INT
+}
+
+fn bigint(_: &[Type]) -> Type {
+    Type::BIGINT
+}
+
+fn double(_: &[Type]) -> Type {
+    Type::DOUBLE
+}
+
+fn json(_: &[Type]) -> Type {
+    Type::Json
 }
 
 fn boolean(_: &[Type]) -> Type {
