@@ -1,4 +1,5 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
+mod expressions;
 mod scenario;
 mod scenario_errors;

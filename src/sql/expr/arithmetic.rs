@@ -41,7 +41,7 @@ pub(super) enum Digits {
     Plain,
     /// The result is rounded to the digits that MySQL shows.
     Hidden,
-    /// The result keeps them all, for a function or a cast that reads them.
+    /// The result keeps them all, for the comparison, function, cast or column that reads them.
     Kept,
 }
 

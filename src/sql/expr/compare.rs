@@ -143,7 +143,7 @@ impl CompareRules {
             Expr::Const(Value::Text(_)) if !mysql && side.ty == Type::Unknown && !other.is_text() => {
                 side.cast(other.unlimited(), self.dialect).expr
             }
-            _ => side.expr,
+            _ => side.expr.unrounded(),
         }
     }
 

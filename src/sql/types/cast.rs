@@ -139,7 +139,7 @@ impl Conversion<'_> {
     fn boolean(self, value: &Value) -> Result<bool, SqlError> {
         match value {
             _ if self.mysql() => Ok(self.number(value)?.as_f64() != Some(0.0)),
-            Value::Int(int) => Ok(*int != 0),
+            Value::Int(int) if self.explicit => Ok(*int != 0),
             Value::Json(json) if matches!(**json, Json::Bool(_)) => Ok(**json == Json::Bool(true)),
             Value::Text(text) => match text.trim().to_ascii_lowercase().as_str() {
                 "t" | "true" | "y" | "yes" | "on" | "1" => Ok(true),

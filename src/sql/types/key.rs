@@ -71,7 +71,10 @@ impl Type {
                     .or_else(|| mysql.then(|| value.to_string().into()))
             }
             (Self::Json, Value::Text(_)) if mysql => None,
-            (_, Value::Text(_)) | (Self::Array(_), Value::Array(_)) => converted(&self.unlimited()),
+            (Self::Array(_), Value::Array(_)) if self.matches(&Self::of(value)) => {
+                converted(&self.unlimited()).filter(|key| key == value)
+            }
+            (_, Value::Text(_)) => converted(&self.unlimited()),
             (Self::Float { .. }, Value::Float(_)) => Some(value.clone()),
             _ => self.matches(&Self::of(value)).then(|| value.clone()),
         }

@@ -222,7 +222,9 @@ impl Type {
             Self::Bytes { .. } => Self::BYTES,
             Self::Bits { .. } => Self::BITS,
             Self::Time { .. } => Self::TIME,
-            Self::Timestamp { zoned, .. } => Self::Timestamp { zoned: *zoned, precision: None },
+            Self::Timestamp { zoned, precision: Some(..6) } => {
+                Self::Timestamp { zoned: *zoned, precision: None }
+            }
             Self::Array(element) => Self::Array(Box::new(element.unlimited())),
             other => other.clone(),
         }
@@ -243,7 +245,7 @@ impl Type {
             _ if numeric(a) && numeric(b) => Self::NUMERIC,
             _ if a.is_instant() && b.is_instant() => Self::Timestamp {
                 zoned: either(|ty| matches!(ty, Self::Timestamp { zoned: true, .. })),
-                precision: None,
+                precision: either(|ty| matches!(ty, Self::Timestamp { precision: Some(6), .. })).then_some(6),
             },
             (Self::Array(a), Self::Array(b)) => Self::Array(Box::new(Self::common(a, b))),
             _ if a.matches(b) && !a.is_text() => a.unlimited(),

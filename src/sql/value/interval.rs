@@ -106,7 +106,7 @@ impl Interval {
             let part = |amount: i64| Some(Decimal::from(amount).checked_mul(factor)?.round_dp(16));
             let months = part(self.months.into())?;
             let days =
-                part(self.days.into())?.checked_add((months.fract() * Decimal::from(30)).round_dp(12))?;
+                part(self.days.into())?.checked_add((months.fract() * Decimal::from(30)).round_dp(6))?;
             let micros = part(self.micros)?.checked_add(days.fract() * Decimal::from(DAY))?;
             Some(Self {
                 months: months.trunc().try_into().ok()?,

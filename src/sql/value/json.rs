@@ -75,6 +75,9 @@ impl Json {
         match (value, dialect) {
             (Value::Null, _) => Self::Null,
             (Value::Bool(value), _) => Self::Bool(*value),
+            (Value::Float(_), Dialect::Mysql) if let Some(whole) = value.as_int() => {
+                Self::Number(number::round(whole.into(), 1))
+            }
             (Value::Json(json), _) => (**json).clone(),
             (Value::Array(elements), _) => {
                 Self::Array(elements.iter().map(|element| Self::from_value(element, dialect)).collect())

@@ -8,7 +8,7 @@ use super::{Binder, Bound, aggregate, special};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::function::{Function, Kind};
 use crate::sql::expr::{Call, CompareRules, Expr, SubqueryUse, Typed};
-use crate::sql::{Dialect, Type};
+use crate::sql::{Dialect, Type, Value};
 
 /// A function's name in lower case, without its schema.
 pub(super) fn name_of(function: &ast::Function) -> String {
@@ -97,11 +97,15 @@ pub(super) fn apply(name: &str, arguments: Vec<Typed>, dialect: Dialect) -> Boun
         _ => 64,
     };
     let call = Call { function, rules: rules(arguments.iter(), dialect).for_elements(), width };
+    // MySQL rounds to no more places than it shows of a quotient.
+    let rounds_finely =
+        name == "round" && matches!(arguments.get(1), Some(Typed { expr: Expr::Const(Value::Int(5..)), .. }));
     // Only here is it known that a timestamp has a zone to print.
     let print = |(place, argument): (usize, Typed)| match (function.parameter(place), &argument.ty) {
         (Kind::Text | Kind::Printed, Type::Timestamp { .. } | Type::Time { .. } | Type::Float { .. }) => {
             argument.cast(Type::TEXT, dialect).expr
         }
+        (Kind::Number, _) if rounds_finely => argument.expr,
         (Kind::Int | Kind::Number | Kind::Float, _) => as_number(argument, dialect).expr.unrounded(),
         _ => argument.expr,
     };

@@ -6,6 +6,7 @@ mod call;
 mod literal;
 mod naming;
 mod operator;
+mod precedence;
 mod predicate;
 mod special;
 mod syntax;
@@ -26,7 +27,11 @@ const MAX_DEPTH: usize = 128;
 type Bound = Result<Typed, Diagnostic>;
 
 pub fn bind(expr: &ast::Expr, names: &mut dyn Names) -> Bound {
-    Binder::new(names).bind(expr)
+    let mut bound = Binder::new(names).bind(expr)?;
+    if names.writes() {
+        bound.expr = bound.expr.unrounded();
+    }
+    Ok(bound)
 }
 
 /// Binds a `WHERE`, an `IF` or the like, which on PostgreSQL must be boolean.
@@ -79,6 +84,9 @@ impl<'a> Binder<'a> {
     }
 
     fn lower(&mut self, expr: &ast::Expr) -> Bound {
+        if let Some(regrouped) = precedence::regrouped(expr, self.dialect)? {
+            return self.bind(&regrouped);
+        }
         use ast::Expr as E;
         match expr {
             E::Nested(inner) => self.bind(inner),

@@ -27,9 +27,7 @@ pub fn bind_binary(op: &BinaryOperator, left: Typed, right: Typed, dialect: Dial
         B::Or => Ok(Typed::boolean(Expr::Or(vec![condition(left, dialect)?, condition(right, dialect)?]))),
         B::Spaceship if mysql => predicate::not_distinct(left, right, dialect).map(Typed::boolean),
         B::Spaceship => Err(Dialect::Mysql.foreign("`<=>`").help("write `IS NOT DISTINCT FROM`")),
-        B::PGCustomBinaryOperator(name) => {
-            call::apply(name.last().map_or("", String::as_str), vec![left, right], dialect)
-        }
+
         _ => call::apply(&op.to_string(), vec![left, right], dialect),
     }
 }
@@ -37,7 +35,13 @@ pub fn bind_binary(op: &BinaryOperator, left: Typed, right: Typed, dialect: Dial
 /// PostgreSQL's `||`, which joins text unless its operands are or may be containers.
 fn concatenation(left: Typed, right: Typed, dialect: Dialect) -> Bound {
     let either = |test: fn(&Typed) -> bool| test(&left) || test(&right);
-    let name = if either(|side| matches!(side.ty, Type::Array(_))) {
+    let is_array = |side: &Typed| matches!(side.ty, Type::Array(_));
+    let is_element = |side: &Typed| !matches!(side.ty, Type::Array(_) | Type::Unknown);
+    let name = if is_array(&left) && is_element(&right) {
+        "array_append"
+    } else if is_element(&left) && is_array(&right) {
+        "array_prepend"
+    } else if either(is_array) {
         "||"
     } else if either(|side| side.ty.is_text()) {
         "JOIN_TEXT"
@@ -129,9 +133,7 @@ impl Binder<'_> {
                 }
                 self.arithmetic(Operator::Multiply, operand, Typed::constant(Value::Int(-1), Type::SMALLINT))
             }
-            UnaryOperator::BangNot if self.mysql() => {
-                Ok(Typed::boolean(condition(operand, self.dialect)?.negated()))
-            }
+
             _ => call::apply(&op.to_string(), vec![operand], self.dialect),
         }
     }
@@ -206,9 +208,8 @@ fn mysql_result(rules: Arithmetic, left: &Type, right: &Type) -> Type {
     let is_whole = |ty: &Type| matches!(ty, Type::Int(_) | Type::Bool | Type::Time { .. }) || ty.is_instant();
     match (left, right) {
         _ if rules.op == Operator::Quotient => Type::Int(rules.range),
-        (Type::Timestamp { .. }, Type::Interval) | (Type::Interval, Type::Timestamp { .. }) => {
-            Type::TIMESTAMP
-        }
+        (start @ Type::Timestamp { .. }, Type::Interval)
+        | (Type::Interval, start @ Type::Timestamp { .. }) => start.unlimited(),
         (Type::Interval | Type::Unknown, _) | (_, Type::Interval | Type::Unknown) => Type::Unknown,
         _ if both(is_whole) && rules.op != Operator::Divide => Type::Int(rules.range),
         _ if [left, right].iter().all(|ty| is_whole(ty) || matches!(ty, Type::Decimal { .. })) => {

@@ -178,16 +178,7 @@ impl Binder<'_> {
                 AccessExpr::Subscript(Subscript::Index { index }) => {
                     call::apply("SUBSCRIPT", vec![value, self.bind(index)?], self.dialect)?
                 }
-                AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
-                    let mut bound = |bound: &Option<ast::Expr>, default: i64| {
-                        bound
-                            .as_ref()
-                            .map_or(Ok(Typed::constant(default, Type::BIGINT)), |bound| self.bind(bound))
-                    };
-                    let arguments = vec![value, bound(lower_bound, 1)?, bound(upper_bound, i64::MAX)?];
-                    call::apply("SLICE", arguments, self.dialect)?
-                }
-                _ => return Err(Diagnostic::unsupported("fields of composite values")),
+                _ => return Err(Diagnostic::unsupported("slices, or fields of composite values")),
             };
         }
         Ok(value)

@@ -19,10 +19,6 @@ pub static FUNCTIONS: &[Function] = &[
         .optional(1)
         .repeated(1)
         .sees_nulls(),
-    postgres("SLICE", &[Array, Int, Int], like_first, |a| {
-        let (skipped, end) = (a.int(1).max(1) - 1, a.int(2).max(0));
-        Ok(a.array(0).iter().take(end as usize).skip(skipped as usize).cloned().collect_vec().into())
-    }),
     postgres("cardinality", &[Array], int, |a| Ok(count(a.array(0).len()))),
     postgres("array_length array_upper", &[Array, Int], int, |a| {
         Ok(has_dimension(a).then(|| count(a.array(0).len())).into())

@@ -8,6 +8,8 @@ mod json_path;
 mod jsonb;
 mod number;
 mod pattern;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 mod time_format;

@@ -45,7 +45,7 @@ pub static FUNCTIONS: &[Function] = &[
     field!("weekofyear", "isoweek"),
     postgres("date_trunc", &[Text, Timestamp], |types| instant_type(&types[1]), truncate),
     mysql("TRUNCATE_TIME", &[Timestamp, Int], like_first, |a| {
-        Ok(Value::Timestamp(a.instant(0) - a.instant(0).rem_euclid(time::tick(a.int(1) as u8))))
+        Ok(Value::Timestamp(a.instant(0).saturating_sub(a.instant(0).rem_euclid(time::tick(a.int(1) as u8)))))
     }),
     postgres(
         "timezone",
@@ -129,10 +129,10 @@ pub static FUNCTIONS: &[Function] = &[
     mysql("sec_to_time", &[Int], |_| Type::TIME, |a| Ok(mysql_time(a.int(0).saturating_mul(SECOND)))),
     mysql("TIMESTAMPDIFF", &[Any, Timestamp, Timestamp], bigint, |a| {
         let Value::Interval(unit) = &a[0] else { return Ok(Value::Null) };
-        Ok(Value::Int(match unit.months {
-            0 => a.instant(2).saturating_sub(a.instant(1)) / unit.length() as i64,
-            months => (age(a.instant(2), a.instant(1))?.months / months).into(),
-        }))
+        Ok(match unit.months {
+            0 => a.instant(2).saturating_sub(a.instant(1)).checked_div(unit.length() as i64).into(),
+            months => Value::Int((age(a.instant(2), a.instant(1))?.months / months).into()),
+        })
     }),
     postgres(
         "age",
