@@ -3,3 +3,4 @@
 mod expressions;
 mod scenario;
 mod scenario_errors;
+mod schema;

@@ -212,6 +212,28 @@ impl Builder<'_> {
         Ok(self.edit(table).constraints.push_mut(constraint))
     }
 
+    pub(super) fn alter_constraint(
+        &mut self,
+        table: TableId,
+        name: &Ident,
+        change: ConstraintCharacteristics,
+    ) -> Result {
+        let place = match self.dialect {
+            Dialect::Postgres => {
+                self.constraint_named(table, name, "foreign key", |rule| matches!(rule, Rule::Reference(_)))
+            }
+            Dialect::Mysql => {
+                self.constraint_named(table, name, "check", |rule| matches!(rule, Rule::Check(_)))
+            }
+        }?;
+        let constraint = &mut self.edit(table).constraints[place];
+        match change.enforced {
+            Some(enforced) => constraint.active = enforced,
+            None => constraint.timing = timing(Some(change)),
+        }
+        Ok(())
+    }
+
     pub(super) fn rename_constraint(&mut self, table: TableId, place: usize, name: &Ident) -> Result {
         let name = self.new_constraint_name(table, name, &self.table(table).constraints[place].rule)?;
         self.edit(table).constraints[place].name = name;

@@ -64,7 +64,7 @@ impl Builder<'_> {
         if columns.len() != parent_columns.len() {
             let (own, referred) = (columns.len(), parent_columns.len());
             return Err(Diagnostic::new(format!(
-                "the foreign key has {own} of its own columns for {referred} of its parent's"
+                "the foreign key's lists of columns differ in length: {own} and {referred}"
             )));
         }
         for (&own, &referred) in columns.iter().zip(&parent_columns) {

@@ -79,6 +79,7 @@ impl Builder<'_> {
             Some(Alteration::Identity(column, change)) => {
                 self.alter_identity(table, column, change).map_err(|error| error.at(place_of(column)))
             }
+            Some(Alteration::Constraint(name, change)) => self.alter_constraint(table, name, *change),
             Some(Alteration::RenameIndex { from, to }) => self.rename_constraint(
                 table,
                 self.constraint_named(table, from, "index", Rule::is_index)?,

@@ -2,7 +2,10 @@
 
 use itertools::Itertools;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
-use sqlparser::ast::{AlterTable, AlterTableOperation, Expr, Ident, ObjectName, SequenceOptions, Statement};
+use sqlparser::ast::{
+    AlterTable, AlterTableOperation, ConstraintCharacteristics, DeferrableInitial, Expr, Ident, ObjectName,
+    SequenceOptions, Statement,
+};
 use sqlparser::tokenizer::TokenWithSpan;
 
 use super::Result;
@@ -17,6 +20,8 @@ pub(in crate::schema) enum Alteration {
     Sequence(SequenceChange),
     /// `ALTER COLUMN`, about its identity.
     Identity(Ident, IdentityChange),
+    /// `ALTER CONSTRAINT`.
+    Constraint(Ident, ConstraintCharacteristics),
     RenameIndex {
         from: Ident,
         to: Ident,
@@ -47,6 +52,9 @@ pub(super) fn parse(tokens: &[TokenWithSpan], dialect: Dialect) -> Result<Option
         Dialect::Postgres if starts(tokens, "ALTER SEQUENCE") => {
             Some(Alteration::Sequence(sequence_change(rest, name)?))
         }
+        _ if let Some([constraint, change @ ..]) = after(rest, "ALTER CONSTRAINT|CHECK") => ident(constraint)
+            .zip(characteristics(change))
+            .map(|(name, change)| Alteration::Constraint(name, change)),
         Dialect::Postgres => match after(rest, "ALTER COLUMN?") {
             Some([column, change @ ..]) => ident(column)
                 .zip(identity_change(change, name)?)
@@ -77,6 +85,19 @@ pub(super) fn alter_table(name: impl Into<ObjectName>, operations: Vec<AlterTabl
         table_type: None,
         end_token: AttachedToken::empty(),
     }
+}
+
+fn characteristics(tokens: &[TokenWithSpan]) -> Option<ConstraintCharacteristics> {
+    let stated = Some(!starts(tokens, "NOT"));
+    if starts(tokens, "NOT? ENFORCED $") {
+        return Some(ConstraintCharacteristics { enforced: stated, ..Default::default() });
+    }
+    let initially = find(tokens, "DEFERRED").map(|_| DeferrableInitial::Deferred);
+    starts(tokens, "NOT? DEFERRABLE INITIALLY? DEFERRED|IMMEDIATE? $").then_some(ConstraintCharacteristics {
+        deferrable: stated,
+        initially,
+        enforced: None,
+    })
 }
 
 fn identity_change(tokens: &[TokenWithSpan], table: &TokenWithSpan) -> Result<Option<IdentityChange>> {
@@ -142,6 +163,9 @@ impl Alteration {
             Self::Sequence(change) => ("SEQUENCE", change.to_text()),
             Self::Identity(column, change) => {
                 ("TABLE", format!(" ALTER COLUMN {}{}", name(column), change.to_text()))
+            }
+            Self::Constraint(constraint, change) => {
+                ("TABLE", format!(" ALTER CONSTRAINT {} {change}", name(constraint)))
             }
             Self::RenameIndex { from, to } => {
                 ("TABLE", format!(" RENAME INDEX {} TO {}", name(from), name(to)))

@@ -130,6 +130,16 @@ impl Visitor for Guard {
         self.table(name.0.first().and_then(|part| part.as_ident()))
     }
 
+    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Diagnostic> {
+        match select.into {
+            Some(_) => ControlFlow::Break(
+                Diagnostic::unsupported("`SELECT … INTO`")
+                    .help("create the table, and fill it with `INSERT … SELECT`"),
+            ),
+            None => ControlFlow::Continue(()),
+        }
+    }
+
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Diagnostic> {
         match table {
             TableFactor::Table { alias, .. } | TableFactor::Derived { alias, .. } => {

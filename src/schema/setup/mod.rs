@@ -94,11 +94,16 @@ fn read(tokens: &[TokenWithSpan], session: &mut Session, dialect: Dialect) -> Re
     if is_definition {
         respell::require_every_keyword(&tokens, &sql, dialect)?;
     }
+    let needs_escapes = is_definition && tokens.iter().any(holds_quotes);
     let statements =
         trim::essentials(sql, session, dialect)?.into_iter().map(|sql| SetupStatement::new(sql, span));
     statements
-        .map(|statement| if is_definition { printable(statement, dialect) } else { Ok(statement) })
+        .map(|statement| if needs_escapes { printable(statement, dialect) } else { Ok(statement) })
         .collect()
+}
+
+fn holds_quotes(token: &TokenWithSpan) -> bool {
+    pattern::text(token).contains(['\'', '"', '`', '\\'])
 }
 
 /// sqlparser prints some parts of a definition without escaping them. A server must read what was meant.

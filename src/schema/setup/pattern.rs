@@ -21,7 +21,7 @@ use crate::source::Span;
 
 /// How many tokens at the start match the pattern.
 pub(super) fn length(tokens: &[TokenWithSpan], pattern: &str) -> Option<usize> {
-    pattern.split(' ').try_fold(0, |at, item| match item.strip_suffix('?') {
+    pattern.split_ascii_whitespace().try_fold(0, |at, item| match item.strip_suffix('?') {
         Some(item) => Some(at + item_length(&tokens[at..], item).unwrap_or(0)),
         None => Some(at + item_length(&tokens[at..], item)?),
     })
@@ -36,9 +36,11 @@ pub(super) fn after<'a>(tokens: &'a [TokenWithSpan], pattern: &str) -> Option<&'
     Some(&tokens[length(tokens, pattern)?..])
 }
 
-/// The first match anywhere.
+/// The first match anywhere. The pattern's first item cannot be optional.
 pub(super) fn find(tokens: &[TokenWithSpan], pattern: &str) -> Option<Range<usize>> {
-    (0..tokens.len()).find_map(|at| Some(at..at + length(&tokens[at..], pattern)?))
+    let first = pattern.split_ascii_whitespace().next()?;
+    let mut candidates = (0..tokens.len()).filter(|&at| item_length(&tokens[at..], first).is_some());
+    candidates.find_map(|at| Some(at..at + length(&tokens[at..], pattern)?))
 }
 
 fn item_length(tokens: &[TokenWithSpan], item: &str) -> Option<usize> {
@@ -59,7 +61,10 @@ fn item_length(tokens: &[TokenWithSpan], item: &str) -> Option<usize> {
         }
         (_, token) => {
             let text = spelling(token)?;
-            item.split('|').any(|choice| choice.eq_ignore_ascii_case(text)).then_some(1)
+            item.as_bytes()
+                .split(|&byte| byte == b'|')
+                .any(|choice| choice.eq_ignore_ascii_case(text.as_bytes()))
+                .then_some(1)
         }
     }
 }

@@ -26,8 +26,14 @@ const POSTGRES: &[Rewrite] = &[
     ("DEFAULT", "uuid_generate_v4", "gen_random_uuid"),
 ];
 
-const MYSQL: &[Rewrite] =
-    &[("DROP", "KEY", "INDEX"), ("DROP", "CHECK", "CONSTRAINT"), (")", "WITH PARSER _", "")];
+const MYSQL: &[Rewrite] = &[
+    ("DROP", "KEY", "INDEX"),
+    ("DROP", "CHECK", "CONSTRAINT"),
+    (")", "WITH PARSER _", ""),
+    (")|BTREE", "COMMENT =? _", ""),
+    (")", "VISIBLE", ""),
+    (")|TEXT", "CHARSET", "CHARACTER SET"),
+];
 
 pub(super) fn rewrite(tokens: &mut Vec<TokenWithSpan>, dialect: Dialect) {
     let rewrites = match dialect {

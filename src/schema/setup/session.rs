@@ -46,7 +46,7 @@ impl Session {
             settings
                 .split(|next| is_mysql && next.token == Token::Comma)
                 .try_for_each(|setting| self.set(setting))?;
-        } else if let Some([name, _, value, ..]) = after(tokens, "SELECT pg_catalog? .? set_config (") {
+        } else if let Some([name, _, value, _, _, _]) = after(tokens, "SELECT pg_catalog? .? set_config (") {
             self.set_value(&text(name), &text(value)).map_err(|error| error.at(span_of(tokens)))?;
         } else if let Some([name]) = after(tokens, "USE").filter(|_| is_mysql) {
             if *self.database.get_or_insert_with(|| text(name)) != text(name) {
@@ -94,11 +94,17 @@ impl Session {
             "standard_conforming_strings" if value == "on" => {}
             timeout if timeout.ends_with("_timeout") && value == "0" => {}
             setting if HARMLESS.split(' ').any(|known| known == setting) => {}
-            _ => {
-                return Err(Diagnostic::unsupported(format_args!("this setting of `{name}` in a setup"))
-                    .help(
-                        "remove it: `isolation` is a key of [database], and `lock_timeout` one of a strategy",
-                    ));
+            setting => {
+                let cure = match setting {
+                    _ if setting.contains("transaction") => {
+                        "remove it, and set `isolation` under `[database]`"
+                    }
+                    _ if setting.contains("lock") => "remove it, and set `lock_timeout` in a strategy",
+                    _ => "remove it: every session has the server's default settings",
+                };
+                return Err(
+                    Diagnostic::unsupported(format_args!("this setting of `{name}` in a setup")).help(cure)
+                );
             }
         }
         Ok(())

@@ -39,17 +39,17 @@ impl TableOption {
 pub(super) fn essentials(mut sql: Statement, session: &Session, dialect: Dialect) -> Result<Vec<Statement>> {
     match &mut sql {
         Statement::CreateTable(table) => trim_table(table, session, dialect)?,
-        Statement::CreateIndex(index) if may_need_extension(index) && !index.unique => return Ok(Vec::new()),
+        // InnoDB makes a B-tree whatever it is asked for.
+        Statement::CreateIndex(index) if dialect == Dialect::Mysql => {
+            index.using = None;
+            index.alter_options.clear();
+        }
         Statement::CreateIndex(index)
-            if index.unique
-                && index
-                    .using
-                    .as_ref()
-                    .is_some_and(|kind| ![IndexType::BTree, IndexType::Hash].contains(kind)) =>
+            if index.unique && !matches!(index.using, None | Some(IndexType::BTree)) =>
         {
             return Err(Diagnostic::new("only a B-tree index can be unique"));
         }
-        Statement::CreateIndex(index) => index.alter_options.clear(),
+        Statement::CreateIndex(index) if may_need_extension(index) => return Ok(Vec::new()),
         Statement::AlterTable(alter) if alter.table_type.is_none() && alter.location.is_none() => {
             alter.operations.retain_mut(trim_operation);
             if alter.operations.is_empty() {
@@ -65,6 +65,7 @@ pub(super) fn essentials(mut sql: Statement, session: &Session, dialect: Dialect
             temporary: false,
             ..
         }
+        | Statement::CreateIndex(_)
         | Statement::CreateSequence { .. }
         | Statement::AlterType(_)
         | Statement::AlterIndex { .. }
