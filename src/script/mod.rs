@@ -23,7 +23,7 @@ pub use parse::parse;
 pub use print::print;
 pub use row_lock::RowLock;
 pub use syntax::{parse_expr, parse_query, parse_tokens};
-pub use text::{name_text, sql_text};
+pub use text::{name_ident, name_text, sql_text};
 pub use tokens::tokenize;
 
 use crate::source::Span;

@@ -72,7 +72,7 @@ impl RowLock {
         }
     }
 
-    pub(super) fn to_text(&self, dialect: Dialect) -> String {
+    pub fn to_text(&self, dialect: Dialect) -> String {
         let of =
             if self.of.is_empty() { String::new() } else { format!(" OF {}", self.of.iter().join(", ")) };
         let wait = match self.wait {

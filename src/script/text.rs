@@ -70,17 +70,21 @@ pub(super) fn quote(text: &str, mark: char, dialect: Dialect) -> String {
 }
 
 /// A name from the catalog as SQL must spell it, quoted unless it is surely plain.
-pub fn name_text(name: &str, dialect: Dialect) -> String {
+pub fn name_ident(name: &str, dialect: Dialect) -> Ident {
     /// Keywords to sqlparser that no server reserves.
     const UNRESERVED: [&str; 5] = ["account", "id", "name", "status", "version"];
     let is_plain = name.starts_with(|first: char| first.is_ascii_lowercase())
         && name.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '_'))
         && (UNRESERVED.contains(&name) || !ALL_KEYWORDS.contains(&name.to_uppercase().as_str()));
     match dialect {
-        _ if is_plain => name.to_owned(),
-        Dialect::Postgres => quote(name, '"', dialect),
-        Dialect::Mysql => quote(name, '`', dialect),
+        _ if is_plain => Ident::new(name),
+        Dialect::Postgres => Ident::with_quote('"', name),
+        Dialect::Mysql => Ident::with_quote('`', name),
     }
+}
+
+pub fn name_text(name: &str, dialect: Dialect) -> String {
+    sql_text(&name_ident(name, dialect), dialect)
 }
 
 impl Sql {

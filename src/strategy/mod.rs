@@ -1,7 +1,28 @@
 //! Strategies as pure rewrites of a scenario's scripts.
+//!
+//! A rewrite keeps what a lone worker does, or says why it does not apply. Retrying, backing off and
+//! queueing are not rewrites: the workers do them.
 
-use crate::scenario::SetupStatement;
+mod caveats;
+mod flow;
+mod inspect;
+mod occ;
+mod pessimistic;
+mod rows;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod write;
+
+use itertools::Itertools;
+
+use crate::scenario::{Base, Scenario, SetupStatement, Strategy};
+use crate::schema::Catalog;
 use crate::script::Block;
+use crate::sql::Isolation;
+use subject::Subject;
+use transaction::Framing;
 
 /// A scenario's scripts under one strategy.
 #[derive(Clone, Debug)]
@@ -18,3 +39,43 @@ pub struct Rewrite {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct NotApplicable(pub String);
+
+/// `catalogs` has one for each database, after its own setup and the strategy's.
+pub fn rewrite(
+    scenario: &Scenario,
+    strategy: &Strategy,
+    catalogs: &[Catalog],
+) -> Result<Rewrite, NotApplicable> {
+    let scripts = scenario
+        .requests
+        .iter()
+        .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
+    let mut rewrite = Rewrite {
+        scripts: scripts.cloned().collect(),
+        setup: vec![Vec::new(); scenario.databases.len()],
+        caveats: Vec::new(),
+    };
+    let subjects = || Subject::all(scenario, strategy, catalogs, &rewrite.scripts);
+    let subjects = match strategy.base {
+        Base::Naive | Base::Queue { .. } => Vec::new(),
+        Base::Transaction | Base::Serializable => {
+            let isolation = (strategy.base == Base::Serializable).then_some(Isolation::Serializable);
+            let mut subjects = subjects()?;
+            for subject in &mut subjects {
+                transaction::enclose(subject, Framing { isolation, ..Framing::default() })?;
+            }
+            subjects
+        }
+        Base::Pessimistic { lock, ordered, wait } => pessimistic::rewrite(subjects()?, lock, ordered, wait)?,
+        Base::Occ { ref compare } => occ::rewrite(subjects()?, compare.as_deref(), &mut rewrite.setup)?,
+    };
+    for mut subject in subjects {
+        if !strategy.retry_on.is_empty() {
+            caveats::of_retrying(&mut subject);
+        }
+        rewrite.scripts[subject.index] = subject.script;
+        rewrite.caveats.extend(subject.caveats);
+    }
+    rewrite.caveats = rewrite.caveats.into_iter().unique().collect();
+    Ok(rewrite)
+}

@@ -1,0 +1,111 @@
+//! Optimistic control: a write goes through only if the row still has the version that was read.
+//!
+//! `pairs` finds which reads each write depends on, `guards` adds the checks, and `versions` makes
+//! the whole scenario keep the new column up.
+
+mod guards;
+mod pairs;
+mod versions;
+
+use itertools::Itertools;
+
+use super::flow::Flow;
+use super::subject::Subject;
+use super::transaction::{self, Framing};
+use super::write::Write;
+use super::{NotApplicable, caveats, inspect};
+use crate::scenario::SetupStatement;
+use pairs::Read;
+
+/// The column that guards compare.
+#[derive(Clone, Copy)]
+enum Stamp<'a> {
+    /// One that is added, and that every write raises.
+    Version(&'a str),
+    /// One of the user's.
+    Compared(&'a str),
+}
+
+pub fn rewrite<'a>(
+    mut subjects: Vec<Subject<'a>>,
+    compare: Option<&str>,
+    setup: &mut [Vec<SetupStatement>],
+) -> Result<Vec<Subject<'a>>, NotApplicable> {
+    let Some(first) = subjects.first() else { return Ok(subjects) };
+    let version =
+        if first.unused("version") == "version" { "version".to_owned() } else { first.unused("occ_version") };
+    let stamp = compare.map_or(Stamp::Version(&version), Stamp::Compared);
+    let single_rows =
+        subjects.iter().map(|subject| pairs::single_row_tables(subject, &subjects)).collect_vec();
+    caveats::of_absent_rows(&mut subjects, if compare.is_some() { "a comparison" } else { "versions" });
+
+    let mut guarded = Vec::new();
+    let mut plans = Vec::new();
+    for (subject, single_row) in subjects.iter_mut().zip(&single_rows) {
+        subject.require_unhidden_tables()?;
+        let find = |subject: &Subject| pairs::find(subject, stamp, single_row);
+        if writes_twice(subject) || find(subject).iter().any(Read::needs_lock) {
+            transaction::enclose(subject, Framing::default())?;
+        }
+        let reads = find(subject);
+        examine(subject, &reads)?;
+        guarded.extend(reads.iter().map(|read| (subject.database_index, read.source.table)));
+        plans.push(reads);
+    }
+    if let Some(column) = compare.filter(|_| guarded.is_empty()) {
+        return Err(NotApplicable(format!(
+            "no request reads and then writes one row that has a column `{column}`"
+        )));
+    }
+
+    let growing = subjects.iter().flat_map(|subject| {
+        subject.writes().into_iter().filter(Write::adds_rows).map(|write| write.target.table)
+    });
+    let growing = growing.collect_vec();
+    for (subject, reads) in subjects.iter_mut().zip(plans) {
+        if let Stamp::Version(column) = stamp {
+            let tables = guarded.iter().filter(|(database, _)| *database == subject.database_index);
+            let tables = tables.map(|&(_, table)| table).sorted().dedup().collect_vec();
+            setup[subject.database_index] = versions::add_column(subject, column, &tables)?;
+            versions::keep_up(subject, column, &tables, &growing)?;
+        }
+        guards::add(subject, stamp, &reads, &growing)?;
+    }
+    Ok(subjects)
+}
+
+fn writes_twice(subject: &Subject) -> bool {
+    let flow = Flow::new(&subject.script);
+    let writes = |step| !Write::all_in(flow.kind(step), subject.catalog).is_empty();
+    flow.steps().any(|step| writes(step) && flow.leads_to(step, writes))
+}
+
+/// Refuses a script that a retry would harm, and says what stays unguarded.
+fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
+    let script = subject.script.clone();
+    let flow = Flow::new(&script);
+    let is_guarded = |step| reads.iter().any(|read| read.pair_at(step).is_some());
+    if caveats::commits_before(subject, &flow, is_guarded) {
+        return Err(
+            subject.refuse("commits one write before it tries another, so a retry would repeat the first")
+        );
+    }
+    caveats::of_repeating(subject, &flow, is_guarded);
+
+    let catalog = subject.catalog;
+    let writes = |step| !Write::all_in(flow.kind(step), catalog).is_empty();
+    for step in flow.steps().filter(|&step| writes(step) || flow.leads_to(step, writes)) {
+        let mut tables = Vec::new();
+        if let Some(data) = flow.kind(step).data() {
+            inspect::each_query(data, |query| tables.extend(inspect::tables(query, catalog)));
+        }
+        tables.retain(|&table| !reads.iter().any(|read| read.step == step && read.source.table == table));
+        for table in tables {
+            let name = subject.table_name(table);
+            subject.warn(format!(
+                "reads rows of `{name}` that it does not then write by the same `WHERE` or key, and nothing guards those"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! One transaction that locks what it reads: rows, tables, or a name for the request's key.
+
+mod ordered;
+mod reads;
+
+use itertools::Itertools;
+use sqlparser::ast::{self, TableFactor};
+
+use super::flow::{self, Flow, flatten};
+use super::subject::{Subject, contains, is_sql, needs_rows};
+use super::transaction::{self, Framing, control};
+use super::{NotApplicable, caveats, inspect};
+use crate::scenario::LockKind;
+use crate::script::{Control, Kind, Sql, name_text, sql_text};
+use crate::sql::{Dialect, Isolation, LockStrength, WaitPolicy};
+
+pub fn rewrite(
+    mut subjects: Vec<Subject>,
+    lock: LockKind,
+    ordered: bool,
+    wait: WaitPolicy,
+) -> Result<Vec<Subject>, NotApplicable> {
+    let locks_gaps = |subject: &Subject| {
+        subject.dialect() == Dialect::Mysql && subject.isolation() > Isolation::ReadCommitted
+    };
+    if matches!(lock, LockKind::Row | LockKind::Share) && !subjects.iter().all(locks_gaps) {
+        caveats::of_absent_rows(&mut subjects, "row locks");
+    }
+    for subject in subjects.iter_mut().filter(|subject| contains(&subject.script, is_sql)) {
+        match lock {
+            LockKind::Row => lock_rows(subject, LockStrength::Update, ordered, wait)?,
+            LockKind::Share => lock_rows(subject, LockStrength::Share, ordered, wait)?,
+            LockKind::Table => lock_tables(subject, wait)?,
+            LockKind::Advisory => lock_key(subject, wait)?,
+        }
+    }
+    Ok(subjects)
+}
+
+/// The text that goes around each transaction.
+#[derive(Default)]
+struct Around {
+    after_begin: String,
+    /// Releases what outlives the transaction.
+    after_end: String,
+    /// Whether these set `:rows`.
+    are_queries: bool,
+}
+
+fn enclose(subject: &mut Subject, around: &Around) -> Result<(), NotApplicable> {
+    transaction::enclose(
+        subject,
+        Framing { explicit_ends: !around.after_end.is_empty(), ..Framing::default() },
+    )?;
+    let flow = Flow::new(&subject.script);
+    subject.script = flow::edit(&subject.script, |step, mut statement| {
+        let text = match &mut statement.kind {
+            Kind::Sql(Sql::Control(Control::Begin { read_only, consistent_snapshot, .. })) => {
+                // A read-only transaction cannot lock, and a snapshot from before the lock is stale.
+                (*read_only, *consistent_snapshot) = (false, false);
+                &around.after_begin
+            }
+            kind if matches!(control(kind), Some(Control::Commit | Control::Rollback)) => &around.after_end,
+            _ => return Ok(vec![statement]),
+        };
+        let text = subject.keeping_rows(around.are_queries && needs_rows(&flow, flow.after(step)), text);
+        Ok([vec![statement], subject.parse(&text)?].concat())
+    })?;
+    Ok(())
+}
+
+fn lock_rows(
+    subject: &mut Subject,
+    strength: LockStrength,
+    ordered: bool,
+    wait: WaitPolicy,
+) -> Result<(), NotApplicable> {
+    subject.require_unhidden_tables()?;
+    let locks = reads::Locks { strength, wait };
+    let after_begin = if ordered { ordered::first_locks(subject, locks)? } else { String::new() };
+    reads::lock_all(subject, locks)?;
+    enclose(subject, &Around { after_begin, are_queries: true, ..Around::default() })
+}
+
+fn lock_tables(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplicable> {
+    let dialect = subject.dialect();
+    let statements =
+        flatten(&subject.script).into_iter().filter_map(|statement| statement.kind.data()).collect_vec();
+    let tables = statements.iter().flat_map(|&data| inspect::tables(data, subject.catalog)).sorted().dedup();
+    let names = tables.map(|table| name_text(subject.table_name(table), dialect)).collect_vec();
+    let around = match (dialect, wait) {
+        _ if names.is_empty() => Around::default(),
+        (Dialect::Postgres, WaitPolicy::Wait | WaitPolicy::NoWait) => {
+            let nowait = if wait == WaitPolicy::NoWait { "NOWAIT" } else { "" };
+            let after_begin = format!("LOCK TABLE {} IN EXCLUSIVE MODE {nowait};", names.join(", "));
+            Around { after_begin, ..Around::default() }
+        }
+        (Dialect::Mysql, WaitPolicy::Wait) => {
+            if statements.iter().any(|data| needs_aliases(data, subject)) {
+                return Err(
+                    subject.refuse("gives a table an alias or names it twice, which `LOCK TABLES` forbids")
+                );
+            }
+            let after_begin = format!("LOCK TABLES {} WRITE;", names.join(" WRITE, "));
+            Around { after_begin, after_end: "UNLOCK TABLES;".to_owned(), are_queries: false }
+        }
+        _ => {
+            return Err(NotApplicable(format!(
+                "{}'s table locks have no such `wait`",
+                dialect.product_name()
+            )));
+        }
+    };
+    enclose(subject, &around)
+}
+
+/// Under `LOCK TABLES`, MySQL lets a statement use a table only once, and by the name that was locked.
+fn needs_aliases(statement: &ast::Statement, subject: &Subject) -> bool {
+    let mut is_aliased = false;
+    inspect::each_factor(statement, |factor| {
+        is_aliased |= matches!(factor, TableFactor::Table { name, alias: Some(_), .. } if subject.catalog.find_table(name).is_some());
+    });
+    is_aliased || !inspect::tables(statement, subject.catalog).into_iter().all_unique()
+}
+
+fn lock_key(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplicable> {
+    /// A day in seconds. MariaDB has no value that means for ever.
+    const PATIENCE: u32 = 86_400;
+    if wait != WaitPolicy::Wait {
+        return Err(NotApplicable("`wait` applies to row and table locks, not to advisory ones".to_owned()));
+    }
+    let dialect = subject.dialect();
+    let (name, locked) = (subject.unused("lock_name"), subject.unused("locked"));
+    // The key is kept in a variable, because a query may later hide the inputs that it is made of.
+    let key =
+        subject.request.key.as_ref().map(|key| format!(", {}", sql_text(key, dialect))).unwrap_or_default();
+    let naming = subject.parse(&format!("LET {name} = concat_ws(':', 'request'{key});"))?;
+    let around = match dialect {
+        Dialect::Postgres => Around {
+            after_begin: format!("SELECT pg_advisory_xact_lock(hashtext(:{name})) AS {locked};"),
+            after_end: String::new(),
+            are_queries: true,
+        },
+        Dialect::Mysql => Around {
+            after_begin: format!(
+                "SELECT GET_LOCK(:{name}, {PATIENCE}) AS {locked}; IF :{locked} = 0 THEN RETRY; END IF;"
+            ),
+            after_end: format!("SELECT RELEASE_LOCK(:{name}) AS {locked};"),
+            are_queries: true,
+        },
+    };
+    if dialect == Dialect::Postgres && subject.isolation() > Isolation::ReadCommitted {
+        subject.warn(
+            "takes its snapshot before it gets the advisory lock, so it may read rows as they were before",
+        );
+    }
+    enclose(subject, &around)?;
+    subject.script.splice(0..0, naming);
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Makes every read lock its rows.
+//!
+//! PostgreSQL takes no lock clause on a query that merges rows, and a subquery that waited would
+//! still see the snapshot from before the wait. So there one statement locks, and the next reads.
+//! On MySQL a later read would see the transaction's old snapshot, so each query has the clause itself.
+
+use std::ops::ControlFlow;
+
+use itertools::Itertools;
+use sqlparser::ast::{self, Expr, Query, SetExpr, TableWithJoins};
+
+use crate::schema::TableId;
+use crate::script::{RowLock, sql_text};
+use crate::sql::{Dialect, LockStrength, WaitPolicy};
+use crate::strategy::flow::{self, Flow};
+use crate::strategy::inspect::{self, GO_ON};
+use crate::strategy::rows::{Source, Sources, conjuncts, where_text};
+use crate::strategy::subject::Subject;
+use crate::strategy::{NotApplicable, write};
+
+#[derive(Clone, Copy)]
+pub struct Locks {
+    pub strength: LockStrength,
+    pub wait: WaitPolicy,
+}
+
+impl Locks {
+    /// For rows that are all needed, so that none may be skipped.
+    fn on_all(self) -> Self {
+        Self { wait: if self.wait == WaitPolicy::SkipLocked { WaitPolicy::Wait } else { self.wait }, ..self }
+    }
+
+    fn clause(self, of: Vec<ast::Ident>) -> RowLock {
+        RowLock { strength: self.strength, of, wait: self.wait }
+    }
+
+    /// A statement that only locks. `rows` is its text from the table's name up to the lock clause.
+    pub fn statement(self, subject: &Subject, rows: &str) -> String {
+        let clause = self.on_all().clause(Vec::new()).to_text(subject.dialect());
+        format!("SELECT 1 AS {} FROM {rows} {clause};", subject.unused("locked"))
+    }
+}
+
+pub fn lock_all(subject: &mut Subject, locks: Locks) -> Result<(), NotApplicable> {
+    let flow = Flow::new(&subject.script);
+    let mut locker = Locker { subject, locks, before: Vec::new(), unlocked: Vec::new() };
+    let script = flow::edit(&subject.script, |step, mut statement| {
+        if let Some(data) = statement.kind.data_mut() {
+            locker.statement(data);
+        }
+        let text = locker.before.drain(..).unique().join(" ");
+        let text = subject.keeping_rows(inspect::uses_rows(flow.kind(step)), &text);
+        Ok([subject.parse(&text)?, vec![statement]].concat())
+    })?;
+    for table in locker.unlocked {
+        let name = subject.table_name(table);
+        subject.warn(format!("reads `{name}` through an outer join, where PostgreSQL cannot lock it"));
+    }
+    subject.script = script;
+    Ok(())
+}
+
+struct Locker<'a> {
+    subject: &'a Subject<'a>,
+    locks: Locks,
+    /// The statements that must run before the one in hand.
+    before: Vec<String>,
+    unlocked: Vec<TableId>,
+}
+
+impl Locker<'_> {
+    fn statement(&mut self, statement: &mut ast::Statement) {
+        if let ast::Statement::Query(query) = statement
+            && query.locks.is_empty()
+            && inspect::row_by_row(query).is_some()
+        {
+            self.attach(query, self.locks);
+        }
+        inspect::each_query_mut(statement, |query| {
+            if query.locks.is_empty() {
+                self.inner(query);
+            }
+        });
+        if self.subject.dialect() == Dialect::Postgres {
+            let ControlFlow::Continue(()) = ast::visit_statements(&*statement, |statement| {
+                self.joined_write(statement);
+                GO_ON
+            });
+        }
+    }
+
+    /// A subquery, or a query that merges rows.
+    fn inner(&mut self, query: &mut Query) {
+        let is_mysql = self.subject.dialect() == Dialect::Mysql;
+        let picks_some = query.limit_clause.is_some() && inspect::row_by_row(query).is_some();
+        if picks_some && self.locks.wait == WaitPolicy::SkipLocked {
+            return self.attach(query, self.locks);
+        }
+        if is_mysql && matches!(*query.body, SetExpr::Select(_)) {
+            return self.attach(query, self.locks.on_all());
+        }
+        let bare = Query { with: None, order_by: None, limit_clause: None, fetch: None, ..query.clone() };
+        for operand in inspect::operands(&mut query.body) {
+            if is_mysql {
+                let mut own = Query { body: Box::new(operand.clone()), ..bare.clone() };
+                self.attach(&mut own, self.locks.on_all());
+                *operand = SetExpr::Query(Box::new(own));
+            } else if let SetExpr::Select(select) = operand {
+                self.lock_before(&select.from, select.selection.as_ref());
+            }
+        }
+    }
+
+    fn joined_write(&mut self, statement: &ast::Statement) {
+        let (target, selection) = match statement {
+            ast::Statement::Update(update) => (std::slice::from_ref(&update.table), &update.selection),
+            ast::Statement::Delete(delete) => (write::deleted(delete), &delete.selection),
+            _ => return,
+        };
+        let others = write::also_read(statement);
+        if !Sources::of(others, self.subject.catalog).tables.is_empty() {
+            self.lock_before(&[target, others].concat(), selection.as_ref());
+        }
+    }
+
+    fn attach(&mut self, query: &mut Query, locks: Locks) {
+        let SetExpr::Select(select) = &*query.body else { return };
+        if let Some(of) = self.lockable(&Sources::of(&select.from, self.subject.catalog)) {
+            locks.clause(of).attach(query);
+        }
+    }
+
+    /// The names for `OF`: none if all can be locked, and `None` if no table can.
+    fn lockable(&mut self, sources: &Sources) -> Option<Vec<ast::Ident>> {
+        let is_postgres = self.subject.dialect() == Dialect::Postgres;
+        let (optional, lockable): (Vec<&Source>, Vec<_>) =
+            sources.tables.iter().partition(|source| source.optional && is_postgres);
+        self.unlocked.extend(optional.iter().map(|source| source.table));
+        let needs_of = is_postgres && (sources.has_others || !optional.is_empty());
+        let of = lockable.iter().filter(|_| needs_of).map(|source| source.qualifier());
+        (!lockable.is_empty()).then(|| of.collect())
+    }
+
+    /// Locks at least the rows that are read: a condition that cannot stand alone is left out.
+    fn lock_before(&mut self, from: &[TableWithJoins], selection: Option<&Expr>) {
+        let (catalog, dialect) = (self.subject.catalog, self.subject.dialect());
+        let sources = Sources::of(from, catalog);
+        let stands_alone = |expr: &Expr| sources.suffice_for(expr, catalog);
+        let joins_stand_alone =
+            from.iter().all(|joined| !inspect::any_expr(joined, |expr| !stands_alone(expr)));
+        if joins_stand_alone && !sources.has_others && sources.tables.iter().all(|source| !source.optional) {
+            let conditions = conjuncts(selection).into_iter().filter(|expr| stands_alone(expr));
+            let tables = from.iter().map(|joined| sql_text(joined, dialect)).join(", ");
+            let rows = format!("{tables}{}", where_text(conditions, dialect));
+            self.before.extend((!from.is_empty()).then(|| self.locks.statement(self.subject, &rows)));
+            return;
+        }
+        for source in &sources.tables {
+            let terms = source.terms(selection.filter(|_| !source.optional), catalog);
+            let conditions = terms.iter().filter(|term| term.is_local).map(|term| &term.expr);
+            let rows = format!("{}{}", sql_text(&source.name, dialect), where_text(conditions, dialect));
+            self.before.push(self.locks.statement(self.subject, &rows));
+        }
+    }
+}
