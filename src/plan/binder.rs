@@ -1,0 +1,347 @@
+//! Name resolution: which slot and column an identifier means, through nested scopes.
+
+use itertools::Itertools;
+use sqlparser::ast::{self, Ident};
+
+use super::{Output, Plan, Query, Relation, Slot, Subquery, walk};
+use crate::schema::{Catalog, TableId};
+use crate::source::{Diagnostic, Span};
+use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
+use crate::sql::{Dialect, TableLock, Type};
+
+pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
+
+/// A query and the columns that it yields.
+pub(super) type Bound = (Query, Vec<Output>);
+
+/// A read-only table from outside the catalog, such as `lab.requests`.
+#[derive(Clone, Debug)]
+pub struct External {
+    pub schema: Option<String>,
+    pub name: String,
+    pub columns: Vec<(String, Type)>,
+}
+
+/// Turns one parsed statement into a [`Plan`].
+pub struct Binder<'a> {
+    pub(super) catalog: &'a Catalog,
+    pub(super) externals: &'a [External],
+    variables: &'a mut dyn FnMut(&str) -> Result<Expr>,
+    pub(super) scopes: Vec<Scope>,
+    pub(super) with_queries: Vec<(String, QueryId)>,
+    pub(super) subqueries: Vec<Subquery>,
+    pub(super) slots: Vec<(Option<TableId>, Vec<Output>)>,
+    /// Every column named so far.
+    pub(super) referenced: Vec<ColumnRef>,
+    pub(super) tables: Vec<(TableId, TableLock)>,
+    stores_values: bool,
+}
+
+/// The names that one `SELECT` or write brings in.
+#[derive(Default)]
+pub(super) struct Scope {
+    pub relations: Vec<(String, Slot)>,
+    /// Columns that need their table's name: the right side of a `USING`, and `excluded`.
+    pub shadowed: Vec<ColumnRef>,
+    /// Output names, where a clause may use them.
+    pub aliases: Vec<(String, Typed)>,
+    /// Set while aggregates are allowed.
+    pub aggregates: Option<(Slot, Vec<Aggregate>)>,
+    /// The row that an upsert would have inserted.
+    pub proposed: Option<Slot>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(
+        catalog: &'a Catalog,
+        externals: &'a [External],
+        variables: &'a mut dyn FnMut(&str) -> Result<Expr>,
+    ) -> Self {
+        Self {
+            catalog,
+            externals,
+            variables,
+            scopes: Vec::new(),
+            with_queries: Vec::new(),
+            subqueries: Vec::new(),
+            slots: Vec::new(),
+            referenced: Vec::new(),
+            tables: Vec::new(),
+            stores_values: false,
+        }
+    }
+
+    pub fn plan_statement(mut self, statement: &ast::Statement) -> Result<Plan> {
+        let root = self.statement(statement)?;
+        Ok(self.finish(root))
+    }
+
+    pub fn plan_query(mut self, query: &ast::Query) -> Result<Plan> {
+        let root = self.query(query, None)?;
+        Ok(self.finish(root))
+    }
+
+    /// A plan that yields one row, of these values.
+    pub fn plan_values(mut self, values: &[&ast::Expr]) -> Result<Plan> {
+        let row: Vec<Typed> = values.iter().map(|value| self.bind(value)).try_collect()?;
+        let columns = row.iter().map(|value| self.output(String::new(), value)).collect();
+        Ok(self.finish((Query::Values(vec![row.into_iter().map(|value| value.expr).collect()]), columns)))
+    }
+
+    pub(super) fn statement(&mut self, statement: &ast::Statement) -> Result<Bound> {
+        self.stores_values |= matches!(statement, ast::Statement::Insert(_) | ast::Statement::Update(_));
+        match statement {
+            ast::Statement::Query(query) => self.query(query, None),
+            ast::Statement::Insert(insert) => self.insert(insert),
+            ast::Statement::Update(update) => self.update(update),
+            ast::Statement::Delete(delete) => self.delete(delete),
+            _ => Err(Diagnostic::unsupported("this statement")),
+        }
+    }
+
+    fn finish(self, (root, columns): Bound) -> Plan {
+        let mut plan = Plan {
+            root,
+            subqueries: self.subqueries,
+            columns,
+            slots: self.slots.into_iter().map(|(table, _)| table).collect(),
+            tables: self.tables.into_iter().unique().collect(),
+            ..Plan::default()
+        };
+        let own_sources = plan.root.selection().into_iter().flat_map(|selection| &selection.sources);
+        plan.result_slots = own_sources
+            .map(|source| source.slot)
+            .chain(plan.root.target().map(|target| target.slot))
+            .unique()
+            .collect();
+        let externals = plan.sources().filter_map(|source| match source.relation {
+            Relation::External(table) => Some(table),
+            _ => None,
+        });
+        plan.externals = externals.unique().collect();
+        plan.writes = plan.queries().iter().any(|query| query.target().is_some());
+        plan.never_waits =
+            !plan.writes && plan.scans().all(|scan| scan.lock.is_none()) && !plan.calls(Special::takes_lock);
+        plan.divisible = is_divisible(&plan, self.catalog);
+        plan
+    }
+
+    pub(super) fn bind(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        expr::bind(expr, self)
+    }
+
+    pub(super) fn condition(&mut self, condition: &ast::Expr) -> Result<Expr> {
+        expr::bind_condition(condition, self)
+    }
+
+    pub(super) fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("relations are bound inside a scope")
+    }
+
+    pub(super) fn new_slot(&mut self, columns: Vec<Output>) -> Slot {
+        self.slots.push((None, columns));
+        self.slots.len() - 1
+    }
+
+    pub(super) fn new_table_slot(&mut self, table: TableId) -> Slot {
+        let slot = self.slots.len();
+        let columns =
+            self.catalog.tables[table].columns.iter().enumerate().map(|(column, definition)| Output {
+                name: definition.name.clone(),
+                ty: definition.ty.clone(),
+                origins: vec![ColumnRef { slot, column }],
+            });
+        self.slots.push((Some(table), columns.collect()));
+        slot
+    }
+
+    /// Lets the current scope name a slot.
+    pub(super) fn expose(&mut self, name: &Ident, slot: Slot) -> Result<()> {
+        let dialect = self.catalog.dialect;
+        if self.scope().relations.iter().any(|(other, _)| dialect.refers_to(name, other)) {
+            let error = Diagnostic::new(format!("the table name `{}` is used twice", name.value));
+            return Err(error.at(Span::from_sql(name.span)).help("give one of them an alias"));
+        }
+        self.scope().relations.push((dialect.name_of(name), slot));
+        Ok(())
+    }
+
+    /// Binds a query that runs on demand, and notes which outer rows it depends on.
+    pub(super) fn nested(&mut self, bind: impl FnOnce(&mut Self) -> Result<Bound>) -> Result<QueryId> {
+        let (first_slot, first_reference) = (self.slots.len(), self.referenced.len());
+        let (query, columns) = bind(self)?;
+        let named = self.referenced[first_reference..].iter().map(|column| column.slot);
+        let outer_slots = named.filter(|&slot| slot < first_slot).unique().collect();
+        self.subqueries.push(Subquery { query, columns, outer_slots });
+        Ok(self.subqueries.len() - 1)
+    }
+
+    pub(super) fn reference(&mut self, column: ColumnRef) -> Typed {
+        self.referenced.push(column);
+        Typed { expr: Expr::Column(column), ty: self.slots[column.slot].1[column.column].ty.clone() }
+    }
+
+    pub(super) fn output(&self, name: String, value: &Typed) -> Output {
+        let mut origins = walk::subquery_origins(&self.subqueries, &value.expr);
+        value.expr.visit(&mut |node| {
+            if let Expr::Column(ColumnRef { slot, column }) = node {
+                origins.extend(self.slots[*slot].1.get(*column).iter().flat_map(|column| &column.origins));
+            }
+        });
+        Output { name, ty: value.ty.clone(), origins }
+    }
+
+    /// The slots whose rows `expr` reads.
+    pub(super) fn slots_read_by(&self, expr: &Expr) -> Vec<Slot> {
+        let mut slots = Vec::new();
+        expr.visit(&mut |node| match node {
+            Expr::Column(column) => slots.push(column.slot),
+            Expr::Subquery(query, _) => slots.extend(&self.subqueries[*query].outer_slots),
+            _ => {}
+        });
+        slots
+    }
+
+    /// The columns of `scope` that `table.*`, or a bare `*`, stands for.
+    pub(super) fn columns_in(&self, scope: &Scope, table: Option<&Ident>) -> Vec<ColumnRef> {
+        let named = |name: &str| table.is_none_or(|table| self.catalog.dialect.refers_to(table, name));
+        let slots = scope.relations.iter().filter(|(name, _)| named(name)).map(|&(_, slot)| slot);
+        slots
+            .flat_map(|slot| (0..self.slots[slot].1.len()).map(move |column| ColumnRef { slot, column }))
+            .filter(|column| table.is_some() || !scope.shadowed.contains(column))
+            .collect()
+    }
+
+    pub(super) fn name_of(&self, column: ColumnRef) -> &str {
+        &self.slots[column.slot].1[column.column].name
+    }
+
+    pub(super) fn unknown_relation(&self, name: &Ident) -> Diagnostic {
+        let known = self.scopes.iter().flat_map(|scope| &scope.relations).map(|(name, _)| name);
+        Diagnostic::unknown("table or alias", &name.value, known).at(Span::from_sql(name.span))
+    }
+
+    fn unknown_column(&mut self, table: Option<&Ident>, name: &Ident) -> Diagnostic {
+        let known: Vec<ColumnRef> =
+            self.scopes.iter().flat_map(|scope| self.columns_in(scope, table)).collect();
+        if let Some(table) = table.filter(|_| known.is_empty()) {
+            return self.unknown_relation(table);
+        }
+        let names = known.iter().map(|&column| self.name_of(column)).unique().collect_vec();
+        let error = Diagnostic::unknown("column", &name.value, &names);
+        if let Some(quoted) = names.iter().find(|known| known.eq_ignore_ascii_case(&name.value)) {
+            error.help(format!("it was created in quotes, so write `\"{quoted}\"`"))
+        } else if (self.variables)(&name.value.to_lowercase()).is_ok() {
+            error.help(format!("the variable is written `:{}`", name.value))
+        } else {
+            error
+        }
+    }
+}
+
+impl Names for Binder<'_> {
+    fn dialect(&self) -> Dialect {
+        self.catalog.dialect
+    }
+
+    fn writes(&self) -> bool {
+        self.stores_values
+    }
+
+    fn column(&mut self, parts: &[Ident]) -> Result<Typed> {
+        let dialect = self.catalog.dialect;
+        let (table, name) = match parts {
+            [name] => (None, name),
+            [table, name] => (Some(table), name),
+            [schema, table, name] if self.is_schema(schema) => (Some(table), name),
+            _ => return Err(Diagnostic::new("a scenario cannot name anything outside its own tables")),
+        };
+        for scope in self.scopes.iter().rev() {
+            let mut candidates = self.columns_in(scope, table);
+            candidates.retain(|&column| dialect.refers_to(name, self.name_of(column)));
+            match candidates[..] {
+                [] => {}
+                [column] => return Ok(self.reference(column)),
+                _ => {
+                    let error = Diagnostic::new(format!("the column `{}` is ambiguous", name.value));
+                    return Err(error.help("put its table's name before it"));
+                }
+            }
+            let alias =
+                scope.aliases.iter().find(|(alias, _)| table.is_none() && dialect.refers_to(name, alias));
+            if let Some((_, value)) = alias {
+                return Ok(value.clone());
+            }
+        }
+        Err(self.unknown_column(table, name))
+    }
+
+    fn variable(&mut self, name: &str) -> Result<Typed> {
+        Ok(Typed { expr: (self.variables)(name)?, ty: Type::Unknown })
+    }
+
+    fn subquery(&mut self, query: &ast::Query) -> Result<(QueryId, Vec<Type>)> {
+        let id = self.nested(|binder| binder.query(query, None))?;
+        Ok((id, self.subqueries[id].columns.iter().map(|column| column.ty.clone()).collect()))
+    }
+
+    fn aggregate(&mut self, call: Aggregate) -> Result<ColumnRef> {
+        let Some((slot, calls)) = self.scopes.last_mut().and_then(|scope| scope.aggregates.as_mut()) else {
+            return Err(Diagnostic::new("an aggregate cannot be used here").help("put it in a subquery"));
+        };
+        let mut is_nested = false;
+        call.visit(&mut |node| is_nested |= matches!(node, Expr::Column(column) if column.slot == *slot));
+        if is_nested {
+            return Err(Diagnostic::new("aggregates cannot be nested"));
+        }
+        calls.push(call);
+        Ok(ColumnRef { slot: *slot, column: calls.len() - 1 })
+    }
+
+    fn inserted_value(&mut self, name: &Ident) -> Result<Typed> {
+        let Some(slot) = self.scopes.iter().rev().find_map(|scope| scope.proposed) else {
+            return Err(Diagnostic::new("`VALUES(…)` belongs in `ON DUPLICATE KEY UPDATE`"));
+        };
+        let columns = &self.slots[slot].1;
+        match columns.iter().position(|column| self.catalog.dialect.refers_to(name, &column.name)) {
+            Some(column) => Ok(self.reference(ColumnRef { slot, column })),
+            None => Err(self.unknown_column(None, name)),
+        }
+    }
+
+    fn sequence(&self, name: &str) -> Result<SequenceId> {
+        self.catalog.sequence(name)
+    }
+
+    fn user_type(&self, name: &Ident) -> Option<Type> {
+        self.catalog.user_type(name)
+    }
+}
+
+/// Refuses the first of these features that the statement uses.
+pub(super) fn refuse<const N: usize>(features: [(bool, &str); N]) -> Result<()> {
+    features
+        .into_iter()
+        .find(|&(used, _)| used)
+        .map_or(Ok(()), |(_, name)| Err(Diagnostic::unsupported(name)))
+}
+
+fn is_divisible(plan: &Plan, catalog: &Catalog) -> bool {
+    let mut rows_touched = 0;
+    for scan in plan.scans() {
+        rows_touched += if scan.access.is_single_row() { 1 } else { 2 };
+    }
+    for query in plan.queries() {
+        let Some(target) = query.target() else { continue };
+        let table = &catalog.tables[target.table];
+        rows_touched += table.foreign_keys.len() + table.referenced_by.len();
+        if let Query::Insert(insert) = query {
+            rows_touched += if let Query::Values(rows) = &insert.rows { rows.len() } else { 2 };
+        }
+    }
+    // A lock function runs after the snapshot is taken, so what the statement reads may be older.
+    plan.visit(&mut |node| {
+        rows_touched += usize::from(matches!(node, Expr::Special(special, _) if special.takes_lock()));
+    });
+    rows_touched > 1
+}

@@ -1,0 +1,289 @@
+//! Binds `FROM` and `WHERE`: the sources of a join, and which condition each one decides.
+
+use itertools::Itertools;
+use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor};
+
+use super::binder::{Result, refuse};
+use super::{Access, Binder, Output, Relation, Scan, Selection, Slot, Source};
+use crate::script::RowLock;
+use crate::source::{Diagnostic, Span};
+use crate::sql::expr::{ColumnRef, Comparison, Expr, Names, Typed};
+use crate::sql::{Dialect, LockStrength, TableLock, Type, Value};
+
+impl Binder<'_> {
+    /// Brings the tables into the current scope. Access paths are chosen later, once the whole
+    /// statement is known.
+    pub(super) fn selection(
+        &mut self,
+        from: &[&ast::TableWithJoins],
+        filter: Option<&ast::Expr>,
+        locks: &[RowLock],
+    ) -> Result<Selection> {
+        let first_slot = self.slots.len();
+        let mut selection = Selection::default();
+        let mut conditions = Vec::new();
+        for tables in from {
+            self.join(tables, locks, &mut selection.sources, &mut conditions)?;
+        }
+        for name in locks.iter().flat_map(|lock| &lock.of) {
+            let dialect = self.catalog.dialect;
+            if !self.scope().relations.iter().any(|(known, _)| dialect.refers_to(name, known)) {
+                return Err(self.unknown_relation(name));
+            }
+        }
+        selection.slots = first_slot..self.slots.len();
+        if let Some(filter) = filter {
+            split(self.condition(filter)?, &mut conditions);
+        }
+        // Calls that lock or draw go last, so that they run only for rows that pass the rest.
+        for condition in conditions.into_iter().sorted_by_key(is_volatile) {
+            let read = self.slots_read_by(&condition);
+            let last_needed = selection.sources.iter().rposition(|source| read.contains(&source.slot));
+            let place =
+                if is_volatile(&condition) { selection.sources.len().checked_sub(1) } else { last_needed };
+            let source = selection.sources.get_mut(place.unwrap_or(0));
+            source.map_or(&mut selection.filter, |source| &mut source.filter).push(condition);
+        }
+        Ok(selection)
+    }
+
+    fn join(
+        &mut self,
+        tables: &ast::TableWithJoins,
+        locks: &[RowLock],
+        sources: &mut Vec<Source>,
+        conditions: &mut Vec<Expr>,
+    ) -> Result<()> {
+        match &tables.relation {
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                self.join(table_with_joins, locks, sources, conditions)?;
+            }
+            factor if self.is_dual(factor) => {}
+            factor => sources.push(self.source(factor, locks)?),
+        }
+        for join in &tables.joins {
+            let mut source = self.source(&join.relation, locks)?;
+            match &join.join_operator {
+                JoinOperator::Join(on)
+                | JoinOperator::Inner(on)
+                | JoinOperator::CrossJoin(on)
+                | JoinOperator::StraightJoin(on) => conditions.extend(self.join_conditions(on, source.slot)?),
+                JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => {
+                    if self.catalog.dialect == Dialect::Postgres && source.locks() {
+                        let error =
+                            Diagnostic::new("PostgreSQL cannot lock the nullable side of an outer join");
+                        return Err(error
+                            .at(Span::of(&join.relation))
+                            .help("name the other table in `FOR UPDATE OF`"));
+                    }
+                    source.outer_on = Some(self.join_conditions(on, source.slot)?);
+                }
+                _ => {
+                    let error = Diagnostic::unsupported("this kind of join").at(Span::of(&join.relation));
+                    return Err(error.help("use `JOIN` or `LEFT JOIN`"));
+                }
+            }
+            sources.push(source);
+        }
+        Ok(())
+    }
+
+    fn join_conditions(&mut self, constraint: &JoinConstraint, right: Slot) -> Result<Vec<Expr>> {
+        let mut conditions = Vec::new();
+        match constraint {
+            JoinConstraint::None => {}
+            JoinConstraint::On(condition) => split(self.condition(condition)?, &mut conditions),
+            JoinConstraint::Using(names) => {
+                for name in names {
+                    let name = last_part(name)?;
+                    let columns = &self.slots[right].1;
+                    let Some(column) =
+                        columns.iter().position(|column| self.dialect().refers_to(name, &column.name))
+                    else {
+                        let known = columns.iter().map(|column| &column.name);
+                        return Err(
+                            Diagnostic::unknown("column", &name.value, known).at(Span::from_sql(name.span))
+                        );
+                    };
+                    let column = ColumnRef { slot: right, column };
+                    self.scope().shadowed.push(column);
+                    let left = self.bind(&ast::Expr::Identifier(name.clone()))?;
+                    conditions.push(Expr::compare(
+                        Comparison::Eq,
+                        left,
+                        self.reference(column),
+                        self.dialect(),
+                    ));
+                }
+            }
+            _ => return Err(Diagnostic::unsupported("this kind of join").help("write `JOIN … ON`")),
+        }
+        Ok(conditions)
+    }
+
+    fn source(&mut self, factor: &TableFactor, locks: &[RowLock]) -> Result<Source> {
+        self.relation(factor, locks).map_err(|error| error.at(Span::of(factor)))
+    }
+
+    fn relation(&mut self, factor: &TableFactor, locks: &[RowLock]) -> Result<Source> {
+        let (own_name, alias) = match factor {
+            TableFactor::Table { name, alias, .. } => (last_part(name)?.clone(), alias),
+            TableFactor::UNNEST { alias, .. } => (Ident::new("unnest"), alias),
+            TableFactor::Derived { alias, .. } => {
+                (Ident::new(format!("subquery {}", self.slots.len())), alias)
+            }
+            _ => return Err(Diagnostic::unsupported("this kind of `FROM` item")),
+        };
+        let name = alias.as_ref().map_or(&own_name, |alias| &alias.name);
+        let known_as = self.dialect().name_of(name);
+        let names_it = |lock: &&RowLock| {
+            lock.of.is_empty() || lock.of.iter().any(|other| self.catalog.dialect.refers_to(other, &known_as))
+        };
+        let lock = locks.iter().filter(names_it).max_by_key(|lock| lock.strength);
+        let one_column = |ty| vec![Output { name: known_as.clone(), ty, origins: Vec::new() }];
+
+        let (relation, slot) = match factor {
+            TableFactor::Table { args: Some(arguments), with_ordinality: false, .. } => {
+                let (relation, ty) = self.function(&own_name, &arguments.args)?;
+                (relation, self.new_slot(one_column(ty)))
+            }
+            TableFactor::Table {
+                name,
+                args: None,
+                sample: None,
+                version: None,
+                index_directives,
+                partitions,
+                ..
+            } => {
+                refuse([
+                    (!index_directives.is_empty(), "index hints"),
+                    (!partitions.is_empty(), "partitions"),
+                ])?;
+                self.named_relation(name, lock)?
+            }
+            TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality: false, .. }
+                if array_exprs.len() == 1 =>
+            {
+                (Relation::Unnest(self.bind(&array_exprs[0])?.expr), self.new_slot(one_column(Type::Unknown)))
+            }
+            TableFactor::Derived { subquery, sample: None, .. } => {
+                let inherited = lock.filter(|_| self.dialect() == Dialect::Postgres);
+                let inherited = inherited.map(|lock| RowLock { of: Vec::new(), ..lock.clone() });
+                let id = self.nested(|binder| binder.query(subquery, inherited.as_ref()))?;
+                (Relation::Query(id), self.new_slot(self.subqueries[id].columns.clone()))
+            }
+            _ => return Err(Diagnostic::unsupported("this kind of `FROM` item")),
+        };
+        if let Some(alias) = alias {
+            self.slots[slot].1 = self.renamed(self.slots[slot].1.clone(), alias)?;
+        }
+        self.expose(name, slot)?;
+        Ok(Source { slot, relation, outer_on: None, filter: Vec::new() })
+    }
+
+    fn named_relation(&mut self, name: &ObjectName, lock: Option<&RowLock>) -> Result<(Relation, Slot)> {
+        let dialect = self.catalog.dialect;
+        let parts = name.0.iter().filter_map(|part| part.as_ident()).collect_vec();
+        let is_named = |schema: Option<&str>, table: &str| match (&parts[..], schema) {
+            ([name], None) => dialect.refers_to(name, table),
+            ([qualifier, name], Some(schema)) => {
+                qualifier.value.eq_ignore_ascii_case(schema) && dialect.refers_to(name, table)
+            }
+            _ => false,
+        };
+        if let Some(&(_, id)) = self.with_queries.iter().rfind(|(name, _)| is_named(None, name)) {
+            let outer = self.subqueries[id].outer_slots.iter().map(|&slot| ColumnRef { slot, column: 0 });
+            self.referenced.extend(outer);
+            return Ok((Relation::Query(id), self.new_slot(self.subqueries[id].columns.clone())));
+        }
+        if let Some(id) =
+            self.externals.iter().position(|table| is_named(table.schema.as_deref(), &table.name))
+        {
+            let columns = self.externals[id].columns.iter().cloned();
+            let columns = columns.map(|(name, ty)| Output { name, ty, origins: Vec::new() }).collect();
+            return Ok((Relation::External(id), self.new_slot(columns)));
+        }
+        if let [schema, table] = parts[..] {
+            let siblings =
+                self.externals.iter().filter(|other| is_named_schema(other.schema.as_deref(), schema));
+            let siblings = siblings.map(|other| &other.name).collect_vec();
+            if !siblings.is_empty() {
+                return Err(Diagnostic::unknown("table", &table.value, siblings));
+            }
+        }
+        let table = self.catalog.table(name)?;
+        let table_lock = match (lock.map(|lock| lock.strength), dialect) {
+            (None, _) => TableLock::AccessShare,
+            (Some(LockStrength::Update), Dialect::Mysql) => TableLock::RowExclusive,
+            (Some(_), _) => TableLock::RowShare,
+        };
+        self.tables.push((table, table_lock));
+        let scan =
+            Scan { table, access: Access::default(), lock: lock.map(|lock| (lock.strength, lock.wait)) };
+        Ok((Relation::Table(scan), self.new_table_slot(table)))
+    }
+
+    fn function(&mut self, name: &Ident, arguments: &[ast::FunctionArg]) -> Result<(Relation, Type)> {
+        let bound = arguments.iter().map(|argument| match argument {
+            ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(value)) => self.bind(value),
+            _ => Err(Diagnostic::unsupported(format!("the argument `{argument}`"))),
+        });
+        let mut values: Vec<Expr> = bound.map_ok(|Typed { expr, .. }| expr).try_collect()?;
+        match (name.value.to_ascii_lowercase().as_str(), values.len()) {
+            ("unnest", 1) => Ok((Relation::Unnest(values.remove(0)), Type::Unknown)),
+            ("generate_series", 2 | 3) => {
+                values.resize(3, Expr::Const(Value::Int(1)));
+                let bounds = values.try_into().expect("there are three values");
+                Ok((Relation::Series(bounds), Type::Unknown))
+            }
+            _ => Err(Diagnostic::unsupported(format!("this call of `{name}` in `FROM`"))
+                .help("`generate_series(first, last)` and `unnest(array)` can be used here")),
+        }
+    }
+
+    pub(super) fn renamed(&self, mut columns: Vec<Output>, alias: &TableAlias) -> Result<Vec<Output>> {
+        if alias.columns.len() > columns.len() {
+            let error = Diagnostic::new(format!("`{}` names more columns than it has", alias.name.value));
+            return Err(error.at(Span::from_sql(alias.name.span)));
+        }
+        for (column, name) in columns.iter_mut().zip(&alias.columns) {
+            column.name = self.catalog.dialect.name_of(&name.name);
+        }
+        Ok(columns)
+    }
+
+    pub(super) fn is_schema(&self, name: &Ident) -> bool {
+        let others = self.externals.iter().map(|table| table.schema.as_deref());
+        [Some("public"), Some("main")].into_iter().chain(others).any(|schema| is_named_schema(schema, name))
+    }
+
+    fn is_dual(&self, factor: &TableFactor) -> bool {
+        self.catalog.dialect == Dialect::Mysql
+            && matches!(factor, TableFactor::Table { name, .. } if name.to_string().eq_ignore_ascii_case("dual"))
+    }
+}
+
+fn is_named_schema(schema: Option<&str>, name: &Ident) -> bool {
+    schema.is_some_and(|schema| name.value.eq_ignore_ascii_case(schema))
+}
+
+pub(super) fn last_part(name: &ObjectName) -> Result<&Ident> {
+    let ident = name.0.last().and_then(|part| part.as_ident());
+    ident.ok_or_else(|| Diagnostic::unsupported(format!("the name `{name}`")).at(Span::of(name)))
+}
+
+/// Splits a condition at its `AND`s.
+fn split(condition: Expr, parts: &mut Vec<Expr>) {
+    match condition {
+        Expr::And(all) => all.into_iter().for_each(|part| split(part, parts)),
+        other => parts.push(other),
+    }
+}
+
+/// Whether evaluating it twice could give two answers, or do something twice.
+pub(super) fn is_volatile(expr: &Expr) -> bool {
+    let mut volatile = false;
+    expr.visit(&mut |node| volatile |= matches!(node, Expr::Special(special, _) if !special.reads_clock()));
+    volatile
+}

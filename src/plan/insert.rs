@@ -1,0 +1,190 @@
+//! Binds `INSERT`, with both dialects' ways to handle a conflict.
+
+use itertools::Itertools;
+use sqlparser::ast::{self, ConflictTarget, Ident, OnConflictAction, OnInsert, SetExpr};
+
+use super::binder::{Bound, Result, Scope, refuse};
+use super::from::last_part;
+use super::{Binder, Insert, OnConflict, Query};
+use crate::schema::{ColumnId, IndexId, Table, TableId, Timing};
+use crate::source::{Diagnostic, Span};
+use crate::sql::Dialect;
+use crate::sql::expr::ColumnRef;
+
+impl Binder<'_> {
+    pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<Bound> {
+        refuse([
+            (insert.or.is_some() || insert.overwrite || insert.by_name, "this `INSERT` syntax"),
+            (insert.partitioned.is_some() || insert.output.is_some(), "this `INSERT` syntax"),
+            (insert.overriding.is_some(), "`OVERRIDING`"),
+            (insert.ignore && insert.on.is_some(), "`INSERT IGNORE` together with an upsert"),
+        ])?;
+        let ast::TableObject::TableName(name) = &insert.table else {
+            return Err(Diagnostic::new("only a table can be inserted into"));
+        };
+        self.check_dialect(insert)?;
+        let table = self.catalog.table(name)?;
+        let (rows, columns) = self.inserted_rows(table, insert)?;
+        let width = self.catalog.tables[table].columns.len();
+        let places = (0..width).map(|column| columns.iter().position(|&given| given == column)).collect();
+
+        self.scopes.push(Scope::default());
+        let slot = self.new_table_slot(table);
+        self.expose(insert.table_alias.as_ref().map_or(last_part(name), |alias| Ok(&alias.alias))?, slot)?;
+        let (target, outputs) = self.target(table, slot, insert.returning.as_deref())?;
+        let (on_conflict, arbiters) = self.on_conflict(table, insert)?;
+        self.scopes.pop();
+        Ok((Query::Insert(Box::new(Insert { target, rows, places, on_conflict, arbiters })), outputs))
+    }
+
+    fn check_dialect(&self, insert: &ast::Insert) -> Result<()> {
+        let is_mysql = insert.ignore
+            || insert.replace_into
+            || matches!(insert.on, Some(OnInsert::DuplicateKeyUpdate(_)));
+        match self.catalog.dialect {
+            Dialect::Postgres if is_mysql => {
+                Err(Diagnostic::new("this is MySQL's way to handle a duplicate key")
+                    .help("write `ON CONFLICT`, or set `model = \"mysql\"` in `[database]`"))
+            }
+            Dialect::Mysql if matches!(insert.on, Some(OnInsert::OnConflict(_))) => {
+                Err(Diagnostic::new("`ON CONFLICT` is PostgreSQL's way to handle a duplicate key")
+                    .help("write `INSERT IGNORE` or `ON DUPLICATE KEY UPDATE`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The rows to insert, and the columns that their values go to.
+    fn inserted_rows(&mut self, table: TableId, insert: &ast::Insert) -> Result<(Query, Vec<ColumnId>)> {
+        let definition = &self.catalog.tables[table];
+        let Some(source) = &insert.source else {
+            let assignments = self.assignments(table, &insert.assignments)?;
+            let (columns, row) = assignments.into_iter().map(|set| (set.column, set.value)).unzip();
+            return Ok((Query::Values(vec![row]), columns));
+        };
+        let mut columns: Vec<ColumnId> =
+            insert.columns.iter().map(|name| self.written_column(table, name)).try_collect()?;
+        if let Some(&twice) = columns.iter().duplicates().next() {
+            return Err(Diagnostic::new(format!(
+                "the column `{}` is named twice",
+                definition.columns[twice].name
+            )));
+        }
+        if columns.is_empty() {
+            columns.extend(0..definition.columns.len());
+        }
+        let (rows, outputs) = match &*source.body {
+            SetExpr::Values(values)
+                if source.with.is_none() && source.limit_clause.is_none() && source.order_by.is_none() =>
+            {
+                self.values(values, |binder, place, value| match columns.get(place) {
+                    Some(&column) => binder.value_for(&definition.columns[column], value),
+                    None => binder.bind(value),
+                })?
+            }
+            _ => self.query(source, None)?,
+        };
+        let may_stop_early =
+            insert.columns.is_empty() && (self.catalog.dialect == Dialect::Postgres || outputs.is_empty());
+        if outputs.len() > columns.len() || (outputs.len() < columns.len() && !may_stop_early) {
+            let names = columns.iter().map(|&column| &definition.columns[column].name).join(", ");
+            return Err(Diagnostic::new(format!(
+                "this gives {} values for the columns ({names})",
+                outputs.len()
+            )));
+        }
+        columns.truncate(outputs.len());
+        Ok((rows, columns))
+    }
+
+    fn on_conflict(
+        &mut self,
+        table: TableId,
+        insert: &ast::Insert,
+    ) -> Result<(OnConflict, Option<Vec<IndexId>>)> {
+        match &insert.on {
+            None if insert.ignore => Ok((OnConflict::Skip, None)),
+            None if insert.replace_into => Ok((OnConflict::Replace, None)),
+            None => Ok((OnConflict::Fail, None)),
+            Some(OnInsert::DuplicateKeyUpdate(assignments)) => {
+                let alias = insert.insert_alias.as_ref().filter(|alias| !alias.row_alias.0.is_empty());
+                let columns = alias.and_then(|alias| alias.col_aliases.as_ref());
+                refuse([(columns.is_some_and(|names| !names.is_empty()), "column aliases for the new row")])?;
+                let name = alias.map(|alias| last_part(&alias.row_alias)).transpose()?;
+                Ok((self.upsert(table, name, assignments, None)?, None))
+            }
+            Some(OnInsert::OnConflict(clause)) => {
+                let definition = &self.catalog.tables[table];
+                let arbiters =
+                    clause.conflict_target.as_ref().map(|target| arbiters(definition, target)).transpose()?;
+                let action = match &clause.action {
+                    OnConflictAction::DoNothing => OnConflict::Skip,
+                    OnConflictAction::DoUpdate(_) if arbiters.is_none() => {
+                        let error = Diagnostic::new("`ON CONFLICT DO UPDATE` needs the key that it is about");
+                        return Err(error.help("write `ON CONFLICT (column) DO UPDATE`"));
+                    }
+                    OnConflictAction::DoUpdate(update) => {
+                        let name = Ident::new("excluded");
+                        self.upsert(table, Some(&name), &update.assignments, update.selection.as_ref())?
+                    }
+                };
+                Ok((action, arbiters))
+            }
+            Some(_) => Err(Diagnostic::unsupported("this way to handle a conflict")),
+        }
+    }
+
+    fn upsert(
+        &mut self,
+        table: TableId,
+        proposed_name: Option<&Ident>,
+        assignments: &[ast::Assignment],
+        filter: Option<&ast::Expr>,
+    ) -> Result<OnConflict> {
+        let proposed = self.new_table_slot(table);
+        let width = self.slots[proposed].1.len();
+        if let Some(name) = proposed_name {
+            self.expose(name, proposed)?;
+        }
+        // PostgreSQL finds a bare column ambiguous here; MySQL takes it from the existing row.
+        if self.catalog.dialect == Dialect::Mysql {
+            self.scope().proposed = Some(proposed);
+            self.scope().shadowed.extend((0..width).map(|column| ColumnRef { slot: proposed, column }));
+        }
+        let assignments = self.assignments(table, assignments)?;
+        let filter = filter.map(|filter| self.condition(filter)).transpose()?;
+        Ok(OnConflict::Update { proposed, assignments, filter })
+    }
+}
+
+/// The unique indexes that a conflict target names.
+fn arbiters(table: &Table, target: &ConflictTarget) -> Result<Vec<IndexId>> {
+    let candidates = table.indexes.iter().enumerate();
+    let candidates = candidates.filter(|(_, index)| index.unique && index.timing == Timing::NotDeferrable);
+    let (found, span) = match target {
+        ConflictTarget::OnConstraint(name) => {
+            let ident = last_part(name)?;
+            let named = candidates.filter(|(_, index)| Dialect::Postgres.refers_to(ident, &index.name));
+            (named.map(|(id, _)| id).collect_vec(), Span::of(name))
+        }
+        ConflictTarget::Columns { columns: names, predicate } => {
+            let columns: Vec<ColumnId> =
+                names.iter().map(|name| table.column(name, Dialect::Postgres)).try_collect()?;
+            let matching = candidates.filter(|(_, index)| {
+                (index.predicate.is_none() || predicate.is_some())
+                    && index.columns().is_some_and(|keys| keys.iter().sorted().eq(columns.iter().sorted()))
+            });
+            (
+                matching.map(|(id, _)| id).collect_vec(),
+                names.first().and_then(|name| Span::from_sql(name.span)),
+            )
+        }
+    };
+    if found.is_empty() {
+        let error = Diagnostic::new(format!("no unique key of `{}` matches this `ON CONFLICT`", table.name));
+        return Err(error
+            .at(span)
+            .help("add the key in `setup`; for a partial index, repeat its `WHERE` here"));
+    }
+    Ok(found)
+}

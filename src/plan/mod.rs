@@ -1,0 +1,271 @@
+//! Statements bound to a catalog: every name resolved and every access path chosen, once, at load.
+//!
+//! Each relation in a statement gets a *slot*, which holds its current row while the statement
+//! runs. Slots are numbered across the whole statement, so a correlated subquery reads an outer row
+//! just as it reads its own.
+
+mod access;
+mod binder;
+mod from;
+mod insert;
+mod modify;
+mod select;
+mod walk;
+
+use std::ops::Range;
+
+use sqlparser::ast::SetOperator;
+
+pub use binder::{Binder, External};
+pub use walk::UpdateSite;
+
+use crate::schema::{ColumnId, IndexId, TableId};
+use crate::script::{Control, TwoPhase};
+use crate::sql::expr::{Aggregate, ColumnRef, Expr, QueryId};
+use crate::sql::{LockStrength, TableLock, Type, WaitPolicy};
+
+pub type Slot = usize;
+
+/// Any statement that a database takes.
+#[derive(Clone, Debug)]
+pub enum Command {
+    Data(Plan),
+    Control(Control),
+    LockTables { tables: Vec<(TableId, TableLock)>, nowait: bool },
+    TwoPhase(TwoPhase, Expr),
+}
+
+/// One `SELECT`, `INSERT`, `UPDATE` or `DELETE`, ready to run.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub root: Query,
+    pub subqueries: Vec<Subquery>,
+    /// What it returns. Empty for a write without `RETURNING`.
+    pub columns: Vec<Output>,
+    /// For each slot, the table whose rows it holds.
+    pub slots: Vec<Option<TableId>>,
+    /// The slots that its own rows come from, as against its subqueries'.
+    pub result_slots: Vec<Slot>,
+    /// The [`External`] tables that it reads.
+    pub externals: Vec<usize>,
+    /// The table locks that it takes before it starts.
+    pub tables: Vec<(TableId, TableLock)>,
+    pub writes: bool,
+    /// Whether it neither writes nor asks for a lock.
+    pub never_waits: bool,
+    /// Whether it does more than touch one row, so that others can get in half way.
+    pub divisible: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subquery {
+    pub query: Query,
+    pub columns: Vec<Output>,
+    /// The enclosing queries' slots that it reads. With none, it runs at most once.
+    pub outer_slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub name: String,
+    pub ty: Type,
+    /// The table columns that it is computed from, aggregates apart.
+    pub origins: Vec<ColumnRef>,
+}
+
+/// Anything that yields rows.
+#[derive(Clone, Debug)]
+pub enum Query {
+    Select(Box<Select>),
+    Values(Vec<Vec<Expr>>),
+    Combine(Box<Combine>),
+    Insert(Box<Insert>),
+    Modify(Box<Modify>),
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self::Values(Vec::new())
+    }
+}
+
+/// Which rows a statement works on, and in what order.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Joined by nested loops, in the order written.
+    pub sources: Vec<Source>,
+    /// The `WHERE` of a query that has no sources.
+    pub filter: Vec<Expr>,
+    /// Empty when the access path gives the order already.
+    pub order: Vec<SortKey>,
+    pub limit: Option<Expr>,
+    pub offset: Option<Expr>,
+    /// The slots that make up one joined row.
+    pub slots: Range<Slot>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub slot: Slot,
+    pub relation: Relation,
+    /// The `ON` of a `LEFT JOIN`. An inner join's counts as part of the `WHERE`.
+    pub outer_on: Option<Vec<Expr>>,
+    /// The parts of the `WHERE` that can be decided once this source has a row.
+    pub filter: Vec<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Relation {
+    Table(Scan),
+    Query(QueryId),
+    /// `generate_series(first, last, step)`.
+    Series(Box<[Expr; 3]>),
+    Unnest(Expr),
+    /// One of the binder's [`External`] tables.
+    External(usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub table: TableId,
+    pub access: Access,
+    pub lock: Option<(LockStrength, WaitPolicy)>,
+}
+
+/// How a scan finds its rows. The default reads the whole table.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub index: Option<IndexId>,
+    /// For each leading key of the index, the values that it may have.
+    pub equal: Vec<Vec<Expr>>,
+    /// Bounds on the key after those, and whether each is inclusive.
+    pub lower: Option<(Expr, bool)>,
+    pub upper: Option<(Expr, bool)>,
+    /// Whether `equal` covers a whole unique key.
+    pub unique: bool,
+    /// Set when the query relies on the index for its order.
+    pub direction: Option<Direction>,
+    /// Whether the index holds every column that the statement reads.
+    pub covering: bool,
+    /// Whether the order in which rows happen to be stored can show in the result.
+    pub shows_storage_order: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+#[derive(Clone, Debug)]
+pub struct SortKey {
+    pub value: Expr,
+    pub ty: Type,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Select {
+    pub selection: Selection,
+    pub grouping: Option<Grouping>,
+    pub outputs: Vec<Expr>,
+    /// Only the first row with each value of these is kept.
+    pub distinct: Option<Vec<(Expr, Type)>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Grouping {
+    pub keys: Vec<(Expr, Type)>,
+    pub aggregates: Vec<Aggregate>,
+    /// Holds the aggregates' results.
+    pub slot: Slot,
+    pub having: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Combine {
+    pub operator: SetOperator,
+    pub keep_duplicates: bool,
+    pub left: Query,
+    pub right: Query,
+    pub types: Vec<Type>,
+}
+
+/// The table that a statement writes to.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub table: TableId,
+    pub slot: Slot,
+    pub returning: Vec<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub target: Target,
+    pub rows: Query,
+    /// For each of the table's columns, its place in those rows.
+    pub places: Vec<Option<usize>>,
+    pub on_conflict: OnConflict,
+    /// The unique indexes that `on_conflict` applies to. `None` is all constraints.
+    pub arbiters: Option<Vec<IndexId>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum OnConflict {
+    Fail,
+    Skip,
+    Replace,
+    Update { proposed: Slot, assignments: Vec<Assignment>, filter: Option<Expr> },
+}
+
+/// An `UPDATE` or a `DELETE`.
+#[derive(Clone, Debug)]
+pub struct Modify {
+    pub target: Target,
+    pub selection: Selection,
+    /// `None` deletes.
+    pub assignments: Option<Vec<Assignment>>,
+    /// Whether it could meet its own changes if it wrote rows as it found them.
+    pub finds_rows_first: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub column: ColumnId,
+    pub value: Expr,
+}
+
+impl Command {
+    pub fn plan(&self) -> Option<&Plan> {
+        match self {
+            Self::Data(plan) => Some(plan),
+            _ => None,
+        }
+    }
+}
+
+impl Source {
+    pub fn scan(&self) -> Option<&Scan> {
+        match &self.relation {
+            Relation::Table(scan) => Some(scan),
+            _ => None,
+        }
+    }
+
+    pub fn locks(&self) -> bool {
+        self.scan().is_some_and(|scan| scan.lock.is_some())
+    }
+
+    /// Everything that its rows must satisfy.
+    pub fn conditions(&self) -> impl Iterator<Item = &Expr> {
+        self.outer_on.iter().flatten().chain(&self.filter)
+    }
+}
+
+impl Access {
+    /// Whether it finds one row at most.
+    pub fn is_single_row(&self) -> bool {
+        self.unique && self.equal.iter().all(|values| values.len() == 1)
+    }
+}

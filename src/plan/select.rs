@@ -1,0 +1,293 @@
+//! Binds queries: `WITH`, `SELECT`, `VALUES` and set operations.
+
+use itertools::Itertools;
+use sqlparser::ast::{self, Ident, SetExpr, SetQuantifier};
+
+use super::binder::{Bound, Result, Scope, refuse};
+use super::{Binder, Combine, Grouping, Output, Query, Relation, Select, Selection, SortKey, Source};
+use crate::script::RowLock;
+use crate::source::{Diagnostic, Span};
+use crate::sql::expr::{self, Expr, Typed};
+use crate::sql::{Dialect, Type, Value};
+
+/// A value that a query returns, with its name.
+pub(super) type Item = (String, Typed);
+
+impl Binder<'_> {
+    /// `inherited` is the row lock that an enclosing query puts on this one.
+    pub(super) fn query(&mut self, query: &ast::Query, inherited: Option<&RowLock>) -> Result<Bound> {
+        refuse([
+            (query.for_clause.is_some() || query.format_clause.is_some(), "output formats"),
+            (query.settings.is_some() || !query.pipe_operators.is_empty(), "this query syntax"),
+            (query.with.as_ref().is_some_and(|with| with.recursive), "`WITH RECURSIVE`"),
+        ])?;
+        let outer_names = self.with_queries.len();
+        for with in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let id = self.nested(|binder| {
+                let (query, columns) = binder.query(&with.query, None)?;
+                Ok((query, binder.renamed(columns, &with.alias)?))
+            })?;
+            self.with_queries.push((self.catalog.dialect.name_of(&with.alias.name), id));
+        }
+        let mut locks = RowLock::all_in(query);
+        locks.extend(inherited.cloned());
+        let is_bare = query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none();
+        let bound = match &*query.body {
+            SetExpr::Select(select) => self.select(select, Some(query), &locks),
+            _ if !locks.is_empty() => {
+                Err(Diagnostic::unsupported("a row lock on anything but a plain `SELECT`"))
+            }
+            body if is_bare => self.body(body),
+            body => self.sorted_body(body, query),
+        };
+        self.with_queries.truncate(outer_names);
+        bound
+    }
+
+    fn body(&mut self, body: &SetExpr) -> Result<Bound> {
+        match body {
+            SetExpr::Select(select) => self.select(select, None, &[]),
+            SetExpr::Query(query) => self.query(query, None),
+            SetExpr::Values(values) => self.values(values, |binder, _, value| binder.bind(value)),
+            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => self.statement(write),
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let ((left, mut columns), (right, others)) = (self.body(left)?, self.body(right)?);
+                if columns.len() != others.len() {
+                    return Err(Diagnostic::new(format!(
+                        "each side of `{op}` needs the same number of columns"
+                    )));
+                }
+                for (column, other) in columns.iter_mut().zip(others) {
+                    column.ty = Type::common(&column.ty, &other.ty);
+                    column.origins.extend(other.origins);
+                }
+                let types = columns.iter().map(|column| column.ty.clone()).collect();
+                let keep_duplicates = *set_quantifier == SetQuantifier::All;
+                let combine = Combine { operator: *op, keep_duplicates, left, right, types };
+                Ok((Query::Combine(Box::new(combine)), columns))
+            }
+            SetExpr::Merge(_) => Err(Diagnostic::unsupported("`MERGE`")),
+            SetExpr::Table(_) => {
+                Err(Diagnostic::unsupported("`TABLE name`").help("write `SELECT * FROM name`"))
+            }
+        }
+    }
+
+    pub(super) fn values(
+        &mut self,
+        values: &ast::Values,
+        bind: impl Fn(&mut Self, usize, &ast::Expr) -> Result<Typed>,
+    ) -> Result<Bound> {
+        let width = values.rows.first().map_or(0, |row| row.content.len());
+        let unnamed =
+            |place| Output { name: format!("column{place}"), ty: Type::Unknown, origins: Vec::new() };
+        let mut columns = (1..=width).map(unnamed).collect_vec();
+        let mut rows = Vec::with_capacity(values.rows.len());
+        for row in &values.rows {
+            if row.content.len() != width {
+                let error = Diagnostic::new("every row of `VALUES` needs the same number of values");
+                return Err(error.at(row.content.first().and_then(Span::of)));
+            }
+            let cells = row.content.iter().enumerate().map(|(place, cell)| {
+                let cell = bind(self, place, cell)?;
+                columns[place].ty = Type::common(&columns[place].ty, &cell.ty);
+                Ok(cell.expr)
+            });
+            rows.push(cells.collect::<Result<_>>()?);
+        }
+        Ok((Query::Values(rows), columns))
+    }
+
+    /// Applies `ORDER BY` and `LIMIT` to a set operation by selecting from it.
+    fn sorted_body(&mut self, body: &SetExpr, clauses: &ast::Query) -> Result<Bound> {
+        let inner = self.nested(|binder| binder.body(body))?;
+        let columns = self.subqueries[inner].columns.clone();
+        let slot = self.new_slot(columns.clone());
+        self.scopes.push(Scope { relations: vec![(String::new(), slot)], ..Scope::default() });
+        let items = self.wildcard(None)?;
+        let source = Source { slot, relation: Relation::Query(inner), outer_on: None, filter: Vec::new() };
+        let mut selection =
+            Selection { sources: vec![source], slots: slot..slot + 1, ..Selection::default() };
+        self.order_and_limit(&mut selection, clauses, &items)?;
+        self.scopes.pop();
+        let outputs = items.into_iter().map(|(_, value)| value.expr).collect();
+        Ok((Query::Select(Box::new(Select { selection, grouping: None, outputs, distinct: None })), columns))
+    }
+
+    fn select(
+        &mut self,
+        select: &ast::Select,
+        clauses: Option<&ast::Query>,
+        locks: &[RowLock],
+    ) -> Result<Bound> {
+        let group_by = checked_group_by(select)?;
+        self.scopes.push(Scope::default());
+        let totals = self.new_slot(Vec::new());
+        let mut selection =
+            self.selection(&select.from.iter().collect_vec(), select.selection.as_ref(), locks)?;
+        selection.slots.start = totals;
+
+        self.scope().aggregates = Some((totals, Vec::new()));
+        let items = self.items(&select.projection)?;
+        self.scope().aliases = items.clone();
+        let keys: Vec<_> = group_by.iter().map(|key| self.key(key, &items, false)).try_collect()?;
+        let having = select.having.as_ref().map(|having| self.condition(having)).transpose()?;
+        let distinct = match &select.distinct {
+            None | Some(ast::Distinct::All) => None,
+            Some(ast::Distinct::Distinct) => {
+                Some(items.iter().map(|(_, value)| (value.expr.clone(), value.ty.clone())).collect())
+            }
+            Some(ast::Distinct::On(keys)) => {
+                Some(keys.iter().map(|key| self.key(key, &items, true)).try_collect()?)
+            }
+        };
+        if let Some(clauses) = clauses {
+            self.order_and_limit(&mut selection, clauses, &items)?;
+        }
+        let (_, aggregates) = self.scopes.pop().and_then(|scope| scope.aggregates).unwrap_or_default();
+
+        let is_grouped = !aggregates.is_empty() || !keys.is_empty();
+        if (is_grouped || distinct.is_some())
+            && !locks.is_empty()
+            && self.catalog.dialect == Dialect::Postgres
+        {
+            let error =
+                Diagnostic::new("PostgreSQL cannot lock rows in a query with aggregates or `DISTINCT`");
+            return Err(error.help("lock the rows in one statement, and add them up in the next"));
+        }
+        let mut columns = items.iter().map(|(name, value)| self.output(name.clone(), value)).collect_vec();
+        let mut grouping = None;
+        if is_grouped {
+            columns.iter_mut().for_each(|column| column.origins.clear());
+            grouping = Some(Grouping { keys, aggregates, slot: totals, having });
+        } else if let Some(having) = having {
+            selection.sources.last_mut().map_or(&mut selection.filter, |last| &mut last.filter).push(having);
+        }
+        self.choose_access(&mut selection, grouping.as_ref());
+        let outputs = items.into_iter().map(|(_, value)| value.expr).collect();
+        Ok((Query::Select(Box::new(Select { selection, grouping, outputs, distinct })), columns))
+    }
+
+    /// A select list, or that of `RETURNING`.
+    pub(super) fn items(&mut self, list: &[ast::SelectItem]) -> Result<Vec<Item>> {
+        use ast::SelectItem::{ExprWithAlias, QualifiedWildcard, UnnamedExpr, Wildcard};
+        let mut items = Vec::new();
+        for item in list {
+            match item {
+                UnnamedExpr(value) => items.push((expr::column_name(value), self.bind(value)?)),
+                ExprWithAlias { expr, alias } => {
+                    items.push((self.catalog.dialect.name_of(alias), self.bind(expr)?))
+                }
+                Wildcard(_) => items.extend(self.wildcard(None)?),
+                QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                    items.extend(self.wildcard(name.0.last().and_then(|part| part.as_ident()))?);
+                }
+                _ => {
+                    return Err(
+                        Diagnostic::unsupported(format!("`{item}` in a select list")).at(Span::of(item))
+                    );
+                }
+            }
+        }
+        Ok(items)
+    }
+
+    fn wildcard(&mut self, table: Option<&Ident>) -> Result<Vec<Item>> {
+        let columns = self.scopes.last().map(|scope| self.columns_in(scope, table)).unwrap_or_default();
+        if columns.is_empty() {
+            return Err(
+                table.map_or(Diagnostic::new("`*` needs a `FROM`"), |table| self.unknown_relation(table))
+            );
+        }
+        Ok(columns
+            .into_iter()
+            .map(|column| (self.name_of(column).to_owned(), self.reference(column)))
+            .collect())
+    }
+
+    /// A key to sort or group by: an output's number or name, or an expression. An output's name
+    /// wins over a column's in `ORDER BY`, and loses in `GROUP BY`.
+    fn key(&mut self, key: &ast::Expr, items: &[Item], outputs_first: bool) -> Result<(Expr, Type)> {
+        let output = match key {
+            ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => {
+                let item = digits.parse::<usize>().ok().and_then(|place| items.get(place.checked_sub(1)?));
+                let missing =
+                    || Diagnostic::new(format!("the select list has no column {digits}")).at(Span::of(key));
+                Some(item.ok_or_else(missing)?)
+            }
+            ast::Expr::Identifier(name) if outputs_first => {
+                items.iter().find(|(output, _)| self.catalog.dialect.refers_to(name, output))
+            }
+            _ => None,
+        };
+        let Typed { expr, ty } = output.map_or_else(|| self.bind(key), |(_, value)| Ok(value.clone()))?;
+        Ok((expr, ty))
+    }
+
+    pub(super) fn sort_keys(&mut self, keys: &[ast::OrderByExpr], items: &[Item]) -> Result<Vec<SortKey>> {
+        let nulls_are_small = self.catalog.dialect == Dialect::Mysql;
+        let bound = keys.iter().map(|key| {
+            refuse([(matches!(key.options.sort, Some(ast::OrderBySort::Using(_))), "`ORDER BY … USING`")])?;
+            let (value, ty) = self.key(&key.expr, items, true)?;
+            let descending = key.options.sort == Some(ast::OrderBySort::Desc);
+            let nulls_first = key.options.nulls_first.unwrap_or(descending != nulls_are_small);
+            Ok(SortKey { value, ty, descending, nulls_first })
+        });
+        bound.collect()
+    }
+
+    fn order_and_limit(
+        &mut self,
+        selection: &mut Selection,
+        query: &ast::Query,
+        items: &[Item],
+    ) -> Result<()> {
+        selection.order = match query.order_by.as_ref().map(|order| &order.kind) {
+            None => Vec::new(),
+            Some(ast::OrderByKind::Expressions(keys)) => self.sort_keys(keys, items)?,
+            Some(ast::OrderByKind::All(_)) => return Err(Diagnostic::unsupported("`ORDER BY ALL`")),
+        };
+        let (limit, offset) = match &query.limit_clause {
+            None => (None, None),
+            Some(ast::LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
+            Some(ast::LimitClause::LimitOffset { limit, offset, limit_by }) => {
+                refuse([(!limit_by.is_empty(), "`LIMIT BY`")])?;
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+        };
+        selection.limit = self.row_count(limit)?;
+        selection.offset = self.row_count(offset)?;
+        if let Some(fetch) = &query.fetch {
+            refuse([(fetch.with_ties, "`WITH TIES`"), (fetch.percent, "`PERCENT`")])?;
+            selection.limit = self.row_count(fetch.quantity.as_ref())?.or(Some(Expr::Const(Value::Int(1))));
+        }
+        Ok(())
+    }
+
+    /// A `LIMIT` or an `OFFSET`, which cannot see the rows that it counts.
+    pub(super) fn row_count(&mut self, count: Option<&ast::Expr>) -> Result<Option<Expr>> {
+        let scope = std::mem::take(self.scope());
+        let count = count.map(|count| self.bind(count)).transpose()?;
+        *self.scope() = scope;
+        Ok(count.map(|count| count.expr))
+    }
+}
+
+/// The keys of `GROUP BY`, once the rest of the `SELECT` is known to be ordinary.
+fn checked_group_by(select: &ast::Select) -> Result<&[ast::Expr]> {
+    refuse([
+        (select.into.is_some(), "`SELECT … INTO`; the first row's columns become variables by themselves"),
+        (!select.named_window.is_empty() || select.qualify.is_some(), "window functions"),
+        (select.top.is_some(), "`TOP`"),
+        (select.exclude.is_some() || select.prewhere.is_some(), "this `SELECT` syntax"),
+        (!select.lateral_views.is_empty() || !select.connect_by.is_empty(), "this `SELECT` syntax"),
+        (
+            select.cluster_by.len() + select.distribute_by.len() + select.sort_by.len() > 0,
+            "this `SELECT` syntax",
+        ),
+    ])?;
+    match &select.group_by {
+        ast::GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => Ok(keys),
+        other => Err(Diagnostic::unsupported(format!("`{other}`"))),
+    }
+}

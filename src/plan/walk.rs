@@ -1,0 +1,171 @@
+//! Ways to look through a plan, for the analyses that run at load.
+
+use super::{Assignment, OnConflict, Plan, Query, Relation, Scan, Selection, Slot, Source, Subquery, Target};
+use crate::sql::expr::{ColumnRef, Expr, Special, SubqueryUse};
+
+/// A place where a statement updates rows.
+pub struct UpdateSite<'a> {
+    pub target: &'a Target,
+    pub assignments: &'a [Assignment],
+    pub conditions: Vec<&'a Expr>,
+}
+
+impl Plan {
+    /// Every query in the statement, at any depth.
+    pub fn queries(&self) -> Vec<&Query> {
+        let subqueries = self.subqueries.iter().map(|subquery| &subquery.query);
+        let mut found: Vec<&Query> = std::iter::once(&self.root).chain(subqueries).collect();
+        let mut next = 0;
+        while let Some(&query) = found.get(next) {
+            match query {
+                Query::Combine(combine) => found.extend([&combine.left, &combine.right]),
+                Query::Insert(insert) => found.push(&insert.rows),
+                _ => {}
+            }
+            next += 1;
+        }
+        found
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.queries().into_iter().filter_map(Query::selection).flat_map(|selection| &selection.sources)
+    }
+
+    pub fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.sources().filter_map(Source::scan)
+    }
+
+    pub fn update_sites(&self) -> impl Iterator<Item = UpdateSite<'_>> {
+        self.queries().into_iter().filter_map(|query| match query {
+            Query::Modify(modify) => Some(UpdateSite {
+                target: &modify.target,
+                assignments: modify.assignments.as_ref()?,
+                conditions: modify.selection.sources.iter().flat_map(Source::conditions).collect(),
+            }),
+            Query::Insert(insert) => match &insert.on_conflict {
+                OnConflict::Update { assignments, filter, .. } => Some(UpdateSite {
+                    target: &insert.target,
+                    assignments,
+                    conditions: filter.iter().collect(),
+                }),
+                _ => None,
+            },
+            _ => None,
+        })
+    }
+
+    /// Visits every node of every expression in the statement.
+    pub fn visit(&self, visitor: &mut dyn FnMut(&Expr)) {
+        self.queries().into_iter().for_each(|query| query.visit(visitor));
+    }
+
+    /// The columns that it reads of the rows in a slot.
+    pub fn columns_read(&self, slot: Slot) -> Vec<usize> {
+        let mut columns = Vec::new();
+        self.visit(&mut |node| match node {
+            Expr::Column(column) if column.slot == slot => columns.push(column.column),
+            _ => {}
+        });
+        columns
+    }
+
+    /// Whether it calls a function that `is_it` picks.
+    pub fn calls(&self, is_it: impl Fn(Special) -> bool) -> bool {
+        let mut found = false;
+        self.visit(&mut |node| found |= matches!(node, Expr::Special(function, _) if is_it(*function)));
+        found
+    }
+
+    /// Visits every node of `expr` and of the subqueries that it runs.
+    pub fn visit_through(&self, expr: &Expr, visitor: &mut dyn FnMut(&Expr)) {
+        expr.visit(&mut |node| {
+            visitor(node);
+            if let Expr::Subquery(query, _) = node {
+                self.subqueries[*query].query.visit(&mut |inner| self.visit_through(inner, visitor));
+            }
+        });
+    }
+
+    /// The table columns that `expr` takes its value from through scalar subqueries.
+    pub fn subquery_origins(&self, expr: &Expr) -> Vec<ColumnRef> {
+        subquery_origins(&self.subqueries, expr)
+    }
+}
+
+pub(super) fn subquery_origins(subqueries: &[Subquery], expr: &Expr) -> Vec<ColumnRef> {
+    let mut origins = Vec::new();
+    expr.visit(&mut |node| {
+        if let Expr::Subquery(query, SubqueryUse::Scalar) = node {
+            origins.extend(subqueries[*query].columns.iter().flat_map(|column| &column.origins));
+        }
+    });
+    origins
+}
+
+impl Query {
+    pub fn selection(&self) -> Option<&Selection> {
+        match self {
+            Self::Select(select) => Some(&select.selection),
+            Self::Modify(modify) => Some(&modify.selection),
+            _ => None,
+        }
+    }
+
+    /// The expressions of its columns, where it has such a list.
+    pub fn outputs(&self) -> &[Expr] {
+        match self {
+            Self::Select(select) => &select.outputs,
+            _ => self.target().map_or(&[], |target| &target.returning),
+        }
+    }
+
+    pub fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Insert(insert) => Some(&insert.target),
+            Self::Modify(modify) => Some(&modify.target),
+            _ => None,
+        }
+    }
+
+    /// Visits the expressions of this query alone.
+    pub fn visit(&self, visitor: &mut dyn FnMut(&Expr)) {
+        let mut roots: Vec<&Expr> = self.selection().map(Selection::expressions).unwrap_or_default();
+        roots.extend(self.outputs());
+        match self {
+            Self::Select(select) => {
+                roots.extend(select.distinct.iter().flatten().map(|(key, _)| key));
+                if let Some(grouping) = &select.grouping {
+                    roots.extend(grouping.keys.iter().map(|(key, _)| key).chain(&grouping.having));
+                    grouping.aggregates.iter().for_each(|aggregate| aggregate.visit(visitor));
+                }
+            }
+            Self::Values(rows) => roots.extend(rows.iter().flatten()),
+            Self::Combine(_) => {}
+            Self::Insert(insert) => {
+                if let OnConflict::Update { assignments, filter, .. } = &insert.on_conflict {
+                    roots.extend(assignments.iter().map(|assignment| &assignment.value).chain(filter));
+                }
+            }
+            Self::Modify(modify) => {
+                roots.extend(modify.assignments.iter().flatten().map(|assignment| &assignment.value));
+            }
+        }
+        roots.into_iter().for_each(|root| root.visit(visitor));
+    }
+}
+
+impl Selection {
+    fn expressions(&self) -> Vec<&Expr> {
+        let mut roots: Vec<&Expr> = self.filter.iter().chain(&self.limit).chain(&self.offset).collect();
+        roots.extend(self.order.iter().map(|key| &key.value));
+        for source in &self.sources {
+            roots.extend(source.conditions());
+            match &source.relation {
+                Relation::Series(arguments) => roots.extend(arguments.iter()),
+                Relation::Unnest(array) => roots.push(array),
+                Relation::Table(_) | Relation::Query(_) | Relation::External(_) => {}
+            }
+        }
+        roots
+    }
+}
