@@ -17,3 +17,23 @@ pub const RATE: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 
 /// The slowest and the fastest `--speed`.
 pub const SPEED: std::ops::RangeInclusive<f64> = 1e-3..=1e9;
+
+/// Rows of one table, and of any one result along the way.
+pub const ROWS: usize = 3_000_000;
+
+/// Instructions that a script may run without any SQL, `SLEEP`, `EFFECT` or `SEND`. Past it, the
+/// request is `stuck`.
+pub const LOCAL_STEPS: u32 = 10_000_000;
+
+/// Steps of all workers together in which no request ends, while none of them is merely asleep.
+/// Past it, the run is `stuck`.
+pub const IDLE_STEPS: u64 = 2_000_000;
+
+/// Messages that may follow from one another. Past it, the run is `stuck`.
+pub const MESSAGE_HOPS: u32 = 100_000;
+
+/// Threads of one strategy on the `threads` engine.
+pub const THREADS: usize = 2_000;
+
+/// Databases of one scenario.
+pub const DATABASES: usize = 64;

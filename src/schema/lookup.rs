@@ -9,7 +9,7 @@ use sqlparser::parser::Parser;
 use super::{Catalog, ColumnId, EnumType, Index, IndexId, Table, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, SequenceId};
-use crate::sql::{Dialect, Type};
+use crate::sql::{Dialect, Type, Value};
 
 /// What a scenario may call its own schema.
 pub(super) const OWN_SCHEMAS: [&str; 2] = ["public", "main"];
@@ -116,6 +116,20 @@ impl Table {
 
     pub fn column(&self, name: &Ident, dialect: Dialect) -> Result<ColumnId, Diagnostic> {
         resolve("column", name, self.columns.iter().map(|column| &column.name), dialect)
+    }
+
+    /// Whether a write to it must be checked against other rows, unique keys apart.
+    pub fn has_row_checks(&self) -> bool {
+        self.foreign_keys.len() + self.referenced_by.len() + self.exclusions.len() > 0
+    }
+
+    /// Names a row by its primary key, such as `account(id = 7)`.
+    pub fn describe_row(&self, row: &[Value]) -> String {
+        let Some(key) = self.primary_key().and_then(|index| self.indexes[index].columns()) else {
+            return format!("a row of {}", self.name);
+        };
+        let values = key.iter().map(|&column| format!("{} = {}", self.columns[column].name, row[column]));
+        format!("{}({})", self.name, itertools::join(values, ", "))
     }
 
     pub fn primary_key(&self) -> Option<IndexId> {

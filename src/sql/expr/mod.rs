@@ -294,3 +294,13 @@ pub trait Env {
     fn subquery(&mut self, query: QueryId, enough: usize) -> Result<triomphe::Arc<Vec<Row>>, Self::Stop>;
     fn special(&mut self, function: Special, arguments: &[Value]) -> Result<Value, Self::Stop>;
 }
+
+impl Special {
+    pub fn reads_clock(self) -> bool {
+        matches!(self, Self::Now | Self::Clock)
+    }
+
+    pub fn takes_lock(self) -> bool {
+        matches!(self, Self::Lock { .. } | Self::GetLock)
+    }
+}

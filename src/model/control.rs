@@ -1,0 +1,210 @@
+//! The statements that steer a transaction or a session.
+
+use super::exec::{Executor, Step};
+use super::lock::{Mode, Resource, Tenure};
+use super::session::{Options, Phase};
+use super::{SessionId, Status};
+use crate::schema::TableId;
+use crate::script::{Control, TwoPhase};
+use crate::sql::{Condition, SqlError, TableLock, Value, WaitPolicy};
+
+impl Executor<'_, '_> {
+    pub(super) fn control(&mut self, control: &Control) -> Step<Status> {
+        let session = self.session;
+        let is_innodb = self.db.is_innodb();
+        let is_open = self.db.in_transaction(session);
+        match *control {
+            Control::Begin { isolation, read_only, consistent_snapshot } => {
+                if is_innodb {
+                    self.db.commit(session)?;
+                    self.unlock_tables();
+                } else if is_open {
+                    return Ok(Status::Done);
+                }
+                self.db.begin(session, Phase::Open, self.host.now());
+                let asked = Options { isolation, read_only: read_only.then_some(true), lock_timeout: None };
+                self.transaction().options = asked.or(self.transaction().options);
+                if consistent_snapshot {
+                    self.db.take_snapshot(session);
+                }
+            }
+            Control::Commit if self.db.sessions[session].phase == Phase::Open => {
+                self.check_deferred().inspect_err(|stop| self.roll_back_if_failed(stop))?;
+                return Ok(Status::Commits { flushes: self.db.has_work(session) });
+            }
+            Control::Commit | Control::Rollback => self.db.roll_back(session),
+            Control::Savepoint(_) if is_innodb && !is_open => {}
+            Control::Savepoint(ref name) => {
+                self.require_transaction("SAVEPOINT")?;
+                self.db.set_savepoint(session, name);
+            }
+            Control::RollbackTo(ref name) => {
+                self.db.roll_back_to(session, self.db.find_savepoint(session, name)?);
+                self.db.sessions[session].phase = Phase::Open;
+            }
+            Control::Release(ref name) => {
+                self.db.release_savepoint(session, self.db.find_savepoint(session, name)?)
+            }
+            Control::SetTransaction { isolation, read_only, session: lasting } => {
+                self.set_transaction(Options { isolation, read_only, lock_timeout: None }, lasting)?;
+            }
+            Control::SetLockTimeout { timeout, local } => {
+                if is_open {
+                    self.transaction().options.lock_timeout = Some(timeout);
+                }
+                if !local {
+                    self.db.sessions[session].memory.defaults.lock_timeout = Some(timeout);
+                }
+            }
+            Control::SetConstraints { deferred } if is_open => {
+                self.transaction().defers = Some(deferred);
+                if !deferred {
+                    self.check_deferred()?;
+                }
+            }
+            Control::SetConstraints { .. } => {}
+            Control::UnlockTables => {
+                if self.locked_tables().next().is_some() {
+                    self.db.commit(session)?;
+                    self.unlock_tables();
+                }
+            }
+        }
+        Ok(Status::Done)
+    }
+
+    fn set_transaction(&mut self, asked: Options, lasting: bool) -> Step<()> {
+        let (is_innodb, is_open) = (self.db.is_innodb(), self.db.in_transaction(self.session));
+        let changes_level = asked.isolation.is_some_and(|level| level != self.db.isolation(self.session));
+        let session = &mut self.db.sessions[self.session];
+        let options = match (lasting, is_innodb, is_open) {
+            (true, ..) => &mut session.memory.defaults,
+            (false, true, false) => &mut session.memory.next,
+            (false, false, false) => return Ok(()),
+            (false, false, true) if !(changes_level && session.transaction.has_started) => {
+                &mut session.transaction.options
+            }
+            (false, _, true) => {
+                let place =
+                    if is_innodb { "before the transaction" } else { "before the transaction's first query" };
+                return Err(SqlError::new(
+                    Condition::ActiveSqlTransaction,
+                    format!("SET TRANSACTION must come {place}"),
+                )
+                .into());
+            }
+        };
+        *options = asked.or(*options);
+        Ok(())
+    }
+
+    pub(super) fn lock_tables(&mut self, tables: &[(TableId, TableLock)], nowait: bool) -> Step<Status> {
+        let tenure = if self.db.is_innodb() {
+            self.once(|this| this.start_afresh())?;
+            Tenure::Session
+        } else {
+            self.require_transaction("LOCK TABLE")?;
+            self.transaction().tenure()
+        };
+        let mut tables = tables.to_vec();
+        if self.db.is_innodb() {
+            tables.sort_by_key(|&(table, _)| &self.catalog.tables[table].name);
+        }
+        let policy = if nowait { WaitPolicy::NoWait } else { WaitPolicy::Wait };
+        for (table, lock) in tables {
+            self.once(|this| {
+                this.lock_for(tenure, &Resource::Table(table), Mode::table(lock), policy).map(drop)
+            })?;
+        }
+        Ok(Status::Done)
+    }
+
+    /// MySQL's `LOCK TABLES` commits and drops earlier table locks. Inside `BEGIN` it stands for
+    /// the manual's pattern with autocommit off, so a new transaction follows.
+    fn start_afresh(&mut self) -> Step<()> {
+        let (was_open, options) = (self.db.in_transaction(self.session), self.transaction().options);
+        self.db.commit(self.session)?;
+        self.unlock_tables();
+        if was_open {
+            self.db.begin(self.session, Phase::Open, self.host.now());
+            self.transaction().options = options;
+        }
+        Ok(())
+    }
+
+    /// The tables that MySQL's `LOCK TABLES` holds for this session, and whether for writing.
+    pub(super) fn locked_tables(&self) -> impl Iterator<Item = (TableId, bool)> {
+        self.db.locks.held(self.session).iter().filter_map(|resource| {
+            let Resource::Table(table) = resource else { return None };
+            let mut grants = self.db.locks.grants(resource).iter();
+            let grant =
+                grants.find(|grant| grant.session == self.session && grant.tenure == Tenure::Session)?;
+            Some((*table, grant.mode == Mode::table(TableLock::AccessExclusive)))
+        })
+    }
+
+    fn unlock_tables(&mut self) {
+        self.db.locks.release(self.session, |resource, _| matches!(resource, Resource::Table(_)));
+    }
+
+    pub(super) fn two_phase(&mut self, step: TwoPhase, name: Value) -> Step<Status> {
+        let session = self.session;
+        let name = Value::from(name.to_string());
+        let phase = Phase::Prepared(name.clone());
+        let prepared: Option<SessionId> = self.db.sessions.iter().position(|other| other.phase == phase);
+        match (step, prepared) {
+            (TwoPhase::Prepare, _) if self.db.sessions[session].phase != Phase::Open => {
+                self.db.roll_back(session)
+            }
+            (TwoPhase::Prepare, Some(_)) => {
+                self.db.roll_back(session);
+                return Err(SqlError::new(
+                    Condition::DuplicateObject,
+                    format!("'{name}' is prepared already"),
+                )
+                .into());
+            }
+            (TwoPhase::Prepare, None) => {
+                self.check_deferred().inspect_err(|stop| self.roll_back_if_failed(stop))?;
+                if let Some(serial) = self.transaction().serial {
+                    self.db.ssi.prepare(serial).inspect_err(|_| self.db.roll_back(session))?;
+                }
+                self.db.sessions[session].phase = phase;
+            }
+            _ if self.db.in_transaction(session) => {
+                let message = "a prepared transaction cannot be ended from inside another";
+                return Err(SqlError::new(Condition::ActiveSqlTransaction, message).into());
+            }
+            (_, None) => {
+                let message = format!("no transaction is prepared as '{name}'");
+                return Err(SqlError::new(Condition::UndefinedObject, message).into());
+            }
+            (_, Some(prepared)) => {
+                match step {
+                    TwoPhase::Commit => self.db.commit(prepared)?,
+                    _ => self.db.roll_back(prepared),
+                }
+                self.db.disconnect(prepared);
+                return Ok(Status::Commits { flushes: true });
+            }
+        }
+        Ok(Status::Done)
+    }
+
+    /// A commit that fails ends its transaction.
+    fn roll_back_if_failed(&mut self, stop: &super::exec::Stop) {
+        if let super::exec::Stop::Failed(_) = stop {
+            self.db.roll_back(self.session);
+        }
+    }
+
+    fn require_transaction(&self, statement: &str) -> Result<(), SqlError> {
+        if self.db.in_transaction(self.session) {
+            return Ok(());
+        }
+        Err(SqlError::new(
+            Condition::NoActiveSqlTransaction,
+            format!("{statement} works only inside a transaction"),
+        ))
+    }
+}

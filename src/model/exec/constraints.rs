@@ -1,0 +1,278 @@
+//! Constraints other than plain unique keys: those within a row, and those between rows.
+
+use super::write::{Placed, Revision};
+use super::{Executor, Step};
+use crate::model::index::{Entry, Key, Part, key_of};
+use crate::model::session::Phase;
+use crate::model::table::View;
+use crate::model::{Cells, RowId};
+use crate::schema::{ColumnId, ForeignKey, IndexId, TableId, Timing};
+use crate::sql::{Condition, LockStrength, Row, SqlError, Value};
+use sqlparser::ast::ReferentialAction;
+
+/// InnoDB allows 15 levels of cascade, and each nests the journal three deep.
+const MAX_CASCADE_DEPTH: u32 = 48;
+
+/// A check that runs after its row is written. Foreign keys are named by their child table.
+#[derive(Clone, Debug, Hash)]
+pub enum Check {
+    HasParent { table: TableId, key: usize, row: RowId },
+    ParentChanged { table: TableId, key: usize, old: Row, new: Option<Row> },
+    Unique { table: TableId, index: IndexId, row: RowId },
+    Exclusion { table: TableId, constraint: usize, row: RowId },
+}
+
+/// The rows of a table that have certain values in certain columns.
+pub struct Lookup<'a> {
+    pub table: TableId,
+    pub index: Option<IndexId>,
+    pub columns: &'a [ColumnId],
+    pub key: Key,
+}
+
+impl Executor<'_, '_> {
+    /// Fills in generated columns, and checks what the row alone decides.
+    #[inline]
+    pub(super) fn complete(&mut self, table: TableId, cells: &mut Cells) -> Result<(), SqlError> {
+        let table = &self.catalog.tables[table];
+        for (id, column) in table.columns.iter().enumerate() {
+            if let Some(formula) = &column.generated {
+                cells[id] = column.ty.assign(formula.eval_on(&[cells])?, self.catalog.dialect)?;
+            }
+            if column.not_null && cells[id].is_null() {
+                let message = format!("`{}.{}` cannot be NULL", table.name, column.name);
+                return Err(SqlError::new(Condition::NotNullViolation, message));
+            }
+        }
+        for check in &table.checks {
+            if matches!(check.condition.eval_on(&[cells])?, Value::Bool(false) | Value::Int(0)) {
+                let row = itertools::join(&cells[..table.columns.len()], ", ");
+                return Err(SqlError::new(
+                    Condition::CheckViolation,
+                    format!("the row ({row}) fails the check `{}`", check.name),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks a written row against other rows, or arranges for that to happen later.
+    pub(super) fn require_relations(
+        &mut self,
+        table: TableId,
+        row: RowId,
+        old: Option<&Row>,
+        new: Option<&Row>,
+    ) -> Step<()> {
+        let definition = &self.catalog.tables[table];
+        let is_kept = |columns: &[ColumnId]| {
+            old.zip(new).is_some_and(|(old, new)| columns.iter().all(|&column| old[column] == new[column]))
+        };
+        let mut checks = Vec::new();
+        if new.is_some() {
+            let exclusions = definition.exclusions.iter().enumerate();
+            checks.extend(
+                exclusions
+                    .map(|(constraint, rule)| (Check::Exclusion { table, constraint, row }, rule.timing)),
+            );
+        }
+        for &(child, key) in old.map_or(&[][..], |_| &definition.referenced_by) {
+            let rule = &self.catalog.tables[child].foreign_keys[key];
+            if let (Some(old), false) = (old, is_kept(&rule.parent_columns)) {
+                let action = if new.is_some() { rule.on_update } else { rule.on_delete };
+                let timing =
+                    if action == ReferentialAction::NoAction { rule.timing } else { Timing::NotDeferrable };
+                checks.push((
+                    Check::ParentChanged { table: child, key, old: old.clone(), new: new.cloned() },
+                    timing,
+                ));
+            }
+        }
+        // InnoDB looks for the parent as it adds the index entry. PostgreSQL does so even for an
+        // unchanged key if this transaction wrote the row before.
+        if new.is_some() && !self.db.is_innodb() {
+            let is_rewritten = self
+                .db
+                .table(table)
+                .chain(row)
+                .0
+                .iter()
+                .rev()
+                .nth(1)
+                .is_some_and(|version| version.writer().is_some());
+            let keys = definition
+                .foreign_keys
+                .iter()
+                .enumerate()
+                .filter(|(_, rule)| is_rewritten || !is_kept(&rule.columns));
+            checks.extend(keys.map(|(key, rule)| (Check::HasParent { table, key, row }, rule.timing)));
+        }
+        let is_due_now = |(check, timing): &(Check, Timing)| {
+            self.db.is_innodb()
+                || (matches!(check, Check::Exclusion { .. }) && *timing == Timing::NotDeferrable)
+        };
+        let (now, later): (Vec<_>, Vec<_>) = checks.into_iter().partition(is_due_now);
+        for (check, _) in now {
+            self.once(|this| this.check(&check))?;
+        }
+        later.into_iter().for_each(|(check, timing)| self.schedule(check, timing));
+        Ok(())
+    }
+
+    pub(super) fn schedule(&mut self, check: Check, timing: Timing) {
+        let is_open = self.db.sessions[self.session].phase == Phase::Open;
+        let is_deferred = self.transaction().defers.unwrap_or(timing == Timing::InitiallyDeferred);
+        if is_open && is_deferred && timing != Timing::NotDeferrable {
+            self.transaction().deferred.push(check);
+        } else {
+            self.progress.checks.push_back(check);
+        }
+    }
+
+    #[inline]
+    pub(super) fn run_checks(&mut self) -> Step<()> {
+        while let Some(check) = self.progress.checks.front().cloned() {
+            self.unjournaled(|this| {
+                this.checkpoint()?;
+                this.check(&check)
+            })?;
+            self.progress.checks.pop_front();
+        }
+        Ok(())
+    }
+
+    pub(in crate::model) fn check_deferred(&mut self) -> Step<()> {
+        let deferred = std::mem::take(&mut self.transaction().deferred);
+        self.progress.checks.extend(deferred);
+        self.run_checks()
+    }
+
+    fn check(&mut self, check: &Check) -> Step<()> {
+        let latest =
+            |table, row| self.db.table(table).chain(row).visible_row(View::latest(self.session)).cloned();
+        let (table, row, duplicate) = match *check {
+            Check::ParentChanged { table, key, ref old, ref new } => {
+                return self.follow_parent(table, key, old, new.as_ref());
+            }
+            Check::HasParent { table, key, row } => {
+                return latest(table, row).map_or(Ok(()), |row| self.require_parent(table, key, &row));
+            }
+            Check::Unique { table, index, row: id } => {
+                let Some(row) = latest(table, id) else { return Ok(()) };
+                let Some(key) = key_of(&self.catalog.tables[table], index, &row, self.catalog.dialect)?
+                else {
+                    return Ok(());
+                };
+                let other = self.find_duplicate(table, index, &Entry { key, row: id })?;
+                (table, row, other.map(|other| Placed::Duplicate(other, Some(index))))
+            }
+            Check::Exclusion { table, constraint, row: id } => {
+                let Some(row) = latest(table, id) else { return Ok(()) };
+                let other = self.find_excluded(table, constraint, &row, Some(id))?;
+                (table, row, other.map(|other| Placed::Duplicate(other, None)))
+            }
+        };
+        duplicate.map(|duplicate| self.require_placed(table, &row, duplicate)).transpose()?;
+        Ok(())
+    }
+
+    pub(super) fn require_parent(&mut self, table: TableId, key: usize, child: &Row) -> Step<()> {
+        let rule = &self.catalog.tables[table].foreign_keys[key];
+        let Some(lookup) = self.parent_lookup(rule, child, &rule.columns) else { return Ok(()) };
+        if !self.find_related(&lookup, LockStrength::KeyShare, false)?.is_empty() {
+            return Ok(());
+        }
+        let values = itertools::join(rule.columns.iter().map(|&column| &child[column]), ", ");
+        let message = format!(
+            "`{}` has no row ({values}) for the foreign key `{}`",
+            self.catalog.tables[rule.parent].name, rule.name
+        );
+        Err(SqlError::new(Condition::ForeignKeyViolation, message).into())
+    }
+
+    /// Does what the foreign key says when a parent's key goes away.
+    fn follow_parent(&mut self, table: TableId, key: usize, old: &Row, new: Option<&Row>) -> Step<()> {
+        let rule = &self.catalog.tables[table].foreign_keys[key];
+        let action = if new.is_some() { rule.on_update } else { rule.on_delete };
+        let Some(parent) = self.parent_lookup(rule, old, &rule.parent_columns) else { return Ok(()) };
+        if action == ReferentialAction::NoAction
+            && !self.db.is_innodb()
+            && !self.find_related(&parent, LockStrength::KeyShare, true)?.is_empty()
+        {
+            return Ok(());
+        }
+        let forbids = matches!(action, ReferentialAction::NoAction | ReferentialAction::Restrict);
+        let children = Lookup { table, index: rule.child_index, columns: &rule.columns, key: parent.key };
+        let strength = if forbids { LockStrength::KeyShare } else { LockStrength::Update };
+        for (id, child) in self.find_related(&children, strength, true)? {
+            if forbids || self.cursor.depth() > MAX_CASCADE_DEPTH {
+                let message = format!(
+                    "`{}` still refers to the row through `{}`",
+                    self.catalog.tables[table].name, rule.name
+                );
+                return Err(SqlError::new(Condition::ForeignKeyViolation, message).into());
+            }
+            self.once(|this| {
+                let new = this.orphaned(table, rule, &child, action, new)?;
+                this.revise(table, id, &Revision { old: child, new, lost_updates: 0 })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// What a cascade makes of a child row.
+    fn orphaned(
+        &mut self,
+        table: TableId,
+        rule: &ForeignKey,
+        child: &Row,
+        action: ReferentialAction,
+        parent: Option<&Row>,
+    ) -> Step<Option<Row>> {
+        let mut cells: Cells = child.iter().cloned().collect();
+        for (&column, &parent_column) in rule.columns.iter().zip(&rule.parent_columns) {
+            let definition = &self.catalog.tables[table].columns[column];
+            let value = match (action, parent, &definition.default) {
+                (ReferentialAction::Cascade, None, _) => return Ok(None),
+                (ReferentialAction::Cascade, Some(parent), _) => parent[parent_column].clone(),
+                (ReferentialAction::SetDefault, _, Some(default)) => default.eval(self)?,
+                _ => Value::Null,
+            };
+            cells[column] = definition.ty.assign(value, self.catalog.dialect)?;
+        }
+        self.complete(table, &mut cells)?;
+        Ok(Some(cells.into_iter().collect()))
+    }
+
+    /// The parent that has the values of these columns of `row`, unless one is NULL.
+    fn parent_lookup<'r>(&self, rule: &'r ForeignKey, row: &Row, columns: &[ColumnId]) -> Option<Lookup<'r>> {
+        let parent = &self.catalog.tables[rule.parent];
+        let part = |(&own, &theirs): (&ColumnId, &ColumnId)| {
+            parent.columns[theirs]
+                .ty
+                .search_key(&row[own], self.catalog.dialect)
+                .filter(|key| !key.is_null())
+                .map(Part::Is)
+        };
+        let key = columns.iter().zip(&rule.parent_columns).map(part).collect::<Option<_>>()?;
+        Some(Lookup {
+            table: rule.parent,
+            index: Some(rule.parent_index),
+            columns: &rule.parent_columns,
+            key,
+        })
+    }
+
+    /// Finds and locks the rows at the other end of a foreign key.
+    fn find_related(
+        &mut self,
+        lookup: &Lookup,
+        strength: LockStrength,
+        sees_newer_rows: bool,
+    ) -> Step<Vec<(RowId, Row)>> {
+        self.once(|this| match this.db.is_innodb() {
+            true => this.lock_related_entries(lookup, strength == LockStrength::Update),
+            false => this.lock_related_rows(lookup, strength, sees_newer_rows),
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! `INSERT`, and its upserts.
+
+use super::query::Sink;
+use super::write::{Placed, Revision, Written};
+use super::{Current, Executor, Step, Stop};
+use crate::model::lock::Mode;
+use crate::model::table::View;
+use crate::model::{Cells, RowId};
+use crate::plan::{Assignment, Insert, OnConflict, Query, Slot};
+use crate::schema::TableId;
+use crate::sql::expr::{Expr, SequenceId};
+use crate::sql::{Condition, Row, SqlError, Value, WaitPolicy};
+
+impl Executor<'_, '_> {
+    pub(super) fn insert(&mut self, insert: &Insert, sink: Sink<Self>) -> Step<u64> {
+        let (mut count, mut is_first) = (0, true);
+        let mut add = |this: &mut Self, given: &[Value]| {
+            this.checkpoint()?;
+            let written = this.once(|this| this.insert_row(insert, given, is_first))?;
+            count += this.report_written(&insert.target, written, sink)?;
+            is_first = false;
+            Ok(true)
+        };
+        if let Query::Values(_) = insert.rows {
+            self.run(&insert.rows, &mut add)?;
+        } else {
+            for given in self.collect(&insert.rows, usize::MAX)? {
+                add(self, &given)?;
+            }
+        }
+        Ok(count)
+    }
+
+    fn insert_row(&mut self, insert: &Insert, given: &[Value], is_first: bool) -> Step<Written> {
+        if !(self.db.is_innodb() && matches!(insert.on_conflict, OnConflict::Skip)) {
+            return self.insert_or_resolve(insert, given, is_first);
+        }
+        // `INSERT IGNORE` skips a row for any broken constraint.
+        let kept = self.once(|this| Ok(Some(this.transaction().changes.len())))?.unwrap_or_default();
+        match self.insert_or_resolve(insert, given, is_first) {
+            Err(Stop::Failed(error))
+                if matches!(
+                    error.condition(),
+                    Condition::CheckViolation | Condition::ForeignKeyViolation
+                ) =>
+            {
+                self.db.undo_to(self.session, kept);
+                Ok(Written::default())
+            }
+            other => other,
+        }
+    }
+
+    fn insert_or_resolve(&mut self, insert: &Insert, given: &[Value], is_first: bool) -> Step<Written> {
+        let table = insert.target.table;
+        let row = self.once(|this| this.new_row(insert, given).map(Some))?.expect("a row was built");
+        let overwrites = matches!(insert.on_conflict, OnConflict::Update { .. } | OnConflict::Replace);
+        let looks_first = !self.db.is_innodb() && !matches!(insert.on_conflict, OnConflict::Fail);
+        let mut count = 1;
+        let placed = loop {
+            let found = if looks_first { self.once(|this| this.find_conflict(insert, &row))? } else { None };
+            let other = match found {
+                Some(other) => other,
+                None => match self.place(table, &row, overwrites)? {
+                    Placed::Duplicate(other, _)
+                        if !looks_first && !matches!(insert.on_conflict, OnConflict::Fail) =>
+                    {
+                        other
+                    }
+                    placed => break placed,
+                },
+            };
+            match &insert.on_conflict {
+                OnConflict::Update { proposed, assignments, filter } => {
+                    self.frame[*proposed] = Current { row: Some(row), id: other };
+                    return self.upsert(table, insert.target.slot, other, assignments, filter.as_ref());
+                }
+                OnConflict::Replace => {
+                    let deletion = self.once(|this| {
+                        Ok(this.existing_row(table, other)?.map(|old| Revision {
+                            old,
+                            new: None,
+                            lost_updates: 0,
+                        }))
+                    })?;
+                    deletion.map(|deletion| self.revise(table, other, &deletion)).transpose()?;
+                    count += 1;
+                }
+                OnConflict::Skip | OnConflict::Fail => return Ok(Written::default()),
+            }
+        };
+        let id = self.require_placed(table, &row, placed)?;
+        if self.catalog.tables[table].has_row_checks() {
+            self.once(|this| this.require_relations(table, id, None, Some(&row)))?;
+        }
+        if is_first {
+            self.remember_generated_id(insert, given, &row);
+        }
+        Ok(Written { row: Some((id, row)), count })
+    }
+
+    fn new_row(&mut self, insert: &Insert, given: &[Value]) -> Step<Row> {
+        let is_lenient = self.db.is_innodb() && matches!(insert.on_conflict, OnConflict::Skip);
+        let mut cells = Cells::new();
+        for (column, place) in self.catalog.tables[insert.target.table].columns.iter().zip(&insert.places) {
+            let value = match (place, &column.default) {
+                (Some(place), _) => given[*place].clone(),
+                (None, Some(default)) => default.eval(self)?,
+                (None, None) => Value::Null,
+            };
+            let value = column.ty.assign(value, self.catalog.dialect)?;
+            cells.push(match column.auto_increment {
+                Some(counter) => {
+                    column.ty.assign(self.auto_increment(counter, &value)?.into(), self.catalog.dialect)?
+                }
+                None if is_lenient && column.not_null && value.is_null() => column.ty.implicit_default(),
+                None => value,
+            });
+        }
+        self.complete(insert.target.table, &mut cells)?;
+        Ok(cells.into_iter().collect())
+    }
+
+    fn auto_increment(&mut self, counter: SequenceId, given: &Value) -> Step<i64> {
+        let Some(given) = given.as_int().filter(|&given| given != 0) else {
+            return Ok(self
+                .once(|this| Ok(Value::Int(this.next_value(counter)?)))?
+                .as_int()
+                .unwrap_or_default());
+        };
+        let next = &mut self.db.storage.sequences[counter];
+        *next = (*next).max(given.saturating_add(1));
+        Ok(given)
+    }
+
+    fn remember_generated_id(&mut self, insert: &Insert, given: &[Value], row: &Row) {
+        let columns = &self.catalog.tables[insert.target.table].columns;
+        let Some(column) = columns.iter().position(|column| column.auto_increment.is_some()) else { return };
+        let was_given =
+            insert.places[column].is_some_and(|place| !matches!(given[place], Value::Null | Value::Int(0)));
+        if let (Some(id), false) = (row[column].as_int(), was_given) {
+            self.remember_drawn(None, id);
+        }
+    }
+
+    /// The row that an upsert ran into. PostgreSQL has locked it already.
+    fn existing_row(&mut self, table: TableId, id: RowId) -> Step<Option<Row>> {
+        if self.db.is_innodb() {
+            self.lock_clustered(table, id, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
+        } else if self.is_written_already(table, id) {
+            let message = "ON CONFLICT DO UPDATE cannot change one row twice";
+            return Err(SqlError::new(Condition::CardinalityViolation, message).into());
+        }
+        Ok(self.db.table(table).chain(id).visible_row(View::latest(self.session)).cloned())
+    }
+
+    fn upsert(
+        &mut self,
+        table: TableId,
+        slot: Slot,
+        id: RowId,
+        assignments: &[Assignment],
+        filter: Option<&Expr>,
+    ) -> Step<Written> {
+        let revision = self.once(|this| {
+            this.frame[slot] = Current { row: this.existing_row(table, id)?, id };
+            if this.frame[slot].row.is_none() || !filter.map_or(Ok(true), |filter| filter.test(this))? {
+                return Ok(None);
+            }
+            let cells = this.assign(table, slot, assignments)?;
+            Ok(Some(this.revision(slot, Some(cells))))
+        })?;
+        let Some(revision) = revision else { return Ok(Written::default()) };
+        let count = match (self.revise(table, id, &revision)?, self.db.is_innodb()) {
+            (true, true) => 2,
+            (false, true) => u64::from(!self.db.settings.counts_changed_rows),
+            (_, false) => 1,
+        };
+        Ok(Written { row: revision.new.map(|row| (id, row)), count })
+    }
+}

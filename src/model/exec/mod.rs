@@ -1,0 +1,335 @@
+//! The executor.
+//!
+//! It is written as if it never had to stop. When a lock is busy, it unwinds with [`Stop::Waits`],
+//! and later the statement runs again *from the top*. Whatever must not happen twice, or might turn
+//! out differently the second time, is wrapped in [`Executor::once`], which then answers from a
+//! journal. So a stopped statement is plain data, which can be cloned and hashed like the rest.
+
+mod constraints;
+mod innodb;
+mod insert;
+mod journal;
+mod locking;
+mod modify;
+mod postgres;
+mod query;
+mod scan;
+mod special;
+mod write;
+
+use std::collections::VecDeque;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use triomphe::Arc;
+
+pub use constraints::Check;
+
+use super::lock::{Mode, Resource};
+use super::session::{Phase, Transaction};
+use super::table::View;
+use super::{Database, Host, Reply, RowId, SessionId, Status, Time};
+use crate::plan::{Command, Plan};
+use crate::schema::Catalog;
+use crate::script::Control;
+use crate::sql::expr::{ColumnRef, Env, QueryId, Special, VariableId};
+use crate::sql::{Condition, Isolation, Row, SqlError, TableLock, Value, WaitPolicy};
+
+/// Why a statement did not reach its end.
+#[derive(Debug)]
+pub enum Stop {
+    Failed(SqlError),
+    Waits,
+    Paused,
+}
+
+impl From<SqlError> for Stop {
+    fn from(error: SqlError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub type Step<T> = Result<T, Stop>;
+
+/// What a statement keeps while it is stopped.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Progress {
+    journal: Vec<journal::Note>,
+    /// The results of the subqueries that run only once.
+    results: Vec<Option<Arc<Vec<Row>>>>,
+    /// The constraint checks that are due at its end.
+    checks: VecDeque<Check>,
+    /// Where its changes begin among the transaction's.
+    first_change: usize,
+    started_at: i64,
+    pub snapshot: Option<Time>,
+    /// Whether it holds the snapshot itself, and not through its transaction.
+    pins_snapshot: bool,
+    has_stopped: bool,
+    /// Whether it stopped for a lock, which it may find that it has been given.
+    waited: bool,
+    /// `GET_LOCK`'s own time limit.
+    pub patience: Option<Option<Duration>>,
+    pub interruption: Option<Condition>,
+}
+
+/// The row that a slot holds.
+#[derive(Clone, Debug, Default)]
+struct Current {
+    /// `None` reads as all NULLs.
+    row: Option<Row>,
+    id: RowId,
+}
+
+pub struct Executor<'a, 's> {
+    pub(super) db: &'a mut Database<'s>,
+    pub(super) catalog: &'s Catalog,
+    pub(super) session: SessionId,
+    pub(super) host: &'a mut dyn Host,
+    plan: &'a Plan,
+    variables: &'a [Value],
+    frame: SmallVec<[Current; 2]>,
+    progress: Progress,
+    cursor: journal::Cursor,
+}
+
+impl Database<'_> {
+    /// Starts a statement, or goes on with the one that stopped, which must be the same.
+    pub fn execute(
+        &mut self,
+        session: SessionId,
+        command: &Command,
+        variables: &[Value],
+        host: &mut dyn Host,
+        reply: &mut Reply,
+    ) -> Result<Status, SqlError> {
+        static NO_PLAN: LazyLock<Plan> = LazyLock::new(Plan::default);
+        let progress = match self.sessions[session].stopped.take() {
+            Some(progress) => *progress,
+            None => {
+                self.purge();
+                let first_change = self.sessions[session].transaction.changes.len();
+                Progress { first_change, started_at: host.now(), ..Progress::default() }
+            }
+        };
+        reply.values.clear();
+        reply.count = 0;
+        let plan = command.plan().unwrap_or_else(|| &NO_PLAN);
+        let mut executor = Executor::new(self, session, plan, variables, host, progress);
+        let outcome = executor.command(command, reply);
+        executor.conclude(outcome)
+    }
+
+    /// Runs a query that takes no locks on the last committed state, unnoticed by everyone.
+    pub fn observe(&mut self, plan: &Plan, enough: usize, host: &mut dyn Host) -> Result<Vec<Row>, SqlError> {
+        let (session, now) = (self.connect(), host.now());
+        self.begin(session, Phase::Autocommit, now);
+        self.sessions[session].transaction.options.isolation = Some(Isolation::ReadCommitted);
+        let progress = Progress { started_at: now, ..Progress::default() };
+        let rows = Executor::new(self, session, plan, &[], host, progress).collect(&plan.root, enough);
+        self.disconnect(session);
+        rows.map_err(|stop| match stop {
+            Stop::Failed(error) => error,
+            Stop::Waits | Stop::Paused => unreachable!("the plan takes no locks"),
+        })
+    }
+
+    pub(super) fn abandon_statement(&mut self, session: SessionId) {
+        if let Some(progress) = self.sessions[session].stopped.take() {
+            self.unpin_statement(&progress);
+        }
+    }
+
+    fn unpin_statement(&mut self, progress: &Progress) {
+        if let (true, Some(snapshot)) = (progress.pins_snapshot, progress.snapshot) {
+            self.history.unpin(snapshot);
+        }
+    }
+}
+
+impl<'a, 's> Executor<'a, 's> {
+    #[inline]
+    fn new(
+        db: &'a mut Database<'s>,
+        session: SessionId,
+        plan: &'a Plan,
+        variables: &'a [Value],
+        host: &'a mut dyn Host,
+        progress: Progress,
+    ) -> Self {
+        let mut frame = SmallVec::new();
+        frame.resize_with(plan.slots.len(), Current::default);
+        Self {
+            catalog: db.catalog(),
+            db,
+            session,
+            host,
+            plan,
+            variables,
+            frame,
+            progress,
+            cursor: journal::Cursor::default(),
+        }
+    }
+
+    fn command(&mut self, command: &Command, reply: &mut Reply) -> Step<Status> {
+        match self.progress.interruption {
+            None => {}
+            Some(Condition::LockNotAvailable) if self.progress.patience.is_some() => {}
+            Some(condition @ Condition::DeadlockDetected) => {
+                return Err(SqlError::new(condition, "it waited for a transaction that waited for it").into());
+            }
+            Some(condition) => return Err(SqlError::new(condition, "it gave up waiting for a lock").into()),
+        }
+        let ends_failure = matches!(
+            command,
+            Command::Control(Control::Commit | Control::Rollback | Control::RollbackTo(_))
+                | Command::TwoPhase(..)
+        );
+        if matches!(self.db.sessions[self.session].phase, Phase::Failed) && !ends_failure {
+            let message = "the transaction has failed, and takes nothing but a rollback";
+            return Err(SqlError::new(Condition::InFailedSqlTransaction, message).into());
+        }
+        match command {
+            Command::Data(_) => self.data(reply),
+            Command::Control(control) => self.control(control),
+            Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait),
+            Command::TwoPhase(step, name) => {
+                let name = name.eval(self)?;
+                self.two_phase(*step, name)
+            }
+        }
+    }
+
+    #[inline]
+    fn data(&mut self, reply: &mut Reply) -> Step<Status> {
+        let (plan, session) = (self.plan, self.session);
+        if matches!(self.db.sessions[session].phase, Phase::Idle) {
+            self.db.begin(session, Phase::Autocommit, self.progress.started_at);
+        }
+        self.transaction().has_started = true;
+        let is_read_only = self.db.settings.is_replica || self.transaction().options.read_only == Some(true);
+        if is_read_only
+            && (plan.writes || (!self.db.is_innodb() && plan.scans().any(|scan| scan.lock.is_some())))
+        {
+            return Err(
+                SqlError::new(Condition::ReadOnlySqlTransaction, "the transaction is read-only").into()
+            );
+        }
+        if self.db.settings.locks_tables {
+            self.lock_used_tables()?;
+        }
+        if !self.db.is_innodb() {
+            self.view();
+        }
+        reply.count = self.run(&plan.root, &mut |_, row| {
+            reply.values.extend_from_slice(row);
+            Ok(true)
+        })?;
+        // A write in `WITH` happens even if nothing reads its rows.
+        for (id, subquery) in plan.subqueries.iter().enumerate() {
+            if subquery.query.target().is_some() {
+                self.subquery(id, usize::MAX)?;
+            }
+        }
+        self.run_checks()?;
+        Ok(match self.db.sessions[session].phase {
+            Phase::Autocommit => Status::Commits { flushes: self.db.has_work(session) },
+            _ => Status::Done,
+        })
+    }
+
+    fn lock_used_tables(&mut self) -> Step<()> {
+        // PostgreSQL fixes a transaction's snapshot before it knows which tables to wait for.
+        if !self.db.is_innodb() && self.isolation() >= Isolation::RepeatableRead {
+            self.view();
+        }
+        let locked: Vec<_> = self.locked_tables().collect();
+        for &(table, lock) in &self.plan.tables {
+            let is_enough = |&(other, writable): &(_, bool)| {
+                other == table && (writable || lock < TableLock::RowExclusive)
+            };
+            if locked.is_empty() {
+                self.lock(&Resource::Table(table), Mode::table(lock), WaitPolicy::Wait)?;
+            } else if !locked.iter().any(is_enough) {
+                let message =
+                    format!("`LOCK TABLES` does not cover this use of `{}`", self.catalog.tables[table].name);
+                return Err(SqlError::new(Condition::ObjectNotInPrerequisiteState, message).into());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn conclude(&mut self, outcome: Step<Status>) -> Result<Status, SqlError> {
+        let status = match outcome {
+            Ok(status) => {
+                self.db.unpin_statement(&self.progress);
+                return Ok(status);
+            }
+            Err(Stop::Failed(error)) => {
+                self.db.unpin_statement(&self.progress);
+                self.db.fail(self.session, error.condition(), self.progress.first_change);
+                return Err(error);
+            }
+            Err(Stop::Waits) => Status::Waits,
+            Err(Stop::Paused) => Status::Paused,
+        };
+        let mut progress = Box::new(std::mem::take(&mut self.progress));
+        progress.has_stopped = true;
+        progress.waited = status == Status::Waits;
+        if progress.snapshot.is_some() && self.transaction().snapshot.is_none() && !progress.pins_snapshot {
+            self.db.history.pin();
+            progress.pins_snapshot = true;
+        }
+        self.db.sessions[self.session].stopped = Some(progress);
+        Ok(status)
+    }
+
+    pub(super) fn transaction(&mut self) -> &mut Transaction {
+        &mut self.db.sessions[self.session].transaction
+    }
+
+    fn isolation(&self) -> Isolation {
+        self.db.isolation(self.session)
+    }
+
+    /// What the statement's plain reads see.
+    #[inline]
+    fn view(&mut self) -> View {
+        let snapshot = *self.progress.snapshot.get_or_insert_with(|| self.db.take_snapshot(self.session));
+        View { snapshot, session: self.session, own_steps: self.progress.first_change }
+    }
+}
+
+impl Env for Executor<'_, '_> {
+    type Stop = Stop;
+
+    #[inline]
+    fn column(&self, ColumnRef { slot, column }: ColumnRef) -> &Value {
+        self.frame[slot].row.as_ref().map_or(&Value::Null, |row| &row[column])
+    }
+
+    #[inline]
+    fn variable(&self, variable: VariableId) -> &Value {
+        &self.variables[variable]
+    }
+
+    fn subquery(&mut self, id: QueryId, enough: usize) -> Step<Arc<Vec<Row>>> {
+        let subquery = &self.plan.subqueries[id];
+        if !subquery.outer_slots.is_empty() {
+            return self.collect(&subquery.query, enough).map(Arc::new);
+        }
+        if let Some(Some(rows)) = self.progress.results.get(id) {
+            return Ok(rows.clone());
+        }
+        let rows = Arc::new(self.unjournaled(|this| this.collect(&subquery.query, enough))?);
+        self.progress.results.resize(self.plan.subqueries.len(), None);
+        Ok(self.progress.results[id].insert(rows).clone())
+    }
+
+    fn special(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {
+        self.call(function, arguments)
+    }
+}

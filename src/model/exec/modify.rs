@@ -1,0 +1,87 @@
+//! `UPDATE` and `DELETE`.
+
+use super::query::Sink;
+use super::write::{Revision, Written};
+use super::{Current, Executor, Step};
+use crate::model::Cells;
+use crate::plan::{Modify, Target};
+
+impl Executor<'_, '_> {
+    #[inline]
+    pub(super) fn modify(&mut self, modify: &Modify, sink: Sink<Self>) -> Step<u64> {
+        let limit = self.row_count(modify.selection.limit.as_ref())?.unwrap_or(u64::MAX);
+        let (mut matched, mut count) = (0, 0);
+        let mut visit = |this: &mut Self| {
+            this.checkpoint()?;
+            let written = this.once(|this| this.modify_row(modify))?;
+            matched += 1;
+            count += this.report_written(&modify.target, written, sink)?;
+            Ok(matched < limit)
+        };
+        match limit {
+            0 => {}
+            _ if modify.finds_rows_first && self.db.is_innodb() => {
+                self.buffered_rows(&modify.selection, None, limit, &mut visit)?
+            }
+            _ => self.rows_in_order(&modify.selection, None, &mut visit)?,
+        }
+        Ok(count)
+    }
+
+    #[inline]
+    fn modify_row(&mut self, modify: &Modify) -> Step<Written> {
+        let Target { table, slot, ref returning } = modify.target;
+        let id = self.frame[slot].id;
+        // In a join, the row is met again for its next partner.
+        let kept = (modify.selection.sources.len() > 1).then(|| self.frame[slot].clone());
+        let revision = self.once(|this| this.decide(modify))?;
+        if let Some(kept) = kept {
+            self.frame[slot] = kept;
+        }
+        let Some(revision) = revision else { return Ok(Written::default()) };
+        let is_changed = self.revise(table, id, &revision)?;
+        let row = (!returning.is_empty()).then(|| (id, revision.new.unwrap_or(revision.old)));
+        Ok(Written { row, count: u64::from(is_changed || !self.db.settings.counts_changed_rows) })
+    }
+
+    /// InnoDB locked the row when it found it. PostgreSQL does so only now, and may find it changed.
+    #[inline]
+    fn decide(&mut self, modify: &Modify) -> Step<Option<Revision>> {
+        let Target { table, slot, .. } = modify.target;
+        if self.is_written_already(table, self.frame[slot].id) && modify.selection.sources.len() > 1 {
+            return Ok(None);
+        }
+        let new = match self.db.is_innodb() {
+            true => self.new_cells(modify)?,
+            false => match self.claim(modify)? {
+                Some(new) => new,
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(self.revision(slot, new)))
+    }
+
+    /// What the target row should become, or `None` for a deletion.
+    #[inline]
+    pub(super) fn new_cells(&mut self, modify: &Modify) -> Step<Option<Cells>> {
+        let Target { table, slot, .. } = modify.target;
+        modify.assignments.as_ref().map(|assignments| self.assign(table, slot, assignments)).transpose()
+    }
+
+    /// Sends a written row to `RETURNING`, and gives its count.
+    #[inline]
+    pub(super) fn report_written(
+        &mut self,
+        target: &Target,
+        written: Written,
+        sink: Sink<Self>,
+    ) -> Step<u64> {
+        if let Some((id, row)) = written.row.filter(|_| !target.returning.is_empty()) {
+            let scanned = std::mem::replace(&mut self.frame[target.slot], Current { row: Some(row), id });
+            self.report_read(target.slot);
+            self.emit(&target.returning, sink)?;
+            self.frame[target.slot] = scanned;
+        }
+        Ok(written.count)
+    }
+}

@@ -1,0 +1,289 @@
+//! Runs queries: joins, groups, sorts and limits. Rows are pushed to a sink, which may say that it
+//! has had enough.
+
+use std::cmp::Ordering;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use sqlparser::ast::SetOperator;
+
+use super::{Current, Executor, Step};
+use crate::limits;
+use crate::plan::{Combine, Grouping, Query, Select, Selection, SortKey, Source};
+use crate::sql::expr::Expr;
+use crate::sql::{Condition, Row, SqlError, Type, Value};
+
+/// Takes a row, and answers whether it wants more.
+pub type Sink<'f, E> = &'f mut dyn FnMut(&mut E, &[Value]) -> Step<bool>;
+
+/// Is called with a row in the frame, and answers whether it wants more.
+pub type Visitor<'f, E> = &'f mut dyn FnMut(&mut E) -> Step<bool>;
+
+type Values = SmallVec<[Value; 4]>;
+
+/// Refuses to hold more rows than the stated limit.
+pub fn check_size(rows: usize) -> Result<(), SqlError> {
+    if rows <= limits::ROWS {
+        return Ok(());
+    }
+    Err(SqlError::new(
+        Condition::ProgramLimitExceeded,
+        format!("this needs more than the limit of {} rows", limits::ROWS),
+    ))
+}
+
+impl Executor<'_, '_> {
+    /// Returns the number of rows that the query yielded or matched.
+    #[inline]
+    pub(super) fn run(&mut self, query: &Query, sink: Sink<Self>) -> Step<u64> {
+        match query {
+            Query::Select(select) => self.select(select, sink),
+            Query::Modify(modify) => self.modify(modify, sink),
+            Query::Insert(insert) => self.insert(insert, sink),
+            Query::Combine(combine) => self.combine(combine, sink),
+            Query::Values(rows) => {
+                let mut count = 0;
+                for row in rows {
+                    count += 1;
+                    if !self.emit(row, sink)? {
+                        break;
+                    }
+                }
+                Ok(count)
+            }
+        }
+    }
+
+    pub(super) fn collect(&mut self, query: &Query, enough: usize) -> Step<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.run(query, &mut |_, row| {
+            rows.push(row.iter().cloned().collect());
+            check_size(rows.len())?;
+            Ok(rows.len() < enough)
+        })?;
+        Ok(rows)
+    }
+
+    #[inline]
+    pub(super) fn emit(&mut self, outputs: &[Expr], sink: Sink<Self>) -> Step<bool> {
+        let mut row = Values::new();
+        for output in outputs {
+            row.push(output.eval(self)?);
+        }
+        sink(self, &row)
+    }
+
+    #[inline]
+    pub(super) fn passes(&mut self, conditions: &[Expr]) -> Step<bool> {
+        for condition in conditions {
+            if !condition.test(self)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn select(&mut self, select: &Select, sink: Sink<Self>) -> Step<u64> {
+        let selection = &select.selection;
+        let limit = self.row_count(selection.limit.as_ref())?.unwrap_or(u64::MAX);
+        let mut to_skip = self.row_count(selection.offset.as_ref())?.unwrap_or(0);
+        if limit == 0 {
+            return Ok(0);
+        }
+        let locks_late = !self.db.is_innodb() && selection.sources.iter().any(Source::locks);
+        let mut seen = FxHashSet::default();
+        let mut count = 0;
+        self.rows_in_order(selection, select.grouping.as_ref(), &mut |this| {
+            if locks_late && !this.lock_selected(selection)? {
+                return Ok(true);
+            }
+            if let Some(keys) = &select.distinct
+                && !seen.insert(this.keys(keys)?)
+            {
+                return Ok(true);
+            }
+            if to_skip > 0 {
+                to_skip -= 1;
+                return Ok(true);
+            }
+            if select.grouping.is_none() {
+                for source in &selection.sources {
+                    this.report_read(source.slot);
+                }
+            }
+            count += 1;
+            check_size(count as usize)?;
+            Ok(this.emit(&select.outputs, sink)? && count < limit)
+        })?;
+        Ok(count)
+    }
+
+    #[inline]
+    pub(super) fn report_read(&mut self, slot: usize) {
+        if let Current { row: Some(row), id } = &self.frame[slot] {
+            self.host.read(slot, *id, row);
+        }
+    }
+
+    #[inline]
+    pub(super) fn row_count(&mut self, count: Option<&Expr>) -> Step<Option<u64>> {
+        let Some(count) = count else { return Ok(None) };
+        let count = Type::BIGINT.assign(count.eval(self)?, self.catalog.dialect)?;
+        let negative =
+            |_| SqlError::new(Condition::InvalidParameterValue, "LIMIT and OFFSET must not be negative");
+        Ok(count.as_int().map(u64::try_from).transpose().map_err(negative)?)
+    }
+
+    #[inline]
+    pub(super) fn rows_in_order(
+        &mut self,
+        selection: &Selection,
+        grouping: Option<&Grouping>,
+        visit: Visitor<Self>,
+    ) -> Step<()> {
+        if selection.order.is_empty() {
+            self.rows(selection, grouping, visit)
+        } else {
+            self.buffered_rows(selection, grouping, u64::MAX, visit)
+        }
+    }
+
+    /// Finds all rows, or `enough` if they need no sorting, before it visits the first.
+    pub(super) fn buffered_rows(
+        &mut self,
+        selection: &Selection,
+        grouping: Option<&Grouping>,
+        enough: u64,
+        visit: Visitor<Self>,
+    ) -> Step<()> {
+        let (mut keys, mut frames, mut count) = (Vec::new(), Vec::new(), 0);
+        self.rows(selection, grouping, &mut |this| {
+            for key in &selection.order {
+                keys.push(key.ty.key(key.value.eval(this)?));
+            }
+            frames.extend_from_slice(&this.frame[selection.slots.clone()]);
+            count += 1;
+            check_size(count)?;
+            Ok(!selection.order.is_empty() || (count as u64) < enough)
+        })?;
+        let keys_of = |row: usize| &keys[row * selection.order.len()..];
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by(|&a, &b| compare(&selection.order, keys_of(a), keys_of(b)));
+        let width = selection.slots.len();
+        for row in order {
+            self.frame[selection.slots.clone()].swap_with_slice(&mut frames[row * width..][..width]);
+            if !visit(self)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn rows(&mut self, selection: &Selection, grouping: Option<&Grouping>, visit: Visitor<Self>) -> Step<()> {
+        if let Some(grouping) = grouping {
+            return self.groups(selection, grouping, visit);
+        }
+        if self.passes(&selection.filter)? {
+            self.join(&selection.sources, visit)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn join(&mut self, sources: &[Source], visit: Visitor<Self>) -> Step<bool> {
+        let (source, rest) = match sources {
+            [] => return visit(self),
+            [source] if source.outer_on.is_none() => return self.read(source, &source.filter, visit),
+            [source, rest @ ..] => (source, rest),
+        };
+        let Some(on) = &source.outer_on else {
+            return self.read(source, &source.filter, &mut |this| this.join(rest, visit));
+        };
+        let mut go_on = |this: &mut Self| Ok(!this.passes(&source.filter)? || this.join(rest, visit)?);
+        let mut is_matched = false;
+        let wants_more = self.read(source, on, &mut |this| {
+            is_matched = true;
+            go_on(this)
+        })?;
+        if is_matched {
+            return Ok(wants_more);
+        }
+        self.frame[source.slot].row = None;
+        go_on(self)
+    }
+
+    /// Visits each group with its first row and its totals in the frame.
+    fn groups(&mut self, selection: &Selection, grouping: &Grouping, visit: Visitor<Self>) -> Step<()> {
+        let slots = || selection.slots.clone();
+        let fresh_totals =
+            || grouping.aggregates.iter().map(|aggregate| aggregate.start()).collect::<Vec<_>>();
+        let mut groups = IndexMap::<_, _, FxBuildHasher>::default();
+        self.rows(selection, None, &mut |this| {
+            check_size(groups.len())?;
+            let group = groups.entry(this.keys(&grouping.keys)?);
+            let (_, totals) = group.or_insert_with(|| (this.frame[slots()].to_vec(), fresh_totals()));
+            for (aggregate, total) in grouping.aggregates.iter().zip(totals) {
+                aggregate.feed(total, this)?;
+            }
+            Ok(true)
+        })?;
+        if groups.is_empty() && grouping.keys.is_empty() {
+            groups.insert(Values::new(), (vec![Current::default(); slots().len()], fresh_totals()));
+        }
+        for (mut first, totals) in groups.into_values() {
+            self.frame[slots()].swap_with_slice(&mut first);
+            let totals =
+                grouping.aggregates.iter().zip(totals).map(|(aggregate, total)| aggregate.finish(total));
+            self.frame[grouping.slot].row = Some(totals.collect::<Result<_, _>>()?);
+            if self.passes(grouping.having.as_slice())? && !visit(self)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn keys(&mut self, keys: &[(Expr, Type)]) -> Step<Values> {
+        keys.iter().map(|(key, ty)| Ok(ty.key(key.eval(self)?))).collect()
+    }
+
+    fn combine(&mut self, combine: &Combine, sink: Sink<Self>) -> Step<u64> {
+        let key = |row: &Row| -> Values {
+            row.iter().zip(&combine.types).map(|(value, ty)| ty.key(value.clone())).collect()
+        };
+        let mut rows = self.collect(&combine.left, usize::MAX)?;
+        let right = self.collect(&combine.right, usize::MAX)?;
+        if combine.operator == SetOperator::Union {
+            rows.extend(right);
+        } else {
+            let mut unmatched = FxHashMap::<Values, usize>::default();
+            right.iter().for_each(|row| *unmatched.entry(key(row)).or_default() += 1);
+            rows.retain(|row| {
+                let partners = unmatched.get_mut(&key(row)).filter(|partners| **partners > 0);
+                let is_matched =
+                    partners.map(|partners| *partners -= usize::from(combine.keep_duplicates)).is_some();
+                is_matched == (combine.operator == SetOperator::Intersect)
+            });
+        }
+        if !combine.keep_duplicates {
+            let mut seen = FxHashSet::default();
+            rows.retain(|row| seen.insert(key(row)));
+        }
+        for row in &rows {
+            if !sink(self, row)? {
+                break;
+            }
+        }
+        Ok(rows.len() as u64)
+    }
+}
+
+fn compare(keys: &[SortKey], left: &[Value], right: &[Value]) -> Ordering {
+    let by_key = |(key, (left, right)): (&SortKey, (&Value, &Value))| {
+        let is_reversed = if left.is_null() || right.is_null() { key.nulls_first } else { key.descending };
+        if is_reversed { right.cmp(left) } else { left.cmp(right) }
+    };
+    keys.iter().zip(left.iter().zip(right)).map(by_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}

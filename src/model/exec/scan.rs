@@ -1,0 +1,284 @@
+//! Reads one source of a query: a table through a snapshot, or rows from elsewhere.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::query::{Visitor, check_size};
+use super::{Current, Executor, Step};
+use crate::model::RowId;
+use crate::model::index::{Entry, Key, KeyRange, Part, key_of};
+use crate::model::table::View;
+use crate::plan::{Direction, Relation, Scan, Slot, Source};
+use crate::schema::{IndexId, TableId};
+use crate::sql::expr::{Env, Expr};
+use crate::sql::{Condition, Isolation, Row, SqlError, Value};
+
+/// The part of a table that a scan reads, now that its values are known.
+pub enum Extent {
+    /// One whole unique key.
+    Point(IndexId, Key),
+    /// Ranges of an index, in the order in which to read them.
+    Ranges(IndexId, Vec<KeyRange>),
+    Everything,
+}
+
+impl Executor<'_, '_> {
+    /// Visits the rows of `source` that pass `conditions`, and returns whether more are wanted.
+    #[inline]
+    pub(super) fn read(&mut self, source: &Source, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
+        let slot = source.slot;
+        let rows = match &source.relation {
+            Relation::Table(scan) => return self.scan(scan, slot, conditions, visit),
+            Relation::Series(bounds) => return self.series(bounds, slot, conditions, visit),
+            Relation::Query(query) => self.subquery(*query, usize::MAX)?,
+            Relation::External(table) => self.host.external(*table),
+            Relation::Unnest(array) => {
+                let array = array.eval(self)?;
+                let elements = array.as_array().unwrap_or_default().iter();
+                elements.map(|element| Row::from_iter([element.clone()])).collect::<Vec<_>>().into()
+            }
+        };
+        for row in rows.iter() {
+            if !self.offer(slot, 0, row.clone(), conditions, visit)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn offer(
+        &mut self,
+        slot: Slot,
+        id: RowId,
+        row: Row,
+        conditions: &[Expr],
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
+        self.frame[slot] = Current { row: Some(row), id };
+        Ok(!self.passes(conditions)? || visit(self)?)
+    }
+
+    fn series(
+        &mut self,
+        bounds: &[Expr; 3],
+        slot: Slot,
+        conditions: &[Expr],
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
+        let mut numbers = [0; 3];
+        for (number, bound) in numbers.iter_mut().zip(bounds) {
+            *number = match bound.eval(self)? {
+                Value::Null => return Ok(true),
+                Value::Int(number) => i128::from(number),
+                other => {
+                    let message = format!("generate_series counts in whole numbers, not `{other}`");
+                    return Err(SqlError::new(Condition::DatatypeMismatch, message).into());
+                }
+            };
+        }
+        let [first, last, step] = numbers;
+        if step == 0 {
+            return Err(SqlError::new(
+                Condition::InvalidParameterValue,
+                "generate_series needs a step other than 0",
+            )
+            .into());
+        }
+        let count = ((last - first + step) / step).max(0);
+        check_size(count.try_into().unwrap_or(usize::MAX))?;
+        for number in (0..count).map(|place| (first + place * step) as i64) {
+            if !self.offer(slot, 0, Row::from_iter([number.into()]), conditions, visit)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn scan(&mut self, scan: &Scan, slot: Slot, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
+        let extent = self.extent(scan)?;
+        let is_innodb = self.db.is_innodb();
+        if is_innodb && let Some(lock) = self.innodb_read_lock(scan) {
+            return self.scan_locking(scan, extent, lock, slot, conditions, visit);
+        }
+        self.note_extent(scan.table, &extent);
+        let view = self.view();
+        if let Extent::Ranges(index, ranges) = &extent
+            && (is_innodb || scan.access.direction.is_some())
+        {
+            return self.follow_index(scan, *index, ranges, slot, conditions, visit);
+        }
+        for id in self.candidates(scan.table, &extent, view) {
+            if let Some(row) =
+                self.snapshot_row(scan.table, id, view, !matches!(extent, Extent::Everything))?
+                && !self.offer(slot, id, row, conditions, visit)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The rows that may lie in an extent, in the order in which they are stored.
+    #[inline]
+    pub(super) fn candidates(&self, table: TableId, extent: &Extent, view: View) -> SmallVec<[RowId; 2]> {
+        let table = self.db.table(table);
+        let mut ids: SmallVec<[RowId; 2]> = match extent {
+            Extent::Point(index, key) => match table.indexes[*index].candidates(key) {
+                &[id] => return smallvec![id],
+                ids => ids.into(),
+            },
+            Extent::Ranges(index, ranges) => ranges
+                .iter()
+                .flat_map(|range| table.indexes[*index].within(range))
+                .map(|entry| entry.row)
+                .collect(),
+            Extent::Everything => table.chains_from(0).map(|(id, _)| id).collect(),
+        };
+        ids.sort_by_cached_key(|&id| (table.chain(id).visible(view).map(|version| version.position), id));
+        ids.dedup();
+        ids
+    }
+
+    fn follow_index(
+        &mut self,
+        scan: &Scan,
+        index: IndexId,
+        ranges: &[KeyRange],
+        slot: Slot,
+        conditions: &[Expr],
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
+        let view = self.view();
+        for range in ranges {
+            let mut previous = None;
+            while let Some(entry) = self.next_entry(scan, Some(index), range, previous.as_ref()) {
+                if !range.contains(&entry.key) {
+                    break;
+                }
+                if let Some(row) = self.snapshot_row(scan.table, entry.row, view, true)?
+                    && self.has_entry(scan.table, Some(index), &row, &entry)
+                    && !self.offer(slot, entry.row, row, conditions, visit)?
+                {
+                    return Ok(false);
+                }
+                previous = Some(entry);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The next entry in the scan's direction, which may lie outside the range.
+    pub(super) fn next_entry(
+        &self,
+        scan: &Scan,
+        index: Option<IndexId>,
+        range: &KeyRange,
+        previous: Option<&Entry>,
+    ) -> Option<Entry> {
+        match index.map(|index| &self.db.table(scan.table).indexes[index]) {
+            Some(index) if scan.access.direction == Some(Direction::Backward) => {
+                index.next_back(range, previous).cloned()
+            }
+            Some(index) => index.next(range, previous).cloned(),
+            None => self.db.row_from(scan.table, previous.map_or(0, |entry| entry.row + 1)),
+        }
+    }
+
+    /// Whether `entry` belongs to this version of its row, and not only to another.
+    pub(super) fn has_entry(
+        &self,
+        table: TableId,
+        index: Option<IndexId>,
+        row: &[Value],
+        entry: &Entry,
+    ) -> bool {
+        let key = |index| key_of(&self.catalog.tables[table], index, row, self.catalog.dialect);
+        index.is_none_or(|index| key(index).is_ok_and(|key| key.as_ref() == Some(&entry.key)))
+    }
+
+    #[inline]
+    pub(super) fn snapshot_row(
+        &mut self,
+        table: TableId,
+        id: RowId,
+        view: View,
+        by_index: bool,
+    ) -> Step<Option<Row>> {
+        if let Some(reader) = self.transaction().serial {
+            self.note_row(reader, table, id, view, by_index)?;
+        }
+        let chain = self.db.table(table).chain(id);
+        // A statement that can stop must read the same again, so only a plain query reads dirty.
+        let reads_dirty =
+            self.db.is_innodb() && self.isolation() == Isolation::ReadUncommitted && self.plan.never_waits;
+        Ok(if reads_dirty { chain.newest_row() } else { chain.visible_row(view) }.cloned())
+    }
+
+    #[inline]
+    fn extent(&mut self, scan: &Scan) -> Step<Extent> {
+        let access = &scan.access;
+        let table = &self.catalog.tables[scan.table];
+        let Some(index) = access.index else { return Ok(self.everything(scan)) };
+        let keys = &table.indexes[index].keys;
+        if access.is_single_row() {
+            let mut key = Key::new();
+            for (values, (_, ty)) in access.equal.iter().zip(keys) {
+                match ty.search_key(&values[0].eval(self)?, self.catalog.dialect) {
+                    Some(Value::Null) => return Ok(Extent::Ranges(index, Vec::new())),
+                    Some(value) => key.push(Part::Is(value)),
+                    None => return Ok(self.everything(scan)),
+                }
+            }
+            return Ok(Extent::Point(index, key));
+        }
+        match self.ranges(scan, index)? {
+            Some(ranges) => Ok(Extent::Ranges(index, ranges)),
+            None => Ok(self.everything(scan)),
+        }
+    }
+
+    /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
+    fn everything(&self, scan: &Scan) -> Extent {
+        let clustered = self.catalog.tables[scan.table].primary_key().filter(|_| self.db.is_innodb());
+        match scan.access.direction.and(scan.access.index).or(clustered) {
+            Some(index) => Extent::Ranges(index, vec![KeyRange::prefix(Key::new())]),
+            None => Extent::Everything,
+        }
+    }
+
+    /// `None` if a value cannot be looked up, as when MySQL compares a text key with a number.
+    fn ranges(&mut self, scan: &Scan, index: IndexId) -> Step<Option<Vec<KeyRange>>> {
+        let (access, dialect) = (&scan.access, self.catalog.dialect);
+        let keys = &self.catalog.tables[scan.table].indexes[index].keys;
+        let mut prefixes = vec![Key::new()];
+        for (values, (_, ty)) in access.equal.iter().zip(keys) {
+            let mut parts = Vec::new();
+            for value in values {
+                let Some(part) = ty.search_key(&value.eval(self)?, dialect) else { return Ok(None) };
+                parts.extend((!part.is_null()).then_some(Part::Is(part)));
+            }
+            parts.sort_unstable();
+            parts.dedup();
+            check_size(prefixes.len().saturating_mul(parts.len()))?;
+            let longer = |(prefix, part): (&Key, &Part)| prefix.iter().chain([part]).cloned().collect();
+            prefixes = itertools::iproduct!(&prefixes, &parts).map(longer).collect();
+        }
+        let mut bounds = [None, None];
+        for (bound, given) in bounds.iter_mut().zip([&access.lower, &access.upper]) {
+            let Some((value, inclusive)) = given else { continue };
+            *bound = match keys[access.equal.len()].1.search_key(&value.eval(self)?, dialect) {
+                Some(Value::Null) => return Ok(Some(Vec::new())),
+                key => key.map(|key| (key, *inclusive)),
+            };
+        }
+        if access.direction == Some(Direction::Backward) {
+            prefixes.reverse();
+        }
+        let range = |prefix| match bounds.clone() {
+            [None, None] => KeyRange::prefix(prefix),
+            [lower, upper] => KeyRange::between(&prefix, lower, upper),
+        };
+        Ok(Some(prefixes.into_iter().map(range).collect()))
+    }
+}

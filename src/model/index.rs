@@ -1,0 +1,188 @@
+//! Indexes. An entry stays for as long as any version of its row has that key, so a reader must
+//! check that the version it sees still matches.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use super::RowId;
+use crate::schema::{self, IndexId};
+use crate::sql::{Dialect, SqlError, Value};
+
+/// One column of a key, in index order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    /// NULL on MySQL.
+    NullFirst,
+    Is(Value),
+    /// NULL on PostgreSQL.
+    NullLast,
+    /// In no entry: it bounds a range from above.
+    Beyond,
+}
+
+pub type Key = SmallVec<[Part; 2]>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Entry {
+    pub key: Key,
+    pub row: RowId,
+}
+
+/// The keys from `start` up to, but without, `end`.
+#[derive(Clone, Debug)]
+pub struct KeyRange {
+    pub start: Key,
+    pub end: Key,
+    /// Whether it is simply all keys that begin with `start`.
+    pub is_prefix: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Index {
+    entries: BTreeSet<Entry>,
+    /// For a unique index, the rows by the hash of their key: a look-up then needs no tree walk.
+    by_hash: FxHashMap<u64, SmallVec<[RowId; 1]>>,
+}
+
+impl Part {
+    pub fn new(key: Value, dialect: Dialect) -> Self {
+        match (key, dialect) {
+            (Value::Null, Dialect::Mysql) => Self::NullFirst,
+            (Value::Null, Dialect::Postgres) => Self::NullLast,
+            (key, _) => Self::Is(key),
+        }
+    }
+}
+
+impl KeyRange {
+    pub fn prefix(start: Key) -> Self {
+        Self { end: extended(&start, [Part::Beyond]), start, is_prefix: true }
+    }
+
+    /// The keys that begin with `prefix` and go on between two bounds, each inclusive or not.
+    pub fn between(prefix: &Key, lower: Option<(Value, bool)>, upper: Option<(Value, bool)>) -> Self {
+        let edge = |value, after: bool| {
+            extended(prefix, [Part::Is(value)].into_iter().chain(after.then_some(Part::Beyond)))
+        };
+        Self {
+            start: lower.map_or_else(
+                || extended(prefix, [Part::NullFirst, Part::Beyond]),
+                |(value, inclusive)| edge(value, !inclusive),
+            ),
+            end: upper.map_or_else(
+                || extended(prefix, [Part::NullLast]),
+                |(value, inclusive)| edge(value, inclusive),
+            ),
+            is_prefix: false,
+        }
+    }
+
+    pub fn contains(&self, key: &Key) -> bool {
+        self.start <= *key && *key < self.end
+    }
+}
+
+fn extended(key: &Key, parts: impl IntoIterator<Item = Part>) -> Key {
+    key.iter().cloned().chain(parts).collect()
+}
+
+pub fn hash_of(key: &[Part]) -> u64 {
+    FxBuildHasher.hash_one(key)
+}
+
+/// A row's key in an index, unless a partial index leaves the row out. InnoDB ends the key of a
+/// secondary index with the primary key.
+pub fn key_of(
+    table: &schema::Table,
+    id: IndexId,
+    row: &[Value],
+    dialect: Dialect,
+) -> Result<Option<Key>, SqlError> {
+    let index = &table.indexes[id];
+    if let Some(predicate) = &index.predicate
+        && predicate.eval_on(&[row])? != Value::Bool(true)
+    {
+        return Ok(None);
+    }
+    let primary = table.primary_key().filter(|&primary| dialect == Dialect::Mysql && primary != id);
+    let suffix = primary.iter().flat_map(|&primary| &table.indexes[primary].keys);
+    let parts =
+        index.keys.iter().chain(suffix).map(|(key, ty)| Ok(Part::new(ty.key(key.eval_on(&[row])?), dialect)));
+    parts.collect::<Result<_, _>>().map(Some)
+}
+
+/// The part of a key that no two rows may share. `None` if it has a NULL that equals nothing.
+pub fn unique_part<'k>(index: &schema::Index, key: &'k Key) -> Option<&'k [Part]> {
+    let part = &key[..index.keys.len()];
+    (index.unique && (!index.nulls_distinct || part.iter().all(|part| matches!(part, Part::Is(_)))))
+        .then_some(part)
+}
+
+impl Index {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn contains(&self, entry: &Entry) -> bool {
+        self.entries.contains(entry)
+    }
+
+    pub fn insert(&mut self, definition: &schema::Index, entry: Entry) {
+        let (hash, row) = (unique_part(definition, &entry.key).map(hash_of), entry.row);
+        if let (true, Some(hash)) = (self.entries.insert(entry), hash) {
+            self.by_hash.entry(hash).or_default().push(row);
+        }
+    }
+
+    pub fn remove(&mut self, definition: &schema::Index, entry: &Entry) -> bool {
+        let was_there = self.entries.remove(entry);
+        if let (true, Some(hash)) = (was_there, unique_part(definition, &entry.key).map(hash_of)) {
+            let rows = self.by_hash.get_mut(&hash).expect("a unique entry is hashed");
+            rows.remove(rows.iter().position(|&row| row == entry.row).expect("a unique entry is hashed"));
+            if rows.is_empty() {
+                self.by_hash.remove(&hash);
+            }
+        }
+        was_there
+    }
+
+    /// The rows that may have this whole unique key.
+    #[inline]
+    pub fn candidates(&self, key: &[Part]) -> &[RowId] {
+        self.by_hash.get(&hash_of(key)).map_or(&[], |rows| rows)
+    }
+
+    /// The entries in a range.
+    pub fn within(&self, range: &KeyRange) -> impl Iterator<Item = &Entry> {
+        let first = Entry { key: range.start.clone(), row: 0 };
+        self.entries.range(first..).take_while(|entry| entry.key < range.end)
+    }
+
+    /// The entry after `previous`, or else the first from the start of `range`, within it or not.
+    pub fn next(&self, range: &KeyRange, previous: Option<&Entry>) -> Option<&Entry> {
+        match previous {
+            Some(previous) => self.after(previous),
+            None => self.first_from(&range.start),
+        }
+    }
+
+    /// As [`Index::next`], going down from the end of `range`.
+    pub fn next_back(&self, range: &KeyRange, previous: Option<&Entry>) -> Option<&Entry> {
+        match previous {
+            Some(previous) => self.entries.range(..previous).next_back(),
+            None => self.entries.range(..Entry { key: range.end.clone(), row: 0 }).next_back(),
+        }
+    }
+
+    pub fn first_from(&self, key: &Key) -> Option<&Entry> {
+        self.entries.range((Included(Entry { key: key.clone(), row: 0 }), Unbounded)).next()
+    }
+
+    pub fn after(&self, entry: &Entry) -> Option<&Entry> {
+        self.entries.range((Excluded(entry), Unbounded)).next()
+    }
+}

@@ -1,0 +1,62 @@
+//! Looks into a database from outside, without taking part in it.
+
+use itertools::Itertools;
+
+use super::index::{Part, key_of};
+use super::session::Phase;
+use super::table::View;
+use super::{Database, Resource, RowId};
+use crate::schema::TableId;
+use crate::sql::{Row, Value};
+
+impl Database<'_> {
+    /// A table's committed rows, by primary key and then by value.
+    pub fn committed_rows(&self, table: TableId) -> Vec<Row> {
+        let definition = &self.catalog().tables[table];
+        let rows =
+            self.table(table).chains_from(0).filter_map(|(_, chain)| chain.visible_row(View::COMMITTED));
+        let mut rows =
+            rows.map(|row| row[..definition.columns.len()].iter().cloned().collect::<Row>()).collect_vec();
+        let key =
+            |row: &Row| key_of(definition, definition.primary_key()?, row, self.catalog().dialect).ok()?;
+        rows.sort_by_cached_key(|row| (key(row), row.clone()));
+        rows
+    }
+
+    /// The names of the prepared transactions.
+    pub fn prepared(&self) -> impl Iterator<Item = &Value> {
+        self.sessions.iter().filter_map(|session| match &session.phase {
+            Phase::Prepared(name) => Some(name),
+            _ => None,
+        })
+    }
+
+    /// A lockable thing, in words.
+    pub fn describe(&self, resource: &Resource) -> String {
+        let tables = &self.catalog().tables;
+        match resource {
+            Resource::Table(table) => format!("table {}", tables[*table].name),
+            Resource::Row(table, row) => self.describe_row(*table, *row),
+            Resource::Entry(table, index, entry) => {
+                let index = &tables[*table].indexes[*index];
+                let mut values = entry.key[..index.keys.len()].iter().map(|part| match part {
+                    Part::Is(value) => value,
+                    _ => &Value::Null,
+                });
+                format!("index {} at ({})", index.name, values.join(", "))
+            }
+            Resource::End(table, None) => format!("the end of {}", tables[*table].name),
+            Resource::End(table, Some(index)) => {
+                format!("the end of index {}", tables[*table].indexes[*index].name)
+            }
+            Resource::Transaction(_) => "an uncommitted key".to_owned(),
+            Resource::Advisory(key) => format!("advisory lock ({})", key.iter().join(", ")),
+        }
+    }
+
+    fn describe_row(&self, table: TableId, id: RowId) -> String {
+        let definition = &self.catalog().tables[table];
+        let row = self.table(table).chain(id).0.iter().rev().find_map(|version| version.row.as_ref());
+        row.map_or_else(|| format!("a row of {}", definition.name), |row| definition.describe_row(row))
+    }
+}

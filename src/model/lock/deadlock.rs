@@ -1,0 +1,60 @@
+//! Finds cycles of sessions that wait for each other.
+
+use rustc_hash::FxHashSet;
+
+use super::{Locks, Mode, Request, Resource};
+use crate::model::SessionId;
+
+impl Locks {
+    /// Who a session waits for: first the holders, then those ahead of it in the queue.
+    pub fn blockers(&self, session: SessionId) -> Vec<SessionId> {
+        let Some((resource, mode)) = self.awaited(session) else { return Vec::new() };
+        let queue = &self.queues[resource];
+        let request = Request { session, mode: *mode, tenure: super::Tenure::Session };
+        let mut blockers: Vec<_> = queue.holders_against(request).collect();
+        // Those who want the same mode wait for the same holders, and so add nothing.
+        if *queue.waiting_modes != *mode || blockers.is_empty() || queue.held_by(session) != Mode::NONE {
+            let ahead = queue.waiting.iter().take_while(|waiter| waiter.session != session);
+            blockers.extend(ahead.filter(|waiter| mode.waits_for(waiter.mode)).map(|waiter| waiter.session));
+        }
+        blockers
+    }
+
+    /// A cycle of waits that starts with `session`.
+    pub fn cycle_through(&self, session: SessionId) -> Option<Vec<SessionId>> {
+        let (awaited, _) = self.awaited(session)?;
+        let is_waited_for = self.held(session).iter().any(|held| self.waiters(held) > 0)
+            || self.queues[awaited].waiting.back().is_some_and(|last| last.session != session);
+        if !is_waited_for {
+            return None;
+        }
+        let mut seen = FxHashSet::from_iter([session]);
+        let mut path = vec![(session, self.blockers(session).into_iter())];
+        while let Some((_, blockers)) = path.last_mut() {
+            match blockers.next() {
+                Some(next) if next == session => {
+                    return Some(path.into_iter().map(|(member, _)| member).collect());
+                }
+                Some(next) if seen.insert(next) => path.push((next, self.blockers(next).into_iter())),
+                Some(_) => {}
+                None => drop(path.pop()),
+            }
+        }
+        None
+    }
+
+    /// PostgreSQL ends a cycle without a victim if one member waits only for its turn, by moving
+    /// that member to the front of its queue.
+    pub fn reorder(&mut self, cycle: &[SessionId]) -> bool {
+        let movable = cycle.iter().find_map(|&session| {
+            let (resource, _) =
+                self.awaited(session).filter(|(resource, _)| !matches!(resource, Resource::Row(..)))?;
+            let queue = &self.queues[resource];
+            let place = queue.waiting.iter().position(|waiter| waiter.session == session)?;
+            queue.holders_against(queue.waiting[place]).next().is_none().then(|| (resource.clone(), place))
+        });
+        let Some((resource, place)) = movable else { return false };
+        self.change(&resource, |queue, _| queue.waiting.make_contiguous()[..=place].rotate_right(1));
+        true
+    }
+}

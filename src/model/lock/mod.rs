@@ -1,0 +1,312 @@
+//! The lock manager: one queue for each locked thing, served in order of arrival.
+//!
+//! An uncommitted row version is a lock in itself. It gets an entry here only when someone else
+//! wants the row, so a write that meets nobody never comes this way.
+
+mod deadlock;
+mod mode;
+
+use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use mode::{Mode, Resource};
+
+use super::SessionId;
+use crate::fingerprint::{Unhashed, fingerprint};
+
+#[derive(Clone, Debug, Default)]
+pub struct Locks {
+    queues: FxHashMap<Resource, Queue>,
+    owners: Vec<Owner>,
+    woken: VecDeque<SessionId>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Owner {
+    held: Vec<Resource>,
+    awaited: Option<(Resource, Mode)>,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+struct Queue {
+    granted: SmallVec<[Request; 1]>,
+    waiting: VecDeque<Request>,
+    /// At least the modes in `waiting`. It ends the walk of a long queue early.
+    waiting_modes: Unhashed<Mode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Request {
+    pub session: SessionId,
+    pub mode: Mode,
+    pub tenure: Tenure,
+}
+
+/// How long a lock is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Tenure {
+    /// Until it is released by name, or the connection closes.
+    Session,
+    /// Until the transaction ends, or rolls back to one of this many savepoints.
+    Transaction { savepoints: u16 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    AlreadyHeld,
+    Granted,
+    Busy,
+}
+
+impl Queue {
+    fn held_by(&self, session: SessionId) -> Mode {
+        let own = self.granted.iter().filter(|grant| grant.session == session);
+        own.fold(Mode::NONE, |modes, grant| modes | grant.mode)
+    }
+
+    fn holders_against(&self, request: Request) -> impl Iterator<Item = SessionId> {
+        let others = self.granted.iter().filter(move |grant| grant.session != request.session);
+        others.filter(move |grant| request.mode.waits_for(grant.mode)).map(|grant| grant.session)
+    }
+
+    /// Where a new request joins: last, but ahead of anyone who waits for its session already.
+    fn place_for(&self, session: SessionId) -> usize {
+        match self.held_by(session) {
+            Mode::NONE => self.waiting.len(),
+            held => self.waiting.iter().take_while(|waiter| !waiter.mode.waits_for(held)).count(),
+        }
+    }
+
+    fn grant(&mut self, resource: &Resource, request: Request, owner: &mut Owner) {
+        if request.mode.is_passing() {
+            return;
+        }
+        if self.held_by(request.session) == Mode::NONE {
+            owner.held.push(resource.clone());
+        }
+        self.granted.push(request);
+    }
+}
+
+impl Locks {
+    pub fn add_session(&mut self) {
+        self.owners.push(Owner::default());
+    }
+
+    pub fn next_woken(&mut self) -> Option<SessionId> {
+        self.woken.pop_front()
+    }
+
+    pub fn is_locked(&self, resource: &Resource) -> bool {
+        !self.queues.is_empty() && self.queues.contains_key(resource)
+    }
+
+    pub fn held(&self, session: SessionId) -> &[Resource] {
+        &self.owners[session].held
+    }
+
+    pub fn awaited(&self, session: SessionId) -> Option<&(Resource, Mode)> {
+        self.owners[session].awaited.as_ref()
+    }
+
+    pub fn grants(&self, resource: &Resource) -> &[Request] {
+        self.queues.get(resource).map_or(&[], |queue| &queue.granted)
+    }
+
+    pub fn waiters(&self, resource: &Resource) -> usize {
+        self.queues.get(resource).map_or(0, |queue| queue.waiting.len())
+    }
+
+    /// Takes a lock if that needs no wait. One that `barges` minds only the holders, not the queue.
+    pub fn try_lock(&mut self, resource: &Resource, request: Request, barges: bool) -> Answer {
+        if request.mode.is_passing() && !self.is_locked(resource) {
+            return Answer::Granted;
+        }
+        let queue = self.queues.entry(resource.clone()).or_default();
+        let missing = Request { mode: request.mode.beyond(queue.held_by(request.session)), ..request };
+        // Session locks stack: each must be released by itself.
+        let stacks = request.tenure == Tenure::Session || matches!(resource, Resource::Advisory(_));
+        if missing.mode == Mode::NONE && !stacks {
+            return Answer::AlreadyHeld;
+        }
+        let is_queued_behind = || {
+            missing.mode.waits_for(*queue.waiting_modes)
+                && queue
+                    .waiting
+                    .range(..queue.place_for(request.session))
+                    .any(|other| missing.mode.waits_for(other.mode))
+        };
+        if queue.holders_against(missing).next().is_some() || (!barges && is_queued_behind()) {
+            return Answer::Busy;
+        }
+        if request.tenure == Tenure::Session || !queue.granted.contains(&request) {
+            queue.grant(resource, request, &mut self.owners[request.session]);
+        }
+        Answer::Granted
+    }
+
+    /// Joins the queue for a lock that [`Locks::try_lock`] found busy.
+    pub fn wait(&mut self, resource: &Resource, request: Request) {
+        let queue = self.queues.get_mut(resource).expect("a busy lock has a queue");
+        queue.waiting.insert(queue.place_for(request.session), request);
+        *queue.waiting_modes = *queue.waiting_modes | request.mode;
+        self.owners[request.session].awaited = Some((resource.clone(), request.mode));
+    }
+
+    /// Records a lock that a session has by right, whoever else holds or waits, and says whether
+    /// that is news.
+    pub fn record(&mut self, resource: &Resource, request: Request) -> bool {
+        let queue = self.queues.entry(resource.clone()).or_default();
+        let is_news = request.mode.beyond(queue.held_by(request.session)) != Mode::NONE;
+        if is_news {
+            queue.grant(resource, request, &mut self.owners[request.session]);
+        }
+        is_news
+    }
+
+    /// Takes a session out of its queue and wakes it, without the lock.
+    pub fn cancel_wait(&mut self, session: SessionId) {
+        let Some((resource, _)) = self.owners[session].awaited.take() else { return };
+        self.woken.push_back(session);
+        self.change(&resource, |queue, _| {
+            let place = queue.waiting.iter().position(|waiter| waiter.session == session);
+            queue.waiting.remove(place.expect("a waiter is in its queue"));
+        });
+    }
+
+    /// Forgets that a session was woken, because it is being closed.
+    pub fn forget_woken(&mut self, session: SessionId) {
+        self.woken.retain(|&woken| woken != session);
+    }
+
+    /// Releases the last of a session's locks on `resource` that `is_it` picks, if there is one.
+    pub fn release_one(
+        &mut self,
+        session: SessionId,
+        resource: &Resource,
+        is_it: impl Fn(&Request) -> bool,
+    ) -> bool {
+        let found = self.grants(resource).iter().rposition(|grant| grant.session == session && is_it(grant));
+        let Some(place) = found else { return false };
+        self.change(resource, |queue, owners| {
+            queue.granted.remove(place);
+            if queue.held_by(session) == Mode::NONE {
+                owners[session].forget(resource);
+            }
+        });
+        true
+    }
+
+    /// Releases all of a session's locks that `ends` picks.
+    pub fn release(&mut self, session: SessionId, ends: impl Fn(&Resource, Tenure) -> bool) {
+        if self.owners[session].held.is_empty() {
+            return;
+        }
+        let mut held = std::mem::take(&mut self.owners[session].held);
+        held.retain(|resource| {
+            self.change(resource, |queue, _| {
+                queue.granted.retain(|grant| grant.session != session || !ends(resource, grant.tenure));
+                queue.held_by(session) != Mode::NONE
+            })
+        });
+        self.owners[session].held = held;
+    }
+
+    /// Hands the locks taken since released savepoints to the `savepoints` that are left.
+    pub fn merge_savepoints(&mut self, session: SessionId, savepoints: u16) {
+        for resource in &self.owners[session].held {
+            let grants = self.queues.get_mut(resource).into_iter().flat_map(|queue| &mut queue.granted);
+            for grant in grants.filter(|grant| grant.session == session) {
+                grant.tenure = grant.tenure.min(Tenure::Transaction { savepoints });
+            }
+        }
+    }
+
+    /// Drops the queue of an index entry that is gone, wakes its waiters, and returns everyone's
+    /// requests.
+    pub fn dissolve(&mut self, resource: &Resource) -> Vec<Request> {
+        let Some(queue) = self.queues.remove(resource) else { return Vec::new() };
+        for grant in &queue.granted {
+            self.owners[grant.session].forget(resource);
+        }
+        for waiter in &queue.waiting {
+            self.owners[waiter.session].awaited = None;
+            self.woken.push_back(waiter.session);
+        }
+        queue.granted.into_iter().chain(queue.waiting).collect()
+    }
+
+    /// Edits a queue, and then serves every waiter that nobody stands in the way of.
+    fn change<T>(&mut self, resource: &Resource, edit: impl FnOnce(&mut Queue, &mut [Owner]) -> T) -> T {
+        let std::collections::hash_map::Entry::Occupied(mut slot) = self.queues.entry(resource.clone())
+        else {
+            unreachable!("a lock that is held or awaited has a queue")
+        };
+        let queue = slot.get_mut();
+        let result = edit(queue, &mut self.owners);
+        let (mut place, mut ahead) = (0, Mode::NONE);
+        while let Some(&waiter) = queue.waiting.get(place) {
+            if waiter.mode.waits_for(ahead) || queue.holders_against(waiter).next().is_some() {
+                (place, ahead) = (place + 1, ahead | waiter.mode);
+                if queue.waiting_modes.all_wait_for(ahead) {
+                    break;
+                }
+            } else {
+                queue.waiting.remove(place);
+                let owner = &mut self.owners[waiter.session];
+                owner.awaited = None;
+                queue.grant(resource, waiter, owner);
+                self.woken.push_back(waiter.session);
+            }
+        }
+        if queue.waiting.is_empty() {
+            *queue.waiting_modes = Mode::NONE;
+            if queue.granted.is_empty() {
+                slot.remove();
+            }
+        }
+        result
+    }
+
+    /// Gives the sessions new numbers, and puts whatever has no order of its own into one.
+    pub fn renumber(&mut self, order: &[SessionId], new_id: &[SessionId]) {
+        let renamed = |resource: &Resource| match resource {
+            Resource::Transaction(session) => Resource::Transaction(new_id[*session]),
+            other => other.clone(),
+        };
+        self.owners = order.iter().map(|&old| std::mem::take(&mut self.owners[old])).collect();
+        for owner in &mut self.owners {
+            let awaited = owner.awaited.iter_mut().map(|(resource, _)| resource);
+            owner.held.iter_mut().chain(awaited).for_each(|resource| *resource = renamed(resource));
+            owner.held.sort_unstable();
+        }
+        let queues = std::mem::take(&mut self.queues).into_iter().map(|(resource, mut queue)| {
+            for request in queue.granted.iter_mut().chain(&mut queue.waiting) {
+                request.session = new_id[request.session];
+            }
+            queue.granted.sort_unstable();
+            (renamed(&resource), queue)
+        });
+        self.queues = queues.collect();
+        self.woken.iter_mut().for_each(|session| *session = new_id[*session]);
+    }
+}
+
+impl Owner {
+    fn forget(&mut self, resource: &Resource) {
+        if let Some(place) = self.held.iter().rposition(|held| held == resource) {
+            self.held.remove(place);
+        }
+    }
+}
+
+impl Hash for Locks {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        // A sum does not depend on the map's order.
+        self.queues.iter().fold(0, |sum: u128, queue| sum.wrapping_add(fingerprint(&queue))).hash(hasher);
+        self.woken.hash(hasher);
+    }
+}

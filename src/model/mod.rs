@@ -1,0 +1,245 @@
+//! The embedded database: row versions, indexes, locks and one executor, under PostgreSQL's or
+//! InnoDB's rules.
+//!
+//! A [`Database`] is plain data and knows no time. A statement either ends or reports that it
+//! waits; whoever drives the database runs it again once [`Database::next_woken`] names its
+//! session. Timers, and the choice of a deadlock's victim, are the driver's too.
+//!
+//! What differs between the two servers is in `exec/postgres.rs` and `exec/innodb.rs`.
+
+mod canonical;
+mod control;
+mod exec;
+mod index;
+mod inspect;
+mod lock;
+mod purge;
+mod replica;
+mod session;
+mod setup;
+mod ssi;
+mod table;
+mod transaction;
+
+use std::time::Duration;
+
+use triomphe::Arc;
+
+pub use lock::Resource;
+pub use replica::Commit;
+pub use setup::Setup;
+pub use table::RowId;
+
+use crate::fingerprint::{Shared, Unhashed};
+use crate::plan::Slot;
+use crate::schema::{self, Catalog, ColumnId, TableId};
+use crate::sql::expr::{Expr, Special};
+use crate::sql::{Dialect, Isolation, Row, SqlError, Value};
+
+/// One connection's place in its database.
+pub type SessionId = usize;
+
+/// A count of commits, which orders versions and snapshots.
+type Time = u64;
+
+/// What stays the same throughout a run.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub catalog: Catalog,
+    pub isolation: Isolation,
+    pub lock_timeout: Option<Duration>,
+    pub counts_changed_rows: bool,
+    pub is_replica: bool,
+    pub has_replicas: bool,
+    /// Whether any script locks a table. If none does, the weak table locks can never matter.
+    pub locks_tables: bool,
+    /// Whether any script asks for an id that it drew earlier, as `LAST_INSERT_ID()` does.
+    pub recalls_ids: bool,
+    /// For each table, whether a script can tell in which order its rows are stored.
+    pub shows_storage_order: Vec<bool>,
+    /// For each table, the columns that any index depends on.
+    indexed_columns: Vec<Vec<ColumnId>>,
+    /// For each table, the columns that a foreign key could refer to.
+    key_columns: Vec<Vec<ColumnId>>,
+}
+
+impl Settings {
+    pub fn new(catalog: Catalog) -> Self {
+        Self {
+            isolation: catalog.dialect.default_isolation(),
+            lock_timeout: None,
+            counts_changed_rows: false,
+            is_replica: false,
+            has_replicas: false,
+            locks_tables: false,
+            recalls_ids: true,
+            shows_storage_order: vec![true; catalog.tables.len()],
+            indexed_columns: catalog.tables.iter().map(indexed_columns).collect(),
+            key_columns: catalog.tables.iter().map(key_columns).collect(),
+            catalog,
+        }
+    }
+}
+
+fn indexed_columns(table: &schema::Table) -> Vec<ColumnId> {
+    let mut columns = Vec::new();
+    for expr in
+        table.indexes.iter().flat_map(|index| index.keys.iter().map(|(key, _)| key).chain(&index.predicate))
+    {
+        expr.visit(&mut |node| {
+            if let Expr::Column(column) = node {
+                columns.push(column.column);
+            }
+        });
+    }
+    columns
+}
+
+fn key_columns(table: &schema::Table) -> Vec<ColumnId> {
+    let keys = table.indexes.iter().filter(|index| index.unique && index.predicate.is_none());
+    keys.filter_map(schema::Index::columns).flatten().collect()
+}
+
+/// The rows and sequences of a database.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Storage {
+    tables: Vec<Shared<table::Table>>,
+    /// The next value of each sequence.
+    sequences: Vec<i64>,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Database<'s> {
+    settings: Unhashed<&'s Settings>,
+    storage: Storage,
+    sessions: Vec<session::Session>,
+    closed: Unhashed<Vec<SessionId>>,
+    locks: lock::Locks,
+    ssi: ssi::Ssi,
+    history: purge::History,
+    /// The updates lost by the transactions that committed since it was last taken.
+    lost_updates: i64,
+    published: Vec<Commit>,
+}
+
+/// How far a statement got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Done,
+    /// Only [`Database::commit`] is left. It `flushes` if the transaction wrote or locked.
+    Commits {
+        flushes: bool,
+    },
+    /// It waits for a lock, and keeps those that it has.
+    Waits,
+    /// The host stopped it half way.
+    Paused,
+}
+
+/// What a statement returned. The caller reuses it, so that a step allocates nothing.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Reply {
+    /// The rows, one after another.
+    pub values: Vec<Value>,
+    /// The number of rows returned or matched.
+    pub count: u64,
+}
+
+/// What a running statement asks of the world outside the database, and tells it.
+pub trait Host {
+    /// Microseconds since 1970.
+    fn now(&self) -> i64;
+
+    /// Answers `random`, `zipf` and the UUID functions.
+    fn draw(&mut self, function: Special, arguments: &[Value]) -> Result<Value, SqlError>;
+
+    /// Whether [`Host::pauses`] is worth asking.
+    fn may_pause(&self) -> bool {
+        false
+    }
+
+    /// Whether to stop the statement here, and let others in.
+    fn pauses(&mut self) -> bool {
+        false
+    }
+
+    /// The rows of one of the binder's external tables.
+    fn external(&mut self, _table: usize) -> Arc<Vec<Row>> {
+        Arc::default()
+    }
+
+    /// The row in `slot` went into a result.
+    fn read(&mut self, _slot: Slot, _id: RowId, _row: &[Value]) {}
+
+    /// The row in `slot` is about to be updated. The host may keep notes of its own in cells after
+    /// the table's columns, and returns how many more updates are lost if this one commits.
+    fn updating(&mut self, _slot: Slot, _id: RowId, _old: &[Value], _new: &mut Cells) -> i64 {
+        0
+    }
+
+    /// A row was inserted, updated or deleted.
+    fn wrote(&mut self, _change: &RowChange) {}
+}
+
+/// One write to one row, in the table's own columns.
+pub struct RowChange<'a> {
+    pub table: TableId,
+    pub id: RowId,
+    pub old: Option<&'a [Value]>,
+    pub new: Option<&'a [Value]>,
+}
+
+impl RowChange<'_> {
+    pub fn alters_values(&self) -> bool {
+        self.old != self.new
+    }
+}
+
+/// A row under construction.
+pub type Cells = smallvec::SmallVec<[Value; 8]>;
+
+impl<'s> Database<'s> {
+    pub fn new(settings: &'s Settings, storage: Storage) -> Self {
+        Self {
+            settings: Unhashed(settings),
+            storage,
+            sessions: Vec::new(),
+            closed: Unhashed::default(),
+            locks: lock::Locks::default(),
+            ssi: ssi::Ssi::default(),
+            history: purge::History::default(),
+            lost_updates: 0,
+            published: Vec::new(),
+        }
+    }
+
+    pub fn settings(&self) -> &'s Settings {
+        self.settings.0
+    }
+
+    /// A session whose wait has ended, so that its statement can go on.
+    pub fn next_woken(&mut self) -> Option<SessionId> {
+        self.locks.next_woken()
+    }
+
+    /// The change in the number of lost updates since the last call.
+    pub fn take_lost_updates(&mut self) -> i64 {
+        std::mem::take(&mut self.lost_updates)
+    }
+
+    fn catalog(&self) -> &'s Catalog {
+        &self.settings.0.catalog
+    }
+
+    fn is_innodb(&self) -> bool {
+        self.catalog().dialect == Dialect::Mysql
+    }
+
+    fn table(&self, table: TableId) -> &table::Table {
+        &self.storage.tables[table]
+    }
+
+    fn table_mut(&mut self, table: TableId) -> &mut table::Table {
+        self.storage.tables[table].edit()
+    }
+}

@@ -1,0 +1,122 @@
+//! Drops the versions that no snapshot can see any more, and the index entries that only they had.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+use super::index::{Entry, key_of};
+use super::table::{Stamp, Version};
+use super::{Database, RowId, Time};
+use crate::fingerprint::Unhashed;
+use crate::schema::TableId;
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct History {
+    /// The time of the last commit.
+    pub now: Time,
+    /// The snapshots in use, oldest first, each with the number of its users.
+    pub pinned: Unhashed<VecDeque<(Time, usize)>>,
+    /// The rows that may hold dead versions, by the commit that replaced them.
+    pub changed: Unhashed<VecDeque<(Time, TableId, RowId)>>,
+}
+
+impl History {
+    /// Keeps the present state readable until [`History::unpin`].
+    pub fn pin(&mut self) -> Time {
+        match self.pinned.back_mut() {
+            Some((time, users)) if *time == self.now => *users += 1,
+            _ => self.pinned.push_back((self.now, 1)),
+        }
+        self.now
+    }
+
+    pub fn unpin(&mut self, snapshot: Time) {
+        let place = self.pinned.partition_point(|&(time, _)| time < snapshot);
+        self.pinned[place].1 -= 1;
+        while self.pinned.pop_front_if(|(_, users)| *users == 0).is_some() {}
+    }
+
+    pub fn note_change(&mut self, table: TableId, row: RowId) {
+        self.changed.push_back((self.now, table, row));
+    }
+
+    /// The oldest time that anyone can still read.
+    fn horizon(&self) -> Time {
+        self.pinned.front().map_or(self.now, |&(time, _)| time)
+    }
+}
+
+impl Database<'_> {
+    /// Runs before each new statement, and so after those that a commit woke: as on InnoDB, they
+    /// still meet the rows that it deleted.
+    #[inline]
+    pub(super) fn purge(&mut self) {
+        let horizon = self.history.horizon();
+        while let Some((_, table, row)) = self.history.changed.pop_front_if(|(time, ..)| *time <= horizon) {
+            let chain = self.table(table).chain(row);
+            let Some(oldest_needed) = chain.committed_by(horizon).checked_sub(1) else { continue };
+            let is_gone = chain.0[oldest_needed].row.is_none();
+            // A long chain is cut only by halves, which keeps a convoy on one row linear. Its later
+            // commits bring it here again.
+            if oldest_needed * 2 + 2 >= chain.committed_by(Time::MAX) {
+                self.table_mut(table).chain_mut(row).0[oldest_needed].stamp = Stamp::Committed(0);
+                self.drop_versions(table, row, |place| place < oldest_needed + usize::from(is_gone));
+            }
+        }
+        self.ssi.forget_committed_by(horizon);
+    }
+
+    pub(super) fn drop_newest_version(&mut self, table: TableId, row: RowId) {
+        let versions = &mut self.table_mut(table).chain_mut(row).0;
+        let newest = versions.len() - 1;
+        if *versions[newest].rekeyed || newest == 0 {
+            self.drop_versions(table, row, |place| place == newest);
+        } else {
+            versions.pop();
+        }
+    }
+
+    /// Removes the versions at the places that `is_dead` picks.
+    #[inline]
+    pub(super) fn drop_versions(&mut self, table: TableId, row: RowId, is_dead: impl Fn(usize) -> bool) {
+        let versions = &mut self.table_mut(table).chain_mut(row).0;
+        let keys_differ =
+            versions.iter().skip(1).any(|version| *version.rekeyed) || (0..versions.len()).all(&is_dead);
+        let mut dropped = SmallVec::<[Version; 2]>::new();
+        let mut places = 0..;
+        versions.retain(|version| {
+            let is_dead = places.next().is_some_and(&is_dead);
+            if keys_differ {
+                *version.rekeyed = true;
+                dropped.extend(is_dead.then(|| version.clone()));
+            }
+            !is_dead
+        });
+        if !dropped.is_empty() {
+            self.drop_entries(table, row, &dropped);
+        }
+    }
+
+    fn drop_entries(&mut self, table: TableId, row: RowId, dropped: &[Version]) {
+        let (definition, dialect) = (&self.catalog().tables[table], self.catalog().dialect);
+        for index in 0..definition.indexes.len() {
+            // A key that cannot be computed never got an entry.
+            let key = |version: &Version| key_of(definition, index, version.row.as_ref()?, dialect).ok()?;
+            for dead_key in dropped.iter().filter_map(key) {
+                if self.table(table).chain(row).0.iter().any(|kept| key(kept).as_ref() == Some(&dead_key)) {
+                    continue;
+                }
+                let entry = Entry { key: dead_key, row };
+                if self.table_mut(table).indexes[index].edit().remove(&definition.indexes[index], &entry) {
+                    self.bequeath_locks(table, Some(index), &entry);
+                }
+            }
+        }
+        if self.table(table).chain(row).0.is_empty() {
+            if !self.is_innodb() || definition.primary_key().is_none() {
+                self.bequeath_locks(table, None, &Entry { row, ..Entry::default() });
+            }
+            self.table_mut(table).release(row);
+        }
+    }
+}

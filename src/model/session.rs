@@ -1,0 +1,216 @@
+//! Connections: what each remembers, and how its waits are watched and ended.
+
+use std::time::Duration;
+
+use super::exec::{Check, Progress};
+use super::lock::{Mode, Resource, Tenure};
+use super::ssi::SerialId;
+use super::{Database, RowId, SessionId, Time};
+use crate::fingerprint::Unhashed;
+use crate::schema::{IndexId, TableId};
+use crate::sql::expr::SequenceId;
+use crate::sql::{Condition, Isolation, Value};
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Session {
+    pub phase: Phase,
+    pub transaction: Transaction,
+    /// The statement that has stopped half way.
+    pub stopped: Option<Box<Progress>>,
+    pub memory: Memory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub enum Phase {
+    #[default]
+    Idle,
+    /// Inside a statement that commits by itself.
+    Autocommit,
+    Open,
+    /// After an error, PostgreSQL takes nothing but a rollback.
+    Failed,
+    /// It waits under this name for `COMMIT PREPARED`, and belongs to no connection.
+    Prepared(Value),
+}
+
+/// What a session keeps from one transaction to the next.
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub struct Memory {
+    pub defaults: Options,
+    /// MySQL's `SET TRANSACTION` is about the next one.
+    pub next: Options,
+    /// The values that it last drew from sequences, the latest last. `None` is `LAST_INSERT_ID()`.
+    pub drawn: Vec<(Option<SequenceId>, i64)>,
+}
+
+/// Settings that a script made itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+pub struct Options {
+    pub isolation: Option<Isolation>,
+    pub read_only: Option<bool>,
+    /// `Some(None)` waits for ever.
+    pub lock_timeout: Option<Option<Duration>>,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Transaction {
+    pub options: Options,
+    /// PostgreSQL's `now()`.
+    pub started_at: i64,
+    /// Whether it has run a query, after which its level is fixed.
+    pub has_started: bool,
+    pub snapshot: Option<Time>,
+    pub serial: Option<SerialId>,
+    pub changes: Vec<Change>,
+    pub savepoints: Vec<Savepoint>,
+    /// Constraint checks that wait for the commit.
+    pub deferred: Vec<Check>,
+    /// Set by `SET CONSTRAINTS`.
+    pub defers: Option<bool>,
+    /// InnoDB's lock structures, whose number decides who loses a deadlock.
+    pub lock_structures: Unhashed<Vec<(TableId, LockStructure)>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LockStructure {
+    Intention { exclusive: bool },
+    Entries(Option<IndexId>, Mode),
+}
+
+/// A version that a transaction added to a row.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Change {
+    pub table: TableId,
+    pub row: RowId,
+    pub lost_updates: i64,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Savepoint {
+    pub name: String,
+    pub changes: usize,
+    pub deferred: usize,
+}
+
+impl Options {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            isolation: self.isolation.or(other.isolation),
+            read_only: self.read_only.or(other.read_only),
+            lock_timeout: self.lock_timeout.or(other.lock_timeout),
+        }
+    }
+}
+
+impl Transaction {
+    pub fn tenure(&self) -> Tenure {
+        self.tenure_at(self.changes.len())
+    }
+
+    /// The tenure of a lock that came with the `step`th change.
+    pub fn tenure_at(&self, step: usize) -> Tenure {
+        let savepoints = self.savepoints.iter().take_while(|savepoint| savepoint.changes <= step).count();
+        Tenure::Transaction { savepoints: savepoints.try_into().unwrap_or(u16::MAX) }
+    }
+}
+
+impl Database<'_> {
+    pub fn connect(&mut self) -> SessionId {
+        self.closed.pop().unwrap_or_else(|| {
+            self.sessions.push(Session::default());
+            self.locks.add_session();
+            self.sessions.len() - 1
+        })
+    }
+
+    /// Closes a connection, which rolls it back and frees its locks. A prepared transaction stays.
+    pub fn disconnect(&mut self, session: SessionId) {
+        if matches!(self.sessions[session].phase, Phase::Prepared(_)) {
+            return;
+        }
+        if self.needs_connection(session) {
+            self.locks.cancel_wait(session);
+            self.locks.forget_woken(session);
+            self.abandon_statement(session);
+            self.roll_back(session);
+            self.locks.release(session, |_, _| true);
+            self.sessions[session].memory = Memory::default();
+        }
+        self.closed.push(session);
+    }
+
+    /// Whether the session has anything that another connection would not: a transaction, a lock
+    /// or a setting.
+    #[inline]
+    pub fn needs_connection(&self, session: SessionId) -> bool {
+        let Session { phase, memory, .. } = &self.sessions[session];
+        match phase {
+            Phase::Idle => self.holds_locks(session) || *memory != Memory::default(),
+            Phase::Prepared(_) => false,
+            _ => true,
+        }
+    }
+
+    pub fn holds_locks(&self, session: SessionId) -> bool {
+        !self.locks.held(session).is_empty()
+    }
+
+    pub fn in_transaction(&self, session: SessionId) -> bool {
+        matches!(self.sessions[session].phase, Phase::Open | Phase::Failed)
+    }
+
+    pub fn isolation(&self, session: SessionId) -> Isolation {
+        self.sessions[session].transaction.options.isolation.unwrap_or(self.settings.isolation)
+    }
+
+    /// What a session waits for.
+    pub fn awaited(&self, session: SessionId) -> Option<&Resource> {
+        self.locks.awaited(session).map(|(resource, _)| resource)
+    }
+
+    /// Who it waits for.
+    pub fn blockers(&self, session: SessionId) -> Vec<SessionId> {
+        self.locks.blockers(session)
+    }
+
+    /// How many sessions a deadlock search from this one has to look at.
+    pub fn fellow_waiters(&self, session: SessionId) -> usize {
+        self.awaited(session).map_or(0, |resource| self.locks.waiters(resource))
+    }
+
+    /// How long a waiting session is willing to wait.
+    pub fn patience(&self, session: SessionId) -> Option<Duration> {
+        let Session { stopped, transaction, .. } = &self.sessions[session];
+        let own = stopped.as_ref().and_then(|progress| progress.patience);
+        own.or(transaction.options.lock_timeout).unwrap_or(self.settings.lock_timeout)
+    }
+
+    /// The members of a deadlock that `session` is in, starting with the one that the server would
+    /// roll back.
+    pub fn find_deadlock(&mut self, session: SessionId) -> Option<Vec<SessionId>> {
+        loop {
+            let mut cycle = self.locks.cycle_through(session)?;
+            if self.is_innodb() {
+                let lightest = (0..cycle.len()).min_by_key(|&place| self.weight(cycle[place]));
+                cycle.rotate_left(lightest.unwrap_or(0));
+            } else if self.locks.reorder(&cycle) {
+                continue;
+            }
+            return Some(cycle);
+        }
+    }
+
+    /// InnoDB sacrifices the transaction that has done least.
+    fn weight(&self, session: SessionId) -> usize {
+        let transaction = &self.sessions[session].transaction;
+        transaction.changes.len() + transaction.lock_structures.len()
+    }
+
+    /// Ends a session's wait: its statement fails with `condition` when it is run again.
+    pub fn interrupt(&mut self, session: SessionId, condition: Condition) {
+        if let Some(progress) = &mut self.sessions[session].stopped {
+            progress.interruption = Some(condition);
+        }
+        self.locks.cancel_wait(session);
+    }
+}

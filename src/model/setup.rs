@@ -1,0 +1,164 @@
+//! Runs a scenario's setup, in which statements that change the schema and statements that change
+//! rows may come in any order.
+
+use super::{Database, Host, Reply, Settings, Status, Storage, table};
+use crate::fingerprint::Shared;
+use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target};
+use crate::schema::{Catalog, SetupStatement, TableId};
+use crate::source::{Diagnostic, Span};
+use crate::sql::expr::Expr;
+use crate::sql::{Dialect, Row, SqlError, Value};
+
+/// A database under construction.
+#[derive(Clone)]
+pub struct Setup {
+    catalog: Catalog,
+    /// The catalog that `storage` is laid out for, which lags until rows are next needed.
+    settings: Settings,
+    storage: Storage,
+    /// Set while the catalog is ahead, to the place of the statement that last changed it.
+    last_change: Option<Option<Span>>,
+    statements_run: u64,
+}
+
+impl Setup {
+    pub fn new(dialect: Dialect) -> Self {
+        let catalog = Catalog::new(dialect);
+        Self {
+            settings: Settings::new(catalog.clone()),
+            catalog,
+            storage: Storage::default(),
+            last_change: None,
+            statements_run: 0,
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn statements_run(&self) -> u64 {
+        self.statements_run
+    }
+
+    pub fn run(
+        &mut self,
+        statement: &SetupStatement,
+        variables: &dyn Fn(&str) -> Result<Value, Diagnostic>,
+        host: &mut dyn Host,
+    ) -> Result<(), Diagnostic> {
+        let located = |error: Diagnostic| error.at(statement.span);
+        self.statements_run += 1;
+        if !statement.is_data() {
+            self.last_change = Some(statement.span);
+            return self.catalog.apply(statement, &|name| variables(name).ok()).map_err(located);
+        }
+        self.catch_up(host)?;
+        let mut constants = |name: &str| variables(name).map(Expr::Const);
+        let plan = Binder::new(&self.catalog, &[], &mut constants)
+            .plan_statement(&statement.sql)
+            .map_err(located)?;
+        run(&self.settings, &mut self.storage, plan, host).map_err(|error| located(failed(&error)))
+    }
+
+    pub fn finish(mut self, host: &mut dyn Host) -> Result<(Settings, Storage), Diagnostic> {
+        self.catalog.finish()?;
+        self.catch_up(host)?;
+        Ok((self.settings, self.storage))
+    }
+
+    /// Lays the storage out for the present catalog. A table that has changed gets its rows
+    /// inserted anew, which fills in new columns and checks new constraints.
+    fn catch_up(&mut self, host: &mut dyn Host) -> Result<(), Diagnostic> {
+        let Some(last_change) = self.last_change.take() else { return Ok(()) };
+        let old_settings = std::mem::replace(&mut self.settings, Settings::new(self.catalog.clone()));
+        let old = Database::new(&old_settings, std::mem::take(&mut self.storage));
+        let before = &old_settings.catalog;
+        for sequence in &self.catalog.sequences {
+            let kept = before
+                .sequences
+                .iter()
+                .position(|other| (other.identity, other.start) == (sequence.identity, sequence.start));
+            self.storage.sequences.push(kept.map_or(sequence.start, |id| old.storage.sequences[id]));
+        }
+        let mut refills = Vec::new();
+        for (id, definition) in self.catalog.tables.iter().enumerate() {
+            let mut table = Shared::<table::Table>::default();
+            *table.edit() = table::Table::with_indexes(definition.indexes.len());
+            if let Some(old_id) = before.tables.iter().position(|other| other.identity == definition.identity)
+            {
+                if before.tables[old_id] == *definition {
+                    table = old.storage.tables[old_id].clone();
+                } else if old.table(old_id).len() > 0 {
+                    refills.push(self.refill(id, &old, old_id));
+                }
+            }
+            self.storage.tables.push(table);
+        }
+        // Parents may be refilled after their children.
+        let mut unrelated = self.settings.clone();
+        unrelated.catalog.tables.iter_mut().for_each(|table| table.foreign_keys.clear());
+        for plan in refills {
+            run(&unrelated, &mut self.storage, plan, host).map_err(|error| failed(&error).at(last_change))?;
+        }
+        Ok(())
+    }
+
+    fn refill(&self, table: TableId, old: &Database, old_id: TableId) -> Plan {
+        let old_columns = &old.catalog().tables[old_id].columns;
+        let mut rows: Vec<Vec<Expr>> =
+            old.stored_rows(old_id).map(|row| row.iter().cloned().map(Expr::Const).collect()).collect();
+        let mut width = old_columns.len();
+        let places = self.catalog.tables[table].columns.iter().map(|column| {
+            let kept = old_columns.iter().position(|old| old.identity == column.identity);
+            let needs_a_value =
+                column.not_null && column.default.is_none() && column.auto_increment.is_none();
+            kept.or_else(|| {
+                (needs_a_value && self.catalog.dialect == Dialect::Mysql).then(|| {
+                    rows.iter_mut().for_each(|row| row.push(Expr::Const(column.ty.implicit_default())));
+                    width += 1;
+                    width - 1
+                })
+            })
+        });
+        let places = places.collect();
+        let target = Target { table, slot: 0, returning: Vec::new() };
+        let insert = Insert {
+            target,
+            rows: Query::Values(rows),
+            places,
+            on_conflict: OnConflict::Fail,
+            arbiters: None,
+        };
+        Plan {
+            root: Query::Insert(Box::new(insert)),
+            slots: vec![Some(table)],
+            writes: true,
+            ..Plan::default()
+        }
+    }
+}
+
+impl Database<'_> {
+    fn stored_rows(&self, table: TableId) -> impl Iterator<Item = &Row> {
+        let mut versions: Vec<_> =
+            self.table(table).chains_from(0).filter_map(|(_, chain)| chain.newest()).collect();
+        versions.sort_by_key(|version| version.position);
+        versions.into_iter().filter_map(|version| version.row.as_ref())
+    }
+}
+
+fn run(settings: &Settings, storage: &mut Storage, plan: Plan, host: &mut dyn Host) -> Result<(), SqlError> {
+    let mut database = Database::new(settings, std::mem::take(storage));
+    let session = database.connect();
+    let status = database.execute(session, &Command::Data(plan), &[], host, &mut Reply::default())?;
+    debug_assert!(matches!(status, Status::Commits { .. }), "nobody else is connected");
+    database.commit(session)?;
+    database.purge();
+    *storage = database.storage;
+    Ok(())
+}
+
+fn failed(error: &SqlError) -> Diagnostic {
+    Diagnostic::new(format!("the setup fails with {}: {error}", error.condition()))
+}

@@ -1,0 +1,250 @@
+//! PostgreSQL's serializable level: snapshots, and a watch for the one pattern that every anomaly
+//! between them contains.
+//!
+//! ```text
+//! first ──rw──▶ pivot ──rw──▶ last        `a ──rw──▶ b`: a did not see what b wrote
+//! ```
+//!
+//! If `last` commits before the other two, one of them is aborted. The pattern is necessary for an
+//! anomaly but not sufficient, so some harmless transactions fail too, here as on the server.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{RowId, Time};
+use crate::fingerprint::Unhashed;
+use crate::schema::{IndexId, TableId};
+use crate::sql::{Condition, SqlError};
+
+pub type SerialId = u64;
+
+/// What a read has depended on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Table(TableId),
+    Row(TableId, RowId),
+    Index(TableId, IndexId),
+    /// The entries whose first column has this hash.
+    Key(TableId, IndexId, u64),
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Ssi {
+    transactions: BTreeMap<SerialId, Transaction>,
+    readers: Unhashed<FxHashMap<Target, SmallVec<[SerialId; 2]>>>,
+    committed: Unhashed<VecDeque<(Time, SerialId)>>,
+    next_id: Unhashed<SerialId>,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+struct Transaction {
+    snapshot: Time,
+    committed: Option<Time>,
+    /// Past its last check, so that others must fail in its place.
+    prepared: bool,
+    read_only: bool,
+    /// Picked by another transaction to fail at its next chance.
+    doomed: bool,
+    /// Whether it committed after a transaction whose writes it did not see.
+    missed_a_commit: bool,
+    reads: SmallVec<[Target; 2]>,
+    /// Those who did not see its writes, and those whose writes it did not see.
+    missed_by: SmallVec<[SerialId; 2]>,
+    missed: SmallVec<[SerialId; 2]>,
+}
+
+impl Transaction {
+    /// When it commits. One that is prepared does so after all commits so far, and before all others.
+    fn order(&self) -> Time {
+        self.committed.unwrap_or(Time::MAX - Time::from(self.prepared))
+    }
+}
+
+fn failure() -> SqlError {
+    SqlError::new(Condition::SerializationFailure, "its reads and writes cross those of other transactions")
+}
+
+impl Ssi {
+    pub fn begin(&mut self, snapshot: Time, read_only: bool) -> SerialId {
+        *self.next_id += 1;
+        self.transactions
+            .insert(*self.next_id, Transaction { snapshot, read_only, ..Transaction::default() });
+        *self.next_id
+    }
+
+    pub fn committed_at(&self, time: Time) -> Option<SerialId> {
+        let place = self.committed.binary_search_by_key(&time, |&(time, _)| time).ok()?;
+        Some(self.committed[place].1)
+    }
+
+    pub fn check_doomed(&self, id: SerialId) -> Result<(), SqlError> {
+        if self.transactions[&id].doomed { Err(failure()) } else { Ok(()) }
+    }
+
+    pub fn read(&mut self, id: SerialId, target: Target) {
+        let reads = &mut self.transactions.get_mut(&id).expect("the reader is open").reads;
+        let readers = self.readers.entry(target).or_default();
+        let is_known =
+            if reads.len() < readers.len() { reads.contains(&target) } else { readers.contains(&id) };
+        if !is_known {
+            reads.push(target);
+            readers.push(id);
+        }
+    }
+
+    /// `reader` passed over a version that `writer` made.
+    pub fn passed_over(&mut self, reader: SerialId, writer: SerialId) -> Result<(), SqlError> {
+        if self.transactions[&writer].doomed { Ok(()) } else { self.add_conflict(reader, writer, reader) }
+    }
+
+    /// `writer` changes `target`. Only readers whose snapshot is from `since` on saw what it replaces.
+    pub fn write(&mut self, writer: SerialId, target: Target, since: Time) -> Result<(), SqlError> {
+        self.check_doomed(writer)?;
+        let Some(readers) = self.readers.get(&target) else { return Ok(()) };
+        let snapshot = self.transactions[&writer].snapshot;
+        let is_affected = |id: &SerialId| {
+            let reader = &self.transactions[id];
+            *id != writer && !reader.doomed && reader.order() > snapshot && reader.snapshot >= since
+        };
+        let affected: SmallVec<[SerialId; 4]> = readers.iter().copied().filter(is_affected).collect();
+        // Its own change now keeps others off the row.
+        if let Target::Row(..) = target {
+            self.forget_read(writer, target);
+            self.edit(writer).reads.retain(|read| *read != target);
+        }
+        affected.into_iter().try_for_each(|reader| self.add_conflict(reader, writer, writer))
+    }
+
+    fn add_conflict(
+        &mut self,
+        reader_id: SerialId,
+        writer_id: SerialId,
+        actor: SerialId,
+    ) -> Result<(), SqlError> {
+        let (reader, writer) = (&self.transactions[&reader_id], &self.transactions[&writer_id]);
+        if reader.missed.contains(&writer_id) {
+            return Ok(());
+        }
+        // A reader that writes nothing is harmed only if `last` committed before it began.
+        let harms = |first: &Transaction, last: &Transaction| {
+            last.order() <= first.order() && (!first.read_only || last.order() <= first.snapshot)
+        };
+        let writer_is_pivot = writer.missed_a_commit
+            || self
+                .all(&writer.missed)
+                .any(|last| last.prepared && last.order() <= writer.order() && harms(reader, last));
+        let reader_is_pivot = writer.prepared
+            && !reader.read_only
+            && self.all(&reader.missed_by).any(|first| !first.doomed && harms(first, writer));
+        if writer_is_pivot || reader_is_pivot {
+            if actor == writer_id || writer.prepared {
+                return Err(failure());
+            }
+            self.edit(writer_id).doomed = true;
+        }
+        self.edit(reader_id).missed.push(writer_id);
+        self.edit(writer_id).missed_by.push(reader_id);
+        Ok(())
+    }
+
+    /// The last check before a commit, which dooms each pivot that this transaction is `last` to.
+    pub fn prepare(&mut self, id: SerialId) -> Result<(), SqlError> {
+        self.check_doomed(id)?;
+        if self.transactions[&id].prepared {
+            return Ok(());
+        }
+        for pivot_id in self.transactions[&id].missed_by.clone() {
+            let Some(pivot) = self.transactions.get(&pivot_id) else { continue };
+            let is_open = |transaction: &Transaction| transaction.committed.is_none() && !transaction.doomed;
+            let has_first = pivot.missed_by.contains(&id)
+                || self.all(&pivot.missed_by).any(|first| is_open(first) && !first.read_only);
+            if is_open(pivot) && has_first {
+                if pivot.prepared {
+                    return Err(failure());
+                }
+                self.edit(pivot_id).doomed = true;
+            }
+        }
+        self.edit(id).prepared = true;
+        Ok(())
+    }
+
+    pub fn commit(&mut self, id: SerialId, time: Time, wrote: bool) {
+        let missed_a_commit =
+            wrote && self.all(&self.transactions[&id].missed).any(|other| other.committed.is_some());
+        let transaction = self.edit(id);
+        (transaction.committed, transaction.read_only, transaction.missed_a_commit) =
+            (Some(time), !wrote, missed_a_commit);
+        self.committed.push_back((time, id));
+    }
+
+    pub fn forget(&mut self, id: SerialId) {
+        for target in self.transactions.remove(&id).into_iter().flat_map(|transaction| transaction.reads) {
+            self.forget_read(id, target);
+        }
+    }
+
+    /// Forgets the transactions that overlap no open one.
+    #[inline]
+    pub fn forget_committed_by(&mut self, horizon: Time) {
+        while let Some((_, id)) = self.committed.pop_front_if(|(time, _)| *time <= horizon) {
+            self.forget(id);
+        }
+    }
+
+    fn forget_read(&mut self, id: SerialId, target: Target) {
+        let Some(readers) = self.readers.get_mut(&target) else { return };
+        if let Some(place) = readers.iter().position(|&reader| reader == id) {
+            readers.remove(place);
+        }
+        if readers.is_empty() {
+            self.readers.remove(&target);
+        }
+    }
+
+    fn all<'a>(&'a self, ids: &'a [SerialId]) -> impl Iterator<Item = &'a Transaction> {
+        ids.iter().filter_map(|id| self.transactions.get(id))
+    }
+
+    fn edit(&mut self, id: SerialId) -> &mut Transaction {
+        self.transactions.get_mut(&id).expect("the transaction is remembered")
+    }
+
+    /// The times whose order still matters.
+    pub fn landmarks(&self) -> impl Iterator<Item = Time> {
+        let commits = self.committed.iter().flat_map(|&(time, _)| [time - 1, time]);
+        commits.chain(self.transactions.values().map(|transaction| transaction.snapshot))
+    }
+
+    /// Numbers the transactions afresh: the `open` ones in the order given, then the committed.
+    pub fn canonicalize<'a>(
+        &mut self,
+        open: impl Iterator<Item = &'a mut SerialId>,
+        rank: impl Fn(Time) -> Time,
+    ) {
+        let mut order = Vec::new();
+        for id in open {
+            order.push(std::mem::replace(id, order.len() as SerialId));
+        }
+        order.extend(self.committed.iter().map(|&(_, id)| id));
+        let renumbered = |ids: &[SerialId]| {
+            let kept = (0..).zip(&order).filter(|(_, old)| ids.contains(old));
+            kept.map(|(new, _)| new).collect()
+        };
+        let mut old = std::mem::take(self).transactions;
+        for (id, old_id) in (0..).zip(&order) {
+            let mut transaction = old.remove(old_id).expect("the transaction is remembered");
+            transaction.snapshot = rank(transaction.snapshot);
+            transaction.committed = transaction.committed.map(&rank);
+            transaction.missed = renumbered(&transaction.missed);
+            transaction.missed_by = renumbered(&transaction.missed_by);
+            transaction.reads.sort_unstable();
+            transaction.reads.iter().for_each(|&target| self.readers.entry(target).or_default().push(id));
+            self.committed.extend(transaction.committed.map(|time| (time, id)));
+            self.transactions.insert(id, transaction);
+            *self.next_id = id;
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! How transactions begin, change rows, and end.
+
+use super::lock::{Resource, Tenure};
+use super::session::{Change, Phase, Savepoint, Transaction};
+use super::table::{Stamp, Version};
+use super::{Database, RowId, SessionId, Time};
+use crate::fingerprint::Unhashed;
+use crate::schema::TableId;
+use crate::sql::{Condition, Isolation, Row, SqlError};
+
+/// A new version of a row, and what its writer knows about it.
+#[derive(Default)]
+pub struct Write {
+    pub row: Option<Row>,
+    pub rekeyed: bool,
+    pub silent: bool,
+    pub lost_updates: i64,
+}
+
+impl Database<'_> {
+    pub(super) fn begin(&mut self, session: SessionId, phase: Phase, now: i64) {
+        let session = &mut self.sessions[session];
+        session.phase = phase;
+        session.transaction.options = std::mem::take(&mut session.memory.next).or(session.memory.defaults);
+        session.transaction.started_at = now;
+    }
+
+    /// The snapshot for a statement: the transaction's one from repeatable read up, else a new one.
+    pub(super) fn take_snapshot(&mut self, session: SessionId) -> Time {
+        let isolation = self.isolation(session);
+        let detects_conflicts = isolation == Isolation::Serializable && !self.is_innodb();
+        let transaction = &mut self.sessions[session].transaction;
+        if isolation < Isolation::RepeatableRead {
+            return self.history.now;
+        }
+        *transaction.snapshot.get_or_insert_with(|| {
+            if detects_conflicts {
+                transaction.serial =
+                    Some(self.ssi.begin(self.history.now, transaction.options.read_only == Some(true)));
+            }
+            self.history.pin()
+        })
+    }
+
+    #[inline]
+    pub(super) fn add_version(&mut self, session: SessionId, table: TableId, row: RowId, write: Write) {
+        let changes = &mut self.sessions[session].transaction.changes;
+        let stamp = Stamp::Active { session: session as u32, step: changes.len() as u32 };
+        changes.push(Change { table, row, lost_updates: write.lost_updates });
+        let is_ordered = self.settings.shows_storage_order[table] && !self.is_innodb();
+        let table = self.table_mut(table);
+        table.last_position += u64::from(is_ordered);
+        let position = if is_ordered { table.last_position } else { 0 };
+        let version = Version {
+            row: write.row,
+            stamp,
+            position,
+            rekeyed: Unhashed(write.rekeyed),
+            silent: write.silent,
+        };
+        table.chain_mut(row).0.push(version);
+    }
+
+    /// Whether a commit would have anything to flush.
+    pub(super) fn has_work(&self, session: SessionId) -> bool {
+        let locks_rows =
+            |resource: &Resource| !matches!(resource, Resource::Table(_) | Resource::Advisory(_));
+        !self.sessions[session].transaction.changes.is_empty()
+            || self.locks.held(session).iter().any(locks_rows)
+    }
+
+    /// Makes a transaction's changes visible and frees its locks. If that would not be
+    /// serializable, it rolls back instead.
+    pub fn commit(&mut self, session: SessionId) -> Result<(), SqlError> {
+        let transaction = &self.sessions[session].transaction;
+        if let Some(serial) = transaction.serial {
+            let wrote = !transaction.changes.is_empty();
+            self.ssi.prepare(serial).inspect_err(|_| self.roll_back(session))?;
+            self.ssi.commit(serial, self.history.now + 1, wrote);
+        } else if transaction.changes.is_empty() {
+            self.end(session);
+            return Ok(());
+        }
+        self.history.now += 1;
+        if self.settings.has_replicas && !self.sessions[session].transaction.changes.is_empty() {
+            self.publish(session);
+        }
+        for change in &self.sessions[session].transaction.changes {
+            let versions = self.storage.tables[change.table].edit().chain_mut(change.row).0.iter_mut().rev();
+            for version in versions.take_while(|version| version.writer().is_some()) {
+                (version.stamp, version.silent) = (Stamp::Committed(self.history.now), false);
+            }
+            self.history.note_change(change.table, change.row);
+            self.lost_updates += change.lost_updates;
+        }
+        self.end(session);
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self, session: SessionId) {
+        self.undo_to(session, 0);
+        if let Some(serial) = self.sessions[session].transaction.serial {
+            self.ssi.forget(serial);
+        }
+        self.end(session);
+    }
+
+    #[inline]
+    fn end(&mut self, session: SessionId) {
+        self.locks.release(session, |_, tenure| tenure != Tenure::Session);
+        let session = &mut self.sessions[session];
+        session.phase = Phase::Idle;
+        // Field by field, so that the lists keep their memory for the next transaction.
+        let Transaction {
+            options,
+            started_at,
+            has_started,
+            snapshot,
+            serial,
+            changes,
+            savepoints,
+            deferred,
+            defers,
+            lock_structures,
+        } = &mut session.transaction;
+        (*options, *started_at, *has_started, *serial, *defers) = Default::default();
+        changes.clear();
+        savepoints.clear();
+        deferred.clear();
+        lock_structures.clear();
+        if let Some(snapshot) = snapshot.take() {
+            self.history.unpin(snapshot);
+        }
+    }
+
+    /// Takes back all but the first `kept` changes of a transaction.
+    pub(super) fn undo_to(&mut self, session: SessionId, kept: usize) {
+        while self.sessions[session].transaction.changes.len() > kept {
+            let change = self.sessions[session].transaction.changes.pop().expect("there are more changes");
+            self.drop_newest_version(change.table, change.row);
+        }
+    }
+
+    pub(super) fn set_savepoint(&mut self, session: SessionId, name: &str) {
+        let is_innodb = self.is_innodb();
+        let Transaction { savepoints, changes, deferred, .. } = &mut self.sessions[session].transaction;
+        if is_innodb {
+            savepoints.retain(|savepoint| savepoint.name != name);
+        }
+        savepoints.push(Savepoint {
+            name: name.to_owned(),
+            changes: changes.len(),
+            deferred: deferred.len(),
+        });
+    }
+
+    pub(super) fn find_savepoint(&self, session: SessionId, name: &str) -> Result<usize, SqlError> {
+        let savepoints = &self.sessions[session].transaction.savepoints;
+        savepoints.iter().rposition(|savepoint| savepoint.name == name).ok_or_else(|| {
+            SqlError::new(Condition::InvalidSavepointSpecification, format!("there is no savepoint `{name}`"))
+        })
+    }
+
+    /// PostgreSQL frees the locks taken since the savepoint; InnoDB keeps them.
+    pub(super) fn roll_back_to(&mut self, session: SessionId, savepoint: usize) {
+        let transaction = &mut self.sessions[session].transaction;
+        transaction.savepoints.truncate(savepoint + 1);
+        let Savepoint { changes, deferred, .. } = transaction.savepoints[savepoint];
+        transaction.deferred.truncate(deferred);
+        self.undo_to(session, changes);
+        if !self.is_innodb() {
+            let kept = Tenure::Transaction { savepoints: savepoint as u16 };
+            self.locks.release(session, |resource, tenure| {
+                tenure > kept || matches!(resource, Resource::Transaction(_))
+            });
+        }
+    }
+
+    pub(super) fn release_savepoint(&mut self, session: SessionId, savepoint: usize) {
+        self.sessions[session].transaction.savepoints.truncate(savepoint);
+        self.locks.merge_savepoints(session, savepoint as u16);
+    }
+
+    /// Leaves the transaction as the server does after a statement's error. The statement's changes
+    /// begin at `first_change`.
+    pub(super) fn fail(&mut self, session: SessionId, condition: Condition, first_change: usize) {
+        if !self.in_transaction(session) {
+            self.roll_back(session);
+        } else if !self.is_innodb() {
+            match self.sessions[session].transaction.savepoints.len() {
+                0 => self.roll_back(session),
+                count => self.roll_back_to(session, count - 1),
+            }
+            self.sessions[session].phase = Phase::Failed;
+        } else if condition == Condition::DeadlockDetected {
+            self.roll_back(session);
+        } else {
+            self.undo_to(session, first_change);
+        }
+    }
+}
