@@ -1,7 +1,10 @@
 //! Finds, proves and prices the race conditions in a SQL request handler.
 
 pub mod analysis;
+mod fingerprint;
 pub mod limits;
+pub mod model;
+pub mod plan;
 pub mod report;
 pub mod scenario;
 pub mod schema;
@@ -9,3 +12,4 @@ pub mod script;
 pub mod source;
 pub mod sql;
 pub mod strategy;
+pub mod worker;

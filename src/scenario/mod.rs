@@ -54,6 +54,18 @@ impl Scenario {
         ScenarioFile::from_text("scenario.toml", text).scenario(&Overrides::default())
     }
 
+    /// What `:name` stands for in the setup and in invariants.
+    pub fn constant(&self, name: &str) -> Result<Value, Diagnostic> {
+        match name {
+            "workers" => Ok(Value::Int(self.load.workers as i64)),
+            "repeat" => Ok(Value::Int(self.load.repeat as i64)),
+            _ => self.params.get(name).cloned().ok_or_else(|| {
+                let known = self.params.keys().map(String::as_str).chain(["workers", "repeat"]);
+                Diagnostic::unknown("parameter", &format!(":{name}"), known.map(|name| format!(":{name}")))
+            }),
+        }
+    }
+
     /// The name of each `EFFECT` in any script, the strategies' own included.
     pub fn effect_names(&self) -> Vec<&str> {
         let replacements = self.strategies.iter().flat_map(|strategy| strategy.scripts.values());
@@ -185,6 +197,13 @@ pub struct Faults {
     pub duplicate: f64,
     /// Added to the worker's `now()`, in microseconds.
     pub clock_skew: i64,
+}
+
+impl Faults {
+    /// Whether any fault can strike between two steps.
+    pub fn strikes_steps(&self) -> bool {
+        self.crash + self.pause + self.clock_step > 0.0
+    }
 }
 
 #[derive(Clone, Debug)]

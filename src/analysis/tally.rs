@@ -1,0 +1,225 @@
+//! The running counts of a load, in constant memory, and the verdict that they come to.
+
+use std::collections::BTreeMap;
+
+use hdrhistogram::Histogram;
+
+use super::{Finding, Latency, Outcome, RunResult, TimeSpent, Verdict};
+use crate::worker::Failure;
+
+pub const LOST_UPDATE: &str = "lost_update";
+pub const STUCK: &str = "stuck";
+
+/// A length of time, or a time since the run began.
+pub type Nanos = u64;
+
+pub fn seconds(nanos: impl Into<u128>) -> f64 {
+    nanos.into() as f64 / 1e9
+}
+
+/// What has broken so far: the first case of each kind, and how many there were.
+#[derive(Clone, Debug, Default)]
+pub struct Findings(BTreeMap<String, (Finding, u64)>);
+
+impl Findings {
+    pub fn has(&self, violation: &str) -> bool {
+        self.0.contains_key(violation)
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        self.0.entry(finding.violation.clone()).or_insert((finding, 1));
+    }
+
+    pub fn add_failure(&mut self, request: &str, failure: &Failure) {
+        let condition = failure.error.condition();
+        if let Some((_, count)) = self.0.get_mut(<&str>::from(condition)) {
+            return *count += 1;
+        }
+        let message = format!("{request} failed with {condition}: {}.", failure.error);
+        self.add(Finding { violation: condition.to_string(), message, span: failure.span });
+    }
+
+    pub fn add_lost_updates(&mut self, count: u64) {
+        let message = match count {
+            0 => return,
+            1 => "1 update was lost: a request overwrote a change that it had not seen.".to_owned(),
+            _ => format!("{count} updates were lost: requests overwrote changes that they had not seen."),
+        };
+        self.add(Finding { violation: LOST_UPDATE.to_owned(), message, span: None });
+    }
+
+    pub fn add_stuck(&mut self, why: &str) {
+        self.add(Finding {
+            violation: STUCK.to_owned(),
+            message: format!("Work can never end: {why}."),
+            span: None,
+        });
+    }
+
+    /// Those that `allow` does not name, in the order of their names.
+    pub fn except(self, allow: &[String]) -> Vec<Finding> {
+        let kept = self.0.into_values().filter(|(finding, _)| !allow.contains(&finding.violation));
+        let counted = kept.map(|(finding, count)| match count {
+            1 => finding,
+            _ => Finding { message: format!("{} That happened {count} times.", finding.message), ..finding },
+        });
+        counted.collect()
+    }
+}
+
+/// Where requests spent their time when they were not getting on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Waits {
+    pub lock: u128,
+    pub pool: u128,
+    pub queue: u128,
+    pub backoff: u128,
+    pub wasted: u128,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tally {
+    outcomes: [u64; 4],
+    pub starved: u64,
+    pub retries: u64,
+    pub deadlocks: u64,
+    pub lost_updates: i64,
+    pub effects: Vec<u64>,
+    pub waits: Waits,
+    pub findings: Findings,
+    first_start: Nanos,
+    last_end: Nanos,
+    /// For each kind of request.
+    latencies: Vec<Latencies>,
+}
+
+#[derive(Clone, Debug)]
+struct Latencies {
+    histogram: Histogram<u64>,
+    total: u128,
+    least: Nanos,
+    most: Nanos,
+}
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self {
+            histogram: Histogram::new(3).expect("three digits are allowed"),
+            total: 0,
+            least: Nanos::MAX,
+            most: 0,
+        }
+    }
+}
+
+impl Latencies {
+    fn merge(mut self, other: &Self) -> Self {
+        self.histogram += &other.histogram;
+        Self {
+            total: self.total + other.total,
+            least: self.least.min(other.least),
+            most: self.most.max(other.most),
+            ..self
+        }
+    }
+
+    fn summary(&self) -> Latency {
+        if self.histogram.is_empty() {
+            return Latency::default();
+        }
+        let at = |quantile| {
+            let nanos = self.histogram.median_equivalent(self.histogram.value_at_quantile(quantile));
+            seconds(nanos.clamp(self.least, self.most))
+        };
+        Latency {
+            mean: seconds(self.total) / self.histogram.len() as f64,
+            p50: at(0.5),
+            p99: at(0.99),
+            max: seconds(self.most),
+        }
+    }
+}
+
+impl Tally {
+    pub fn new(requests: usize, effects: usize) -> Self {
+        Self {
+            outcomes: [0; 4],
+            starved: 0,
+            retries: 0,
+            deadlocks: 0,
+            lost_updates: 0,
+            effects: vec![0; effects],
+            waits: Waits::default(),
+            findings: Findings::default(),
+            first_start: Nanos::MAX,
+            last_end: 0,
+            latencies: vec![Latencies::default(); requests],
+        }
+    }
+
+    #[inline]
+    pub fn request(&mut self, kind: usize, outcome: Outcome, start: Nanos, end: Nanos) {
+        self.outcomes[outcome as usize] += 1;
+        (self.first_start, self.last_end) = (self.first_start.min(start), self.last_end.max(end));
+        let (latency, Latencies { histogram, total, least, most }) = (end - start, &mut self.latencies[kind]);
+        if histogram.record(latency).is_err() {
+            histogram.saturating_record(latency);
+        }
+        (*total, *least, *most) = (*total + u128::from(latency), latency.min(*least), latency.max(*most));
+    }
+
+    pub fn ended(&self) -> u64 {
+        self.outcomes.iter().sum()
+    }
+
+    pub fn conclude<'a>(
+        mut self,
+        requests: impl Iterator<Item = &'a str>,
+        effects: &[String],
+        allow: &[String],
+    ) -> RunResult {
+        let [ok, rejected, failed, crashed] = self.outcomes;
+        let lost_updates = self.lost_updates.max(0) as u64;
+        self.findings.add_lost_updates(lost_updates);
+        let findings = self.findings.except(allow);
+        let elapsed_s = seconds(self.last_end.saturating_sub(self.first_start));
+        let per_second = |count: u64| if elapsed_s > 0.0 { count as f64 / elapsed_s } else { 0.0 };
+        let all = self.latencies.iter().fold(Latencies::default(), Latencies::merge);
+        let Waits { lock, pool, queue, backoff, wasted } = self.waits;
+        let by_kind = requests.zip(&self.latencies).filter(|(_, latencies)| !latencies.histogram.is_empty());
+        RunResult {
+            verdict: match (findings.is_empty(), self.starved) {
+                (false, _) => Verdict::Broken,
+                (true, 0) => Verdict::Ok,
+                (true, _) => Verdict::Starved,
+            },
+            violations: findings.iter().map(|finding| finding.violation.clone()).collect(),
+            requests: ok + rejected + failed + crashed,
+            ok,
+            rejected,
+            failed,
+            crashed,
+            lost_updates,
+            retries: self.retries,
+            deadlocks: self.deadlocks,
+            effects: effects.iter().cloned().zip(self.effects).collect(),
+            elapsed_s,
+            throughput: per_second(ok + rejected),
+            goodput: per_second(ok),
+            latency_s: all.summary(),
+            request_latency_s: by_kind
+                .map(|(name, latencies)| (name.to_owned(), latencies.summary()))
+                .collect(),
+            time_s: TimeSpent {
+                working: seconds(all.total.saturating_sub(lock + pool + queue + backoff + wasted)),
+                lock_wait: seconds(lock),
+                pool_wait: seconds(pool),
+                queue_wait: seconds(queue),
+                backoff: seconds(backoff),
+                wasted: seconds(wasted),
+            },
+            findings,
+            ..RunResult::default()
+        }
+    }
+}

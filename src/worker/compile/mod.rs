@@ -1,0 +1,84 @@
+//! Compiles a scenario's scripts into programs.
+
+mod liveness;
+mod script;
+mod tracking;
+mod variables;
+
+use indexmap::IndexSet;
+
+use super::Program;
+use crate::plan::External;
+use crate::scenario::Scenario;
+use crate::schema::Catalog;
+use crate::script::{Block, Kind};
+use crate::source::Diagnostic;
+use crate::sql::{Condition, Type};
+
+/// One program for each of a scenario's requests.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    pub programs: Vec<Program>,
+    /// The names of all effects.
+    pub effects: Vec<String>,
+}
+
+pub struct Options<'a> {
+    pub retry_on: &'a [Condition],
+    pub lost_updates: LostUpdates,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LostUpdates {
+    Counted,
+    /// Only whether there is one, which keeps states that differ by the count alone together.
+    Noticed,
+    Ignored,
+}
+
+/// What the scripts of one scenario have in common.
+struct Context<'a> {
+    scenario: &'a Scenario,
+    catalogs: &'a [&'a Catalog],
+    /// For each request, the names of all arguments that any `SEND` gives it.
+    arguments: Vec<IndexSet<String>>,
+    effects: IndexSet<String>,
+}
+
+/// `pg_prepared_xacts`, the one table outside the catalog that a script can read.
+pub fn prepared_table(schema: Option<&str>) -> External {
+    let columns = vec![("gid".to_owned(), Type::TEXT)];
+    External { schema: schema.map(str::to_owned), name: "pg_prepared_xacts".to_owned(), columns }
+}
+
+pub fn compile(
+    scenario: &Scenario,
+    scripts: &[Block],
+    catalogs: &[&Catalog],
+    options: &Options,
+) -> Result<Compiled, Diagnostic> {
+    let mut arguments = vec![IndexSet::new(); scenario.requests.len()];
+    for script in scripts {
+        crate::script::walk(script, &mut |statement| {
+            if let Kind::Send { request, arguments: given } = &statement.kind
+                && let Some(id) =
+                    scenario.requests.iter().position(|other| other.name.eq_ignore_ascii_case(&request.value))
+            {
+                arguments[id].extend(given.iter().map(|(name, _)| name.clone()));
+            }
+        });
+    }
+    let mut context = Context { scenario, catalogs, arguments, effects: IndexSet::new() };
+    let programs = scripts
+        .iter()
+        .enumerate()
+        .map(|(request, script)| script::compile(&mut context, request, script, options));
+    let mut programs = programs.collect::<Result<Vec<_>, _>>()?;
+    if options.lost_updates != LostUpdates::Ignored {
+        tracking::track(&mut programs, catalogs);
+    }
+    for (program, request) in programs.iter_mut().zip(&scenario.requests) {
+        liveness::analyse(program, !options.retry_on.is_empty() || request.faults.retry_on_crash);
+    }
+    Ok(Compiled { programs, effects: context.effects.into_iter().collect() })
+}

@@ -1,0 +1,283 @@
+//! Counts lost updates.
+//!
+//! Every write to a column descends from one earlier version: the one that it replaces or, if it is
+//! stale, the one that its request had read. The lost updates are the writes that the final value
+//! does not descend from.
+//!
+//! ```text
+//! 0 ──▶ 1 ──▶ 2          writes: 3
+//! └───▶ 1 (stale, last)  depth: 1     lost: 3 − 1 = 2
+//! ```
+//!
+//! So two numbers per column are enough, and they ride in the row itself, in cells after the
+//! table's own. A rollback then takes them back with the row, and no history is kept.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
+use smallvec::SmallVec;
+
+use crate::model::{Cells, RowId};
+use crate::plan::Slot;
+use crate::schema::ColumnId;
+use crate::sql::Value;
+use crate::sql::expr::VariableId;
+
+/// A set of variables. Those past the 127th share a bit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Carriers(u128);
+
+impl Carriers {
+    const SHARED: Self = Self(1 << 127);
+
+    pub fn of(variables: impl IntoIterator<Item = VariableId>) -> Self {
+        Self(variables.into_iter().fold(0, |bits, variable| bits | 1 << variable.min(127)))
+    }
+
+    fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// The tracked columns that a statement reads and writes. A column is tracked if some script
+/// could lose an update to it.
+#[derive(Clone, Debug, Default)]
+pub struct Tracking {
+    pub reads: Vec<Watch>,
+    pub writes: Vec<WriteSite>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tracked {
+    /// Its number among the tracked columns of all databases.
+    pub id: usize,
+    pub column: ColumnId,
+    /// Where a row keeps its lineage.
+    pub cell: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub slot: Slot,
+    pub tracked: Tracked,
+    /// The table's primary key.
+    pub key: Vec<ColumnId>,
+    /// Where the value goes. With none, a subquery hands it straight to a `SET`.
+    pub carriers: Carriers,
+}
+
+#[derive(Clone, Debug)]
+pub struct WriteSite {
+    pub slot: Slot,
+    pub key: Vec<ColumnId>,
+    /// The number of the table's own columns.
+    pub width: usize,
+    pub columns: Vec<ColumnWrite>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnWrite {
+    pub tracked: Tracked,
+    /// Whether the new value is computed from the column as it is.
+    pub builds_on_it: bool,
+    /// Whether the `WHERE` looks at the column.
+    pub tests_it: bool,
+    /// The variables that the new value is computed from.
+    pub from: Carriers,
+}
+
+/// What one attempt has read of tracked columns.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Reads(SmallVec<[Read; 1]>);
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+struct Read {
+    column: u32,
+    row: u64,
+    value: Value,
+    /// What this attempt has written there since.
+    written: Option<Value>,
+    depth: u32,
+    /// The variables that hold the value, or something computed from it.
+    carriers: Carriers,
+    is_used: bool,
+    /// Whether a subquery of the running statement read it.
+    is_inline: bool,
+}
+
+/// A column's history in two numbers.
+#[derive(Clone, Copy, Default)]
+struct Lineage {
+    writes: u32,
+    depth: u32,
+}
+
+impl Lineage {
+    fn in_cell(cell: Option<&Value>) -> Self {
+        let bits = cell.and_then(Value::as_int).unwrap_or(0);
+        Self { writes: (bits >> 32) as u32, depth: bits as u32 }
+    }
+
+    fn to_cell(self) -> Value {
+        Value::Int(i64::from(self.writes) << 32 | i64::from(self.depth))
+    }
+
+    /// A row counts its worst column.
+    fn lost_in(cells: &[Value]) -> i64 {
+        let lost = cells
+            .iter()
+            .map(|cell| Self::in_cell(Some(cell)))
+            .map(|line| line.writes.wrapping_sub(line.depth));
+        lost.max().unwrap_or(0).into()
+    }
+}
+
+/// A row is known by its key, which outlasts its place in storage.
+fn identity(key: &[ColumnId], id: RowId, row: &[Value]) -> u64 {
+    let mut hasher = FxHasher::default();
+    match key {
+        [] => id.hash(&mut hasher),
+        _ => key.iter().for_each(|&column| row[column].hash(&mut hasher)),
+    }
+    hasher.finish()
+}
+
+impl Reads {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    #[inline]
+    pub fn note(&mut self, watch: &Watch, id: RowId, row: &[Value]) {
+        let is_inline = watch.carriers == Carriers::default();
+        self.0.push(Read {
+            column: watch.tracked.id as u32,
+            row: identity(&watch.key, id, row),
+            value: row[watch.tracked.column].clone(),
+            written: None,
+            depth: Lineage::in_cell(row.get(watch.tracked.cell)).depth,
+            carriers: watch.carriers,
+            is_used: is_inline,
+            is_inline,
+        });
+    }
+
+    /// An instruction has looked at these variables.
+    #[inline]
+    pub fn mark_used(&mut self, variables: Carriers) {
+        for read in &mut self.0 {
+            read.is_used |= read.carriers.meets(variables);
+        }
+    }
+
+    /// `variable` is now computed from the variables `from`.
+    #[inline]
+    pub fn assign(&mut self, variable: VariableId, from: Carriers) {
+        let target = Carriers::of([variable]);
+        for read in &mut self.0 {
+            if read.carriers.meets(from) {
+                read.carriers.0 |= target.0;
+            } else if target != Carriers::SHARED {
+                read.carriers.0 &= !target.0;
+            }
+        }
+    }
+
+    /// Adds what a finished statement read, and forgets what it makes irrelevant.
+    #[inline]
+    pub fn absorb(&mut self, fresh: &mut Self) {
+        if !self.0.is_empty() {
+            self.drop_superseded();
+        }
+        self.0.extend(fresh.0.drain(..).filter(|read| !read.is_inline));
+    }
+
+    /// A read that no variable holds matters only while it is the last one used of its column.
+    fn drop_superseded(&mut self) {
+        for place in (0..self.0.len()).rev() {
+            let (read, later) = (&self.0[place], &self.0[place + 1..]);
+            let is_replaced = || {
+                later
+                    .iter()
+                    .any(|later| later.is_used && (later.column, later.row) == (read.column, read.row))
+            };
+            if read.carriers == Carriers::default() && (!read.is_used || is_replaced()) {
+                self.0.remove(place);
+            }
+        }
+    }
+
+    /// Forgets all that cannot make a later write stale.
+    pub fn keep_only(&mut self, live: Carriers, at_risk: &[usize]) {
+        self.0.retain(|read| {
+            read.carriers.0 &= live.0;
+            at_risk.contains(&(read.column as usize))
+        });
+        self.drop_superseded();
+    }
+
+    /// Judges an update, and returns how many more updates are lost if it commits. Unless it
+    /// `counts`, no lineage is kept and the answer is 1 for any stale write.
+    #[inline]
+    pub fn update(
+        &mut self,
+        inline: &Self,
+        site: &WriteSite,
+        id: RowId,
+        old: &[Value],
+        new: &mut Cells,
+        counts: bool,
+    ) -> i64 {
+        let row = identity(&site.key, id, old);
+        let mut is_any_stale = false;
+        for write in &site.columns {
+            let Tracked { id, column, cell } = write.tracked;
+            let is_about_it = |read: &&Read| (read.column as usize, read.row) == (id, row) && read.is_used;
+            let source = inline.0.iter().filter(is_about_it).find(|read| read.is_inline);
+            let source = source
+                .or_else(|| self.0.iter().filter(is_about_it).find(|read| read.carriers.meets(write.from)));
+            let basis = source.or_else(|| self.0.iter().rfind(is_about_it));
+            let takes_account = write.builds_on_it || (write.tests_it && source.is_none());
+            let is_harmless = || {
+                let is_constant =
+                    source.is_none() && !self.0.iter().any(|read| read.carriers.meets(write.from));
+                is_constant && new[..site.width] == old[..site.width]
+            };
+            let stale =
+                basis.filter(|read| !takes_account && !read.is_current(&old[column]) && !is_harmless());
+
+            let before = Lineage::in_cell(old.get(cell));
+            let after = match stale {
+                // The row may have been deleted and made anew, with a shorter history.
+                Some(read) => {
+                    Lineage { writes: before.writes.max(read.depth + 1) + 1, depth: read.depth + 1 }
+                }
+                None => Lineage { writes: before.writes + 1, depth: before.depth + 1 },
+            };
+            let is_stale = stale.is_some();
+            is_any_stale |= is_stale;
+            for read in self.0.iter_mut().filter(|read| (read.column as usize, read.row) == (id, row)) {
+                if is_stale || read.is_current(&old[column]) {
+                    read.written = Some(new[column].clone());
+                    read.depth = if counts { after.depth } else { 0 };
+                }
+            }
+            if counts {
+                if new.len() <= cell {
+                    new.resize(cell + 1, Value::Int(0));
+                }
+                new[cell] = after.to_cell();
+            }
+        }
+        match counts {
+            true => Lineage::lost_in(&new[site.width..]) - Lineage::lost_in(&old[site.width..]),
+            false => is_any_stale.into(),
+        }
+    }
+}
+
+impl Read {
+    fn is_current(&self, value: &Value) -> bool {
+        self.value == *value || self.written.as_ref() == Some(value)
+    }
+}

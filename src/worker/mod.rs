@@ -1,0 +1,394 @@
+//! The resumable interpreter. A worker is a little plain data; it does no I/O and knows no time.
+//! Asked for its next [`Action`], it runs its script up to the next thing that others could see.
+
+mod compile;
+mod host;
+pub mod lineage;
+mod outside;
+pub mod program;
+
+use smallvec::SmallVec;
+
+pub use compile::{Compiled, LostUpdates, Options, compile, prepared_table};
+pub use host::{Plain, Scratch, prepared_rows};
+pub use outside::{Dice, Draw, EPOCH, Outside};
+pub use program::Program;
+
+use crate::limits;
+use crate::model::Reply;
+use crate::script::Delay;
+use crate::source::Span;
+use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
+use crate::sql::{Condition, Row, SqlError, Value};
+use lineage::{Carriers, Reads};
+use program::{Address, Form, ITERATION, Op, ROWS, Statement, WORKER};
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Worker {
+    address: Address,
+    variables: SmallVec<[Value; 6]>,
+    /// The database that its statements go to.
+    database: usize,
+    /// One bit for each database in which it has a transaction open.
+    open: u64,
+    /// Set once the script has ended, while those transactions are still being closed.
+    ending: Option<Ending>,
+    /// For each `FOR EACH` that it is inside, the rows to come, last first.
+    loops: Vec<Vec<Vec<(VariableId, Value)>>>,
+    /// For each `CATCH` that it is inside, the error.
+    caught: Vec<Failure>,
+    reads: Reads,
+}
+
+/// What a worker does next.
+pub enum Action<'p> {
+    /// To be answered with [`Worker::answer`]. Until then, the worker asks for it again.
+    Sql {
+        database: usize,
+        statement: &'p Statement,
+    },
+    Sleep(Delay),
+    Effect {
+        name: usize,
+        value: Value,
+    },
+    Send {
+        program: usize,
+        arguments: Vec<(VariableId, Value)>,
+    },
+    End(Ending),
+}
+
+/// How an attempt ends.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Ending {
+    Ok(Value),
+    Rejected(Value),
+    /// By `RETRY`, or by an error that the strategy retries on.
+    Retry(Option<Failure>),
+    Failed(Failure),
+    /// It loops without ever taking a step.
+    Stuck,
+}
+
+/// An error, and the statement that raised it.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Failure {
+    pub error: SqlError,
+    pub span: Option<Span>,
+}
+
+impl Worker {
+    pub fn new(program: &Program, number: usize) -> Self {
+        let mut variables = smallvec::smallvec![Value::Null; program.variables.len()];
+        variables[WORKER] = Value::Int(number as i64);
+        Self { variables, ..Self::default() }
+    }
+
+    /// Starts a request, with a message's `arguments` if one brought it.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        program: &Program,
+        iteration: u64,
+        arguments: &[(VariableId, Value)],
+        outside: &mut impl Outside,
+    ) {
+        self.restart(program);
+        self.variables[ITERATION] = Value::Int(iteration as i64);
+        for (variable, value) in arguments {
+            self.variables[*variable] = value.clone();
+        }
+        for (variable, input) in &program.inputs {
+            let name = &program.variables[*variable];
+            match outside.dictated(name).map_or_else(|| self.evaluate(input, outside), Ok) {
+                Ok(value) => {
+                    outside.decided(name, &value);
+                    self.variables[*variable] = value;
+                }
+                Err(error) => return self.give_up(program, Failure { error, span: None }),
+            }
+        }
+    }
+
+    /// Starts the script again, with the same inputs.
+    #[inline]
+    pub fn restart(&mut self, program: &Program) {
+        (self.address, self.database, self.open, self.ending) = (0, 0, 0, None);
+        self.variables[ROWS] = Value::Int(0);
+        self.variables[program.kept..].fill(Value::Null);
+        self.reads.clear();
+    }
+
+    /// The request's queue.
+    pub fn key(&mut self, program: &Program, outside: &mut impl Outside) -> Value {
+        let key = program.key.as_ref().map_or(Ok(Value::Null), |key| self.evaluate(key, outside));
+        key.unwrap_or_else(|error| {
+            self.give_up(program, Failure { error, span: None });
+            Value::Null
+        })
+    }
+
+    #[inline]
+    pub fn next<'p>(&mut self, program: &'p Program, outside: &mut impl Outside) -> Action<'p> {
+        loop {
+            self.settle(program, outside);
+            if let Some((database, statement)) = self.statement(program) {
+                if let Some(instruction) = self.instruction(program) {
+                    self.reads.mark_used(instruction.carriers);
+                }
+                if statement.forms[database].is_some() {
+                    return Action::Sql { database, statement };
+                }
+                let message = "the database in use has no such table or column";
+                self.raise(program, SqlError::new(Condition::UndefinedTable, message));
+            } else if let Some(ending) = self.ending.take() {
+                return Action::End(ending);
+            } else {
+                match self.act(program, outside) {
+                    Ok(action) => return action,
+                    Err(error) => self.raise(program, error),
+                }
+            }
+        }
+    }
+
+    /// The SQL statement that it has settled on, and its database.
+    #[inline]
+    pub fn statement<'p>(&self, program: &'p Program) -> Option<(usize, &'p Statement)> {
+        let closing = match (&self.ending, &program.code[self.address].op) {
+            (None, Op::Sql(statement)) => return Some((self.database, statement)),
+            (None, _) => return None,
+            (Some(Ending::Ok(_)), _) => &program.commit,
+            (Some(_), _) => &program.rollback,
+        };
+        (self.open != 0).then_some((self.open.trailing_zeros() as usize, closing))
+    }
+
+    /// The instruction that it is at, unless the script has ended.
+    #[inline]
+    pub fn instruction<'p>(&self, program: &'p Program) -> Option<&'p program::Instruction> {
+        self.ending.is_none().then(|| &program.code[self.address])
+    }
+
+    /// Whether the attempt has no step left.
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some() && self.open == 0
+    }
+
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    pub fn variables(&self) -> &[Value] {
+        &self.variables
+    }
+
+    fn act<'p>(&mut self, program: &'p Program, outside: &mut impl Outside) -> Result<Action<'p>, SqlError> {
+        let instruction = &program.code[self.address];
+        self.reads.mark_used(instruction.carriers);
+        let action = match &instruction.op {
+            Op::Sleep(delay) => Action::Sleep(*delay),
+            Op::SleepFor(length) => Action::Sleep(delay_of(&self.evaluate(length, outside)?)?),
+            Op::Effect { name, value } => {
+                Action::Effect { name: *name, value: self.evaluate(value, outside)? }
+            }
+            Op::Send { program, arguments } => {
+                let values =
+                    arguments.iter().map(|(variable, value)| Ok((*variable, self.evaluate(value, outside)?)));
+                Action::Send { program: *program, arguments: values.collect::<Result<_, SqlError>>()? }
+            }
+            _ => unreachable!("a worker settles on a step"),
+        };
+        self.address += 1;
+        Ok(action)
+    }
+
+    /// Runs up to the next step, or the end.
+    #[inline]
+    pub fn settle(&mut self, program: &Program, outside: &mut impl Outside) {
+        let mut budget = limits::LOCAL_STEPS;
+        while self.ending.is_none() && !program.code[self.address].op.is_step() {
+            if let Err(error) = self.run_local(program, outside) {
+                self.raise(program, error);
+            }
+            budget -= 1;
+            if budget == 0 {
+                (self.ending, self.open) = (Some(Ending::Stuck), 0);
+            }
+        }
+    }
+
+    #[inline]
+    fn run_local(&mut self, program: &Program, outside: &mut impl Outside) -> Result<(), SqlError> {
+        let instruction = &program.code[self.address];
+        self.reads.mark_used(instruction.carriers);
+        let mut next = self.address + 1;
+        match &instruction.op {
+            Op::Let { variable, value } => {
+                self.variables[*variable] = self.evaluate(value, outside)?;
+                self.reads.assign(*variable, instruction.carriers);
+            }
+            Op::Jump(to) => next = *to,
+            Op::JumpUnless { condition, to } => {
+                if !condition.test(&mut Local { variables: &self.variables, outside })? {
+                    next = *to;
+                }
+            }
+            Op::NextRow { exit } => match self.loops[instruction.depth.loops - 1].pop() {
+                Some(row) => row.into_iter().for_each(|(variable, value)| self.variables[variable] = value),
+                None => next = *exit,
+            },
+            Op::Use(name) => {
+                let name = self.evaluate(name, outside)?.to_string();
+                let found = program.databases.iter().position(|known| known.eq_ignore_ascii_case(&name));
+                let missing =
+                    || SqlError::new(Condition::UndefinedObject, format!("there is no database `{name}`"));
+                self.database = found.ok_or_else(missing)?;
+            }
+            Op::Raise => self.throw(program, self.caught[instruction.depth.handlers - 1].clone()),
+            Op::Return(value) => self.ending = Some(Ending::Ok(self.evaluate(value, outside)?)),
+            Op::Reject(reason) => self.ending = Some(Ending::Rejected(self.evaluate(reason, outside)?)),
+            Op::Retry => self.ending = Some(Ending::Retry(None)),
+            _ => unreachable!("steps are not run locally"),
+        }
+        if self.ending.is_none() && !matches!(instruction.op, Op::Raise) {
+            self.address = next;
+        }
+        Ok(())
+    }
+
+    /// Takes the result of its statement, and whether a transaction is open there now.
+    #[inline]
+    pub fn answer(
+        &mut self,
+        program: &Program,
+        result: Result<&mut Scratch, SqlError>,
+        in_transaction: bool,
+    ) {
+        let (database, statement) = self.statement(program).expect("the worker asked for a statement");
+        self.open = self.open & !(1 << database) | u64::from(in_transaction) << database;
+        match (result, &statement.forms[database]) {
+            (Err(error), _) => self.raise(program, error),
+            (Ok(scratch), Some(form)) if self.ending.is_none() => {
+                if let Some(plan) = form.command.plan() {
+                    if statement.is_loop {
+                        self.enter_loop(program, form, &scratch.reply, plan.columns.len());
+                    }
+                    self.bind_first_row(form, &scratch.reply);
+                    self.reads.absorb(&mut scratch.reads);
+                }
+                self.address += 1;
+            }
+            (Ok(_), _) => {}
+        }
+    }
+
+    #[inline]
+    fn bind_first_row(&mut self, form: &Form, reply: &Reply) {
+        self.variables[ROWS] = Value::Int(reply.count as i64);
+        for assign in &form.assigns {
+            self.variables[assign.variable] = reply.values.get(assign.column).cloned().unwrap_or_default();
+            self.reads.assign(assign.variable, assign.from);
+        }
+    }
+
+    fn enter_loop(&mut self, program: &Program, form: &Form, reply: &Reply, width: usize) {
+        let bound = |row: &[Value]| {
+            form.assigns.iter().map(|assign| (assign.variable, row[assign.column].clone())).collect()
+        };
+        self.loops.resize(program.code[self.address].depth.loops, Vec::new());
+        self.loops.push(reply.values.chunks(width).rev().map(bound).collect());
+    }
+
+    fn raise(&mut self, program: &Program, error: SqlError) {
+        self.throw(program, Failure { error, span: program.code[self.address].span });
+    }
+
+    fn throw(&mut self, program: &Program, failure: Failure) {
+        let mut within = self.instruction(program).and_then(|instruction| instruction.within);
+        while let Some(block) = within.map(|id| &program.tries[id]) {
+            let catches = |conditions: &Option<Vec<_>>| {
+                conditions.as_ref().is_none_or(|list| list.contains(&failure.error.condition()))
+            };
+            if let Some((_, handler)) = block.handlers.iter().find(|(conditions, _)| catches(conditions)) {
+                self.address = *handler;
+                self.caught.truncate(block.depth.handlers);
+                return self.caught.push(failure);
+            }
+            within = block.within;
+        }
+        self.give_up(program, failure);
+    }
+
+    /// Ends the attempt on an uncaught error. Its connections are closed, which rolls them back.
+    fn give_up(&mut self, program: &Program, failure: Failure) {
+        let retries = program.retry_on.contains(&failure.error.condition());
+        self.ending = Some(if retries { Ending::Retry(Some(failure)) } else { Ending::Failed(failure) });
+        self.open = 0;
+    }
+
+    #[inline]
+    fn evaluate(&self, value: &Expr, outside: &mut impl Outside) -> Result<Value, SqlError> {
+        value.eval(&mut Local { variables: &self.variables, outside })
+    }
+
+    /// Clears all that can no longer matter, so that workers which will behave alike are alike.
+    /// One that `begins_again` keeps what a new request needs.
+    pub fn forget_the_past(&mut self, program: &Program, is_running: bool, begins_again: bool) {
+        if !is_running {
+            self.restart(program);
+        }
+        let instruction = &program.code[self.address];
+        let is_live = |variable: VariableId| {
+            (is_running && instruction.live[variable])
+                || (variable == WORKER && begins_again && program.needed_at_start[WORKER])
+        };
+        for variable in (0..self.variables.len()).filter(|&variable| !is_live(variable)) {
+            self.variables[variable] = Value::Null;
+        }
+        self.loops.truncate(instruction.depth.loops);
+        self.caught.truncate(instruction.depth.handlers);
+        self.reads.keep_only(
+            Carriers::of((0..self.variables.len()).filter(|&variable| is_live(variable))),
+            &instruction.at_risk,
+        );
+    }
+}
+
+/// The length of a `SLEEP`: an interval, a duration as text, or a number of seconds.
+fn delay_of(value: &Value) -> Result<Delay, SqlError> {
+    let seconds = value.as_duration().map(|length| length.as_secs_f64());
+    let text = match (value, seconds.or_else(|| value.as_f64())) {
+        (Value::Text(text), _) => text.to_string(),
+        (_, Some(seconds)) => format!("{:.6}s", seconds.max(0.0)),
+        (other, None) => other.to_string(),
+    };
+    text.parse().map_err(|reason: String| SqlError::new(Condition::InvalidParameterValue, reason))
+}
+
+/// Where the expressions outside SQL statements are evaluated.
+struct Local<'a, O> {
+    variables: &'a [Value],
+    outside: &'a mut O,
+}
+
+impl<O: Outside> Env for Local<'_, O> {
+    type Stop = SqlError;
+
+    fn column(&self, _: ColumnRef) -> &Value {
+        unreachable!("binding refuses columns outside SQL")
+    }
+
+    fn variable(&self, variable: VariableId) -> &Value {
+        &self.variables[variable]
+    }
+
+    fn subquery(&mut self, _: QueryId, _: usize) -> Result<triomphe::Arc<Vec<Row>>, SqlError> {
+        unreachable!("binding refuses subqueries outside SQL")
+    }
+
+    fn special(&mut self, function: Special, arguments: &[Value]) -> Result<Value, SqlError> {
+        outside::call(self.outside, function, arguments)
+    }
+}
