@@ -1,6 +1,8 @@
 //! Finds, proves and prices the race conditions in a SQL request handler.
 
 pub mod analysis;
+pub mod engine;
+pub mod experiment;
 mod fingerprint;
 pub mod limits;
 pub mod model;

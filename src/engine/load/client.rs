@@ -1,0 +1,437 @@
+//! One worker's life under load: its requests, their turn, their faults and their retries.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use super::resources::Places;
+use super::{ClientId, Message, Site, Wait, backoff, nanos};
+use crate::analysis::{Nanos, Outcome};
+use crate::engine::cluster::Connections;
+use crate::model::RowChange;
+use crate::scenario::{Request, Trigger};
+use crate::script::Delay;
+use crate::sql::expr::VariableId;
+use crate::sql::{Condition, Value};
+use crate::worker::{Action, Dice, Draw, Ending, Outside, Program, Worker};
+
+/// A loop that touches nothing shared must still hand back to the engine now and then.
+const STEPS_PER_BREATH: u64 = 1 << 16;
+
+/// Whether a client goes on at once, or what it waits for.
+pub type Flow = ControlFlow<Wait>;
+
+#[derive(Clone)]
+pub struct Client {
+    pub id: ClientId,
+    pub kind: usize,
+    pub is_job: bool,
+    pub phase: Phase,
+    pub wait: Wait,
+    /// Its own clock, which may be ahead of the run's.
+    pub time: Nanos,
+    pub last_step: u64,
+    pub worker: Worker,
+    pub senses: Senses,
+    pub connections: Connections,
+    pub trip: super::statement::Trip,
+    number: usize,
+    iteration: u64,
+    /// When the request arrived.
+    arrived: Nanos,
+    attempt: Attempt,
+    /// The queue whose turn it has or awaits.
+    key: Option<Value>,
+    pub message: Option<Box<Message>>,
+    /// How far its `now()` is off, in microseconds.
+    clock_error: i64,
+    /// The end of the partition that it is in.
+    pub cut_off_until: Nanos,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Attempt {
+    retries: u32,
+    backoff: Nanos,
+    /// When it began, plus all that it has waited since.
+    idle_until: Nanos,
+}
+
+#[derive(Clone, Debug)]
+pub enum Phase {
+    Arriving,
+    Entering,
+    Queueing,
+    Starting,
+    /// Between two steps of its script.
+    Ready,
+    Effect(usize, Value),
+    Sending(usize, Vec<(VariableId, Value)>),
+    /// The phases of one statement.
+    Connecting,
+    Connected,
+    Delivered,
+    Acting,
+    Locked,
+    Committing,
+    HangingUp,
+    /// `None` is a crash.
+    Ending(Option<Ending>),
+    /// A background job that runs again only if it is woken.
+    Resting,
+    Done,
+}
+
+/// A client's dice and clock, and whether it has changed anything.
+#[derive(Clone)]
+pub struct Senses {
+    dice: Dice,
+    pub has_changed_rows: bool,
+}
+
+impl Outside for Senses {
+    fn now(&self) -> i64 {
+        self.dice.now
+    }
+
+    #[inline]
+    fn pick(&mut self, draw: Draw) -> i64 {
+        self.dice.pick(draw)
+    }
+
+    fn fresh_id(&mut self) -> u128 {
+        self.dice.fresh_id()
+    }
+
+    fn wrote(&mut self, change: &RowChange) {
+        self.has_changed_rows = self.has_changed_rows || change.alters_values();
+    }
+}
+
+impl Client {
+    pub fn new(id: ClientId, kind: usize, number: usize, start: Nanos, site: &Site) -> Self {
+        let request = &site.experiment.scenario.requests[kind];
+        Self {
+            id,
+            kind,
+            is_job: matches!(request.trigger, Trigger::Every(_)),
+            phase: Phase::Arriving,
+            wait: Wait::Until(start),
+            time: start,
+            last_step: 0,
+            worker: Worker::new(&site.experiment.programs[kind], number),
+            senses: Senses {
+                dice: Dice::new(site.seed, (kind as u64) << 48 | number as u64),
+                has_changed_rows: false,
+            },
+            connections: Connections::default(),
+            trip: Default::default(),
+            number,
+            iteration: 0,
+            arrived: start,
+            attempt: Attempt::default(),
+            key: None,
+            message: None,
+            clock_error: request.faults.clock_skew,
+            cut_off_until: 0,
+        }
+    }
+
+    pub fn request<'e>(&self, site: &Site<'e>) -> &'e Request {
+        &site.experiment.scenario.requests[self.kind]
+    }
+
+    pub fn program<'e>(&self, site: &Site<'e>) -> &'e Program {
+        &site.experiment.programs[self.kind]
+    }
+
+    #[inline]
+    pub fn resume(&mut self, site: &mut Site) -> Wait {
+        let mut flow = self.catch_up(site);
+        self.time = self.time.max(site.now);
+        let wait = loop {
+            if let Break(wait) = flow {
+                break wait;
+            }
+            flow = match std::mem::replace(&mut self.phase, Phase::Ready) {
+                Phase::Arriving => self.arrive(site),
+                Phase::Entering => self.enter(site),
+                Phase::Queueing => self.queue(site),
+                Phase::Starting => self.start(site),
+                Phase::Ready => self.step(site),
+                Phase::Effect(name, value) => self.effect(site, name, &value),
+                Phase::Sending(kind, arguments) => self.send(site, kind, arguments),
+                Phase::Connecting => self.connect(site),
+                Phase::Connected => self.dispatch(site),
+                Phase::Delivered => self.compute(site),
+                Phase::Acting => self.act(site),
+                Phase::Locked => self.end_wait(site),
+                Phase::Committing => self.commit_flushed(site),
+                Phase::HangingUp => self.return_connection(site),
+                Phase::Ending(ending) => self.end_attempt(site, ending),
+                Phase::Resting => self.arrive(site),
+                Phase::Done => self.park(Phase::Done, Wait::Done),
+            };
+        };
+        site.post.note_wait(self, wait);
+        wait
+    }
+
+    /// Waits for the run's clock to reach its own.
+    #[inline]
+    pub fn catch_up(&self, site: &Site) -> Flow {
+        if self.time > site.now { Break(Wait::Until(self.time)) } else { Continue(()) }
+    }
+
+    /// Goes on with `phase`, at its proper time if that `matters`.
+    #[inline]
+    pub fn then(&mut self, phase: Phase, matters: bool, site: &Site) -> Flow {
+        self.phase = phase;
+        if matters { self.catch_up(site) } else { Continue(()) }
+    }
+
+    pub fn park(&mut self, phase: Phase, wait: Wait) -> Flow {
+        self.phase = phase;
+        Break(wait)
+    }
+
+    /// Goes on with `phase` once it has one of the places.
+    pub fn take_place(&mut self, places: &mut Places, phase: Phase) -> Flow {
+        self.phase = phase;
+        if places.take(self.id) { Continue(()) } else { Break(Wait::Woken { deadline: None }) }
+    }
+
+    #[inline]
+    pub fn pass(&mut self, length: Nanos) {
+        self.time = self.time.saturating_add(length);
+    }
+
+    /// Notes a wait that began at `since`, and returns its length.
+    pub fn waited(&mut self, since: Nanos) -> u128 {
+        self.attempt.idle_until += self.time - since;
+        if self.is_job { 0 } else { (self.time - since).into() }
+    }
+
+    #[inline]
+    pub fn read_clock(&mut self, site: &Site) {
+        self.senses.dice.now = site.clock(self.time) + self.clock_error;
+    }
+
+    #[inline]
+    fn arrive(&mut self, site: &mut Site) -> Flow {
+        let request = self.request(site);
+        self.arrived = self.time;
+        if let (Some(rate), Trigger::Load) = (request.load.rate, &request.trigger) {
+            let gap = site.draw(Delay::Exponential(Duration::from_secs_f64(1.0 / rate)));
+            let (last, left) = &mut site.arrivals[self.kind];
+            if *left == 0 {
+                return self.park(Phase::Done, Wait::Done);
+            }
+            (*last, *left) = (last.saturating_add(gap), *left - 1);
+            (self.arrived, self.time) = (*last, self.time.max(*last));
+        }
+        self.iteration += 1;
+        self.attempt = Attempt::default();
+        self.read_clock(site);
+        let arguments = self.message.as_ref().map_or(&[][..], |message| &message.arguments);
+        self.worker.begin(self.program(site), self.iteration, arguments, &mut self.senses);
+        if self.is_gated(site) { self.then(Phase::Entering, true, site) } else { self.start(site) }
+    }
+
+    #[inline]
+    fn is_gated(&self, site: &Site) -> bool {
+        site.experiment.queues(self.kind)
+            || (site.room.is_some() && self.request(site).trigger == Trigger::Load)
+    }
+
+    fn enter(&mut self, site: &mut Site) -> Flow {
+        match &mut site.room {
+            Some(room) => self.take_place(room, Phase::Queueing),
+            None => self.queue(site),
+        }
+    }
+
+    fn queue(&mut self, site: &mut Site) -> Flow {
+        if !site.experiment.queues(self.kind) {
+            return self.start(site);
+        }
+        let key = self.worker.key(self.program(site), &mut self.senses);
+        self.key = Some(key.clone());
+        self.take_place(site.queues.entry(key).or_insert_with(|| Places::new(1)), Phase::Starting)
+    }
+
+    #[inline]
+    fn start(&mut self, site: &mut Site) -> Flow {
+        site.tally.waits.queue += self.waited(self.arrived);
+        self.attempt.idle_until = self.time;
+        Continue(())
+    }
+
+    #[inline]
+    fn step(&mut self, site: &mut Site) -> Flow {
+        site.steps += 1;
+        self.last_step = site.steps;
+        if site.steps.is_multiple_of(STEPS_PER_BREATH) {
+            return Break(Wait::Until(self.time));
+        }
+        self.read_clock(site);
+        let action = self.worker.next(self.program(site), &mut self.senses);
+        if !matches!(action, Action::End(_)) && self.request(site).faults.strikes_steps() && self.suffer(site)
+        {
+            return self.then(Phase::Ending(None), true, site);
+        }
+        match action {
+            Action::Sql { database, .. } => self.issue(site, database),
+            Action::Sleep(length) => {
+                self.pass(site.draw(length));
+                Continue(())
+            }
+            Action::Effect { name, value } => self.then(Phase::Effect(name, value), site.is_punctual, site),
+            Action::Send { program, arguments } => self.then(Phase::Sending(program, arguments), true, site),
+            Action::End(ending) => {
+                let matters = site.is_punctual
+                    || !self.connections.is_empty()
+                    || self.is_gated(site)
+                    || self.request(site).load.rate.is_some();
+                self.then(Phase::Ending(Some(ending)), matters, site)
+            }
+        }
+    }
+
+    /// Draws the faults that can strike before any step, and says whether it crashed.
+    fn suffer(&mut self, site: &mut Site) -> bool {
+        let faults = &self.request(site).faults;
+        if site.wind_down.clock.is_some() {
+            return false;
+        }
+        if site.dice.happens(faults.pause) {
+            self.pass(site.draw(faults.pause_for));
+        }
+        if site.dice.happens(faults.clock_step) {
+            self.clock_error -= (nanos(faults.clock_step_by) / 1000) as i64;
+        }
+        site.dice.happens(faults.crash)
+    }
+
+    fn effect(&mut self, site: &mut Site, name: usize, value: &Value) -> Flow {
+        site.tally.effects[name] += 1;
+        site.cluster.ledger.effect(&site.experiment.effects[name], self.number, value);
+        site.check_standing_invariants();
+        Continue(())
+    }
+
+    #[inline]
+    fn end_attempt(&mut self, site: &mut Site, ending: Option<Ending>) -> Flow {
+        let is_orderly = matches!(ending, Some(Ending::Ok(_) | Ending::Rejected(_) | Ending::Retry(None)));
+        if !self.connections.is_empty() {
+            self.hang_up_all(site, is_orderly);
+        }
+        let (request, strategy) = (self.request(site), &site.experiment.strategy);
+        let wants_retry = ending
+            .as_ref()
+            .map_or(request.faults.retry_on_crash, |ending| matches!(ending, Ending::Retry(_)));
+        if wants_retry && self.attempt.retries < strategy.retries {
+            return self.retry(site);
+        }
+        let (outcome, value, failure) = match ending {
+            Some(Ending::Ok(value)) => (Outcome::Ok, value, None),
+            Some(Ending::Rejected(reason)) => (Outcome::Rejected, reason, None),
+            Some(Ending::Retry(failure)) => {
+                site.tally.starved += 1;
+                (Outcome::Failed, Value::Null, failure)
+            }
+            Some(Ending::Failed(failure)) => {
+                if failure.error.condition() != Condition::ConnectionFailure {
+                    site.tally.findings.add_failure(&request.name, &failure);
+                }
+                (Outcome::Failed, Value::Null, Some(failure))
+            }
+            Some(Ending::Stuck) => {
+                site.is_stuck = true;
+                return Break(Wait::Woken { deadline: None });
+            }
+            None => (Outcome::Crashed, Value::Null, None),
+        };
+        if !self.is_job {
+            site.tally.request(self.kind, outcome, self.arrived, self.time);
+            site.cluster.ledger.request(
+                &request.name,
+                self.number,
+                outcome,
+                &value,
+                failure.map(|failure| failure.error.condition()),
+            );
+            site.last_progress = site.steps;
+            site.check_standing_invariants();
+        }
+        self.leave_gates(site);
+        self.next_request(site)
+    }
+
+    fn retry(&mut self, site: &mut Site) -> Flow {
+        let Attempt { retries, backoff, idle_until } = self.attempt;
+        let backoff = backoff::wait(&site.experiment.strategy, retries + 1, backoff, &mut site.dice);
+        site.tally.retries += 1;
+        if !self.is_job {
+            site.tally.waits.wasted += u128::from(self.time - idle_until);
+            site.tally.waits.backoff += u128::from(backoff);
+        }
+        self.pass(backoff);
+        self.attempt = Attempt { retries: retries + 1, backoff, idle_until: self.time };
+        self.worker.restart(self.program(site));
+        Continue(())
+    }
+
+    #[inline]
+    fn leave_gates(&mut self, site: &mut Site) {
+        if let Some(key) = self.key.take() {
+            match site.queues.get_mut(&key).and_then(Places::leave) {
+                Some(next) => site.woken.push_back(next),
+                None => drop(site.queues.remove(&key)),
+            }
+        }
+        if site.room.is_some() && self.request(site).trigger == Trigger::Load {
+            site.woken.extend(site.room.as_mut().and_then(Places::leave));
+        }
+    }
+
+    #[inline]
+    fn next_request(&mut self, site: &mut Site) -> Flow {
+        let Request { load, trigger, .. } = self.request(site);
+        match *trigger {
+            Trigger::Load if load.rate.is_some() => self.then(Phase::Arriving, false, site),
+            Trigger::Load if self.iteration < load.repeat => {
+                self.pass(site.draw(load.think));
+                self.then(Phase::Arriving, false, site)
+            }
+            Trigger::Every(period) if site.post.has_work() && site.wind_down.clock.is_none() => {
+                self.time = self.time.max(self.arrived.saturating_add(nanos(period)));
+                self.then(Phase::Arriving, true, site)
+            }
+            Trigger::Every(_) => {
+                site.wind_down.has_changed |= std::mem::take(&mut self.senses.has_changed_rows);
+                self.park(Phase::Resting, Wait::Woken { deadline: None })
+            }
+            Trigger::Message { .. } => {
+                site.wind_down.has_changed |= self.senses.has_changed_rows;
+                site.post.vacant.push(self.id);
+                self.park(Phase::Done, Wait::Done)
+            }
+            Trigger::Load => self.park(Phase::Done, Wait::Done),
+        }
+    }
+
+    /// Why it never ends.
+    pub fn plight(&self, site: &Site) -> String {
+        let name = site.experiment.worker_name(self.kind, self.number);
+        let awaited = self.connections.iter().find_map(|(database, session)| {
+            let database = &site.cluster.databases[database];
+            Some(database.describe(database.awaited(session)?))
+        });
+        match (awaited, &self.phase, self.wait) {
+            (Some(resource), ..) => format!("{name} waits for ever for {resource}"),
+            (_, Phase::Connected, Wait::Woken { .. }) => format!("{name} waits for ever for a connection"),
+            (_, Phase::Queueing | Phase::Starting, _) => format!("{name} waits for ever for its turn"),
+            _ => format!("{name} goes round a loop for ever"),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One scenario under one strategy, made ready to run: rewritten, set up and compiled.
+
+use itertools::Itertools;
+
+use crate::analysis::{Finding, Invariants};
+use crate::model::{Settings, Setup, Storage};
+use crate::plan::Command;
+use crate::scenario::{Base, Scenario, SetupStatement, Strategy, Trigger};
+use crate::schema::Catalog;
+use crate::script::Block;
+use crate::source::Diagnostic;
+use crate::sql::Condition;
+use crate::sql::expr::Special;
+use crate::strategy::{self, NotApplicable, Rewrite};
+use crate::worker::{self, Compiled, Dice, LostUpdates, Plain, Program};
+
+#[derive(Clone, Debug)]
+pub struct Experiment {
+    pub scenario: Scenario,
+    pub strategy: Strategy,
+    pub rewrite: Rewrite,
+    /// Each database as the setup left it.
+    pub databases: Vec<(Settings, Storage)>,
+    pub programs: Vec<Program>,
+    pub effects: Vec<String>,
+    pub invariants: Invariants,
+}
+
+/// A scenario's scripts under a strategy.
+pub fn rewrite(
+    scenario: &Scenario,
+    strategy: &Strategy,
+) -> Result<Result<Rewrite, NotApplicable>, Diagnostic> {
+    Ok(Experiment::prepare(scenario, strategy)?.map(|experiment| experiment.rewrite))
+}
+
+impl Experiment {
+    pub fn prepare(
+        scenario: &Scenario,
+        strategy: &Strategy,
+    ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
+        Self::prepare_for(scenario, strategy, LostUpdates::Counted)
+    }
+
+    pub fn prepare_for(
+        scenario: &Scenario,
+        strategy: &Strategy,
+        lost_updates: LostUpdates,
+    ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
+        let options = worker::Options { retry_on: &strategy.retry_on, lost_updates };
+        let mut setups = vec![Setup::new(scenario.dialect); scenario.databases.len()];
+        for (setup, database) in setups.iter_mut().zip(&scenario.databases) {
+            run_setup(setup, &database.setup, scenario)?;
+        }
+        run_setup(&mut setups[0], &strategy.setup, scenario)?;
+
+        // The user's own scripts go first, so that an error in one points at what they wrote.
+        let catalogs = shared_with_replicas(scenario, setups.iter().map(Setup::catalog));
+        let scripts = scenario
+            .requests
+            .iter()
+            .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
+        worker::compile(scenario, &scripts.cloned().collect::<Vec<Block>>(), &catalogs, &options)?;
+        Invariants::bind(scenario, &catalogs)?;
+        let rewrite =
+            match strategy::rewrite(scenario, strategy, &catalogs.into_iter().cloned().collect_vec()) {
+                Ok(rewrite) => rewrite,
+                Err(reason) => return Ok(Err(reason)),
+            };
+
+        let mut databases = Vec::new();
+        for (mut setup, additions) in setups.into_iter().zip(&rewrite.setup) {
+            run_setup(&mut setup, additions, scenario)?;
+            databases.push(setup.finish(&mut setup_host(0))?);
+        }
+        let catalogs =
+            shared_with_replicas(scenario, databases.iter().map(|(settings, _)| &settings.catalog));
+        let Compiled { programs, effects } =
+            match worker::compile(scenario, &rewrite.scripts, &catalogs, &options) {
+                Ok(compiled) => compiled,
+                Err(error) => {
+                    return Ok(Err(NotApplicable(format!("the rewritten script would not run: {error}"))));
+                }
+            };
+        let invariants = Invariants::bind(scenario, &catalogs)?;
+        let (scenario, strategy) = (scenario.clone(), strategy.clone());
+        let mut experiment = Self { scenario, strategy, rewrite, databases, programs, effects, invariants };
+        experiment.configure_databases();
+        Ok(Ok(experiment))
+    }
+
+    fn configure_databases(&mut self) {
+        for (id, definition) in self.scenario.databases.iter().enumerate() {
+            if let Some((primary, _)) = definition.follows {
+                self.databases[id] = self.databases[primary].clone();
+            }
+        }
+        for (id, (definition, (settings, _))) in
+            self.scenario.databases.iter().zip(&mut self.databases).enumerate()
+        {
+            let forms = self.programs.iter().flat_map(Program::forms);
+            let commands =
+                forms.filter(|&(database, _)| database == id).map(|(_, form)| &form.command).collect_vec();
+            let plans = || commands.iter().filter_map(|command| command.plan());
+            settings.isolation = self.strategy.isolation.unwrap_or(definition.isolation);
+            settings.lock_timeout = self.strategy.lock_timeout;
+            settings.counts_changed_rows = definition.counts_changed_rows;
+            settings.is_replica = definition.follows.is_some();
+            settings.has_replicas = self
+                .scenario
+                .databases
+                .iter()
+                .any(|other| other.follows.is_some_and(|(primary, _)| primary == id));
+            settings.locks_tables =
+                commands.iter().any(|command| matches!(command, Command::LockTables { .. }));
+            settings.recalls_ids = plans()
+                .any(|plan| plan.calls(|function| matches!(function, Special::CurrVal(_) | Special::LastId)));
+            settings.shows_storage_order.fill(false);
+            for scan in plans().flat_map(|plan| plan.scans()) {
+                settings.shows_storage_order[scan.table] |= scan.access.shows_storage_order;
+            }
+        }
+    }
+
+    /// The number of requests in the load, not counting messages and background jobs.
+    pub fn requests(&self) -> u64 {
+        let loaded = self.scenario.requests.iter().filter(|request| request.trigger == Trigger::Load);
+        loaded.map(|request| request.load.workers as u64 * request.load.repeat).sum()
+    }
+
+    /// Whether requests of this kind go through the strategy's queues.
+    pub fn queues(&self, request: usize) -> bool {
+        matches!(self.strategy.base, Base::Queue { .. })
+            && self.scenario.requests[request].trigger == Trigger::Load
+    }
+
+    /// `submit.2`, or just `submit` for the only one.
+    pub fn worker_name(&self, request: usize, number: usize) -> String {
+        let request = &self.scenario.requests[request];
+        match request.trigger {
+            Trigger::Message { .. } => format!("{}#{number}", request.name),
+            Trigger::Load if request.load.workers > 1 => format!("{}.{number}", request.name),
+            _ => request.name.clone(),
+        }
+    }
+
+    /// What to tell someone whose run broke like this.
+    pub fn advice(&self, findings: &[Finding]) -> Vec<String> {
+        let is_passing = |finding: &&Finding| {
+            let passing =
+                [Condition::DeadlockDetected, Condition::SerializationFailure, Condition::LockNotAvailable];
+            finding.violation.parse().is_ok_and(|condition| passing.contains(&condition))
+        };
+        let names =
+            findings.iter().filter(is_passing).map(|finding| format!("\"{}\"", finding.violation)).join(", ");
+        let retry = (!names.is_empty()).then(|| {
+            format!("Applications retry such errors; to do so, give the strategy `retry_on = [{names}]`.")
+        });
+        self.rewrite.caveats.iter().filter(|_| !findings.is_empty()).cloned().chain(retry).collect()
+    }
+}
+
+/// Each database's catalog, a replica's being its primary's.
+fn shared_with_replicas<'a>(scenario: &Scenario, own: impl Iterator<Item = &'a Catalog>) -> Vec<&'a Catalog> {
+    let own = own.collect_vec();
+    scenario
+        .databases
+        .iter()
+        .enumerate()
+        .map(|(id, database)| own[database.follows.map_or(id, |(primary, _)| primary)])
+        .collect()
+}
+
+fn run_setup(
+    setup: &mut Setup,
+    statements: &[SetupStatement],
+    scenario: &Scenario,
+) -> Result<(), Diagnostic> {
+    for statement in statements {
+        let mut host = setup_host(setup.statements_run() + 1);
+        setup.run(statement, &|name| scenario.constant(name), &mut host)?;
+    }
+    Ok(())
+}
+
+/// Every run starts from the same rows, whatever its seed.
+fn setup_host(stream: u64) -> Plain<'static, Dice> {
+    Plain { outside: Dice::new(u64::MAX, stream), externals: &[] }
+}
