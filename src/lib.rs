@@ -1,6 +1,7 @@
 //! Finds, proves and prices the race conditions in a SQL request handler.
 
 pub mod analysis;
+pub mod cli;
 pub mod engine;
 pub mod experiment;
 mod fingerprint;

@@ -1,6 +1,9 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
+mod cli;
 mod expressions;
+mod run_command;
 mod scenario;
 mod scenario_errors;
 mod schema;
+mod test_command;

@@ -1,0 +1,26 @@
+//! The scenario that a command was given.
+
+use std::path::Path;
+
+use super::exit::Failure;
+use crate::scenario::{Overrides, Scenario, ScenarioFile};
+use crate::source::Diagnostic;
+
+pub struct Input {
+    pub file: ScenarioFile,
+    pub scenario: Scenario,
+}
+
+impl Input {
+    pub fn read(path: &Path, overrides: &Overrides) -> Result<Self, Failure> {
+        let file = ScenarioFile::read(path)?;
+        let scenario =
+            file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
+        Ok(Self { file, scenario })
+    }
+
+    /// Shows an error at its place in this scenario.
+    pub fn failure(&self, error: Diagnostic) -> Failure {
+        Failure::in_sources(self.file.sources(), error)
+    }
+}

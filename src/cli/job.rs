@@ -1,0 +1,61 @@
+//! The strategies of a scenario, prepared and run side by side.
+
+use rayon::prelude::*;
+
+use crate::analysis::{RunResult, Verdict};
+use crate::engine::{self, Progress};
+use crate::experiment::Experiment;
+use crate::scenario::{Scenario, Strategy};
+use crate::source::Diagnostic;
+use crate::strategy::NotApplicable;
+
+/// One strategy, ready to run.
+pub struct Job<'a> {
+    pub strategy: &'a Strategy,
+    experiment: Result<Experiment, NotApplicable>,
+    pub progress: Progress,
+}
+
+impl<'a> Job<'a> {
+    pub fn prepare_all(scenario: &'a Scenario) -> Result<Vec<Self>, Diagnostic> {
+        in_parallel(&scenario.strategies, |strategy| {
+            let experiment = Experiment::prepare(scenario, strategy)?;
+            Ok(Self { strategy, experiment, progress: Progress::default() })
+        })
+    }
+
+    pub fn simulate_all(jobs: &[Self], seed: u64) -> Result<Vec<RunResult>, Diagnostic> {
+        in_parallel(jobs, |job| job.run(|experiment| engine::sim::run(experiment, seed, &job.progress)))
+    }
+
+    pub fn on_threads(&self, seed: u64, speed: f64) -> Result<RunResult, Diagnostic> {
+        self.run(|experiment| engine::threads::run(experiment, seed, speed, &self.progress))
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.experiment.as_ref().map_or(0, Experiment::requests)
+    }
+
+    fn run(
+        &self,
+        engine: impl Fn(&Experiment) -> Result<RunResult, Diagnostic>,
+    ) -> Result<RunResult, Diagnostic> {
+        match &self.experiment {
+            Ok(experiment) => engine(experiment),
+            Err(why) => Ok(RunResult {
+                strategy: self.strategy.name.clone(),
+                verdict: Verdict::NotApplicable,
+                notes: vec![why.to_string()],
+                ..RunResult::default()
+            }),
+        }
+    }
+}
+
+/// Of several errors this returns the first item's, whichever thread was fastest.
+fn in_parallel<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    work: impl Fn(&'a T) -> Result<R, Diagnostic> + Sync + Send,
+) -> Result<Vec<R>, Diagnostic> {
+    items.par_iter().map(work).collect::<Vec<_>>().into_iter().collect()
+}

@@ -1,0 +1,41 @@
+//! Progress bars on standard error, when that is a terminal.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Work that ends sooner than this shows no bar at all.
+const REFRESH: Duration = Duration::from_millis(100);
+
+/// Does `work` under one bar for each label and total, asking `done` how far the bar at an index is.
+pub fn with_bars<T>(
+    totals: &[(&str, u64)],
+    done: impl Fn(usize) -> u64 + Sync,
+    work: impl FnOnce() -> T,
+) -> T {
+    let display = MultiProgress::new();
+    if display.is_hidden() {
+        return work();
+    }
+    let style = ProgressStyle::with_template(" {prefix:16!} {bar:30} {human_pos}/{human_len} {elapsed}")
+        .expect("the template is valid");
+    let bar = |&(label, total): &(&str, u64)| {
+        let bar = display.add(ProgressBar::new(total)).with_style(style.clone());
+        bar.with_prefix(label.to_owned()).with_finish(ProgressFinish::AndClear)
+    };
+    let bars: Vec<ProgressBar> = totals.iter().map(bar).collect();
+    let (bars, done) = (&bars, &done);
+    thread::scope(|scope| {
+        let (_working, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
+                for (index, bar) in bars.iter().enumerate() {
+                    bar.set_position(done(index));
+                }
+            }
+        });
+        work()
+    })
+}

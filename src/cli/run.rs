@@ -1,0 +1,82 @@
+//! `racelab run`.
+
+use std::path::PathBuf;
+use std::thread;
+
+use clap::Args;
+use itertools::Itertools;
+
+use super::exit::{Exit, Failure};
+use super::flags::{Shared, word};
+use super::input::Input;
+use super::job::Job;
+use super::{output, progress};
+use crate::analysis::RunResult;
+use crate::scenario::{Engine, Overrides, Scenario};
+use crate::source::Diagnostic;
+use crate::{limits, report};
+
+const EXAMPLES: &str = "\
+Examples:
+  racelab run scenarios/double_submit.toml
+  racelab run scenarios/double_submit.toml --speed 10 -w 7
+  racelab run scenarios/hot_seat.toml --engine sim -s occ --set backoff=full_jitter --details
+  racelab run scenarios/inventory.toml --format json";
+
+/// Run a scenario under each strategy, and compare lost updates, retries and throughput
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Run {
+    /// The scenario file
+    file: PathBuf,
+
+    /// threads (real sleeps) or sim (a virtual clock, repeatable), in place of the file's choice
+    #[arg(long, value_parser = word::<Engine>("engine"))]
+    engine: Option<Engine>,
+
+    /// Divide real sleeps by this, on threads
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = speed)]
+    speed: f64,
+
+    /// Also print where the time went, and the rows that were waited for most
+    #[arg(long)]
+    details: bool,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Run {
+    pub fn execute(&self) -> Result<Exit, Failure> {
+        let input = Input::read(&self.file, &Overrides { engine: self.engine, ..self.shared.overrides() })?;
+        let results = self.results(&input.scenario).map_err(|error| input.failure(error))?;
+        let mut report =
+            report::run::report(&input.scenario, input.file.sources(), self.shared.seed, &results);
+        if self.details {
+            report.blocks.extend(report::run::details(&results));
+        }
+        output::print(&report, self.shared.format)?;
+        Ok(Exit::Done)
+    }
+
+    fn results(&self, scenario: &Scenario) -> Result<Vec<RunResult>, Diagnostic> {
+        let (seed, speed) = (self.shared.seed, self.speed);
+        let jobs = Job::prepare_all(scenario)?;
+        let totals = jobs.iter().map(|job| (job.strategy.name.as_str(), job.requests())).collect_vec();
+        let work = || match scenario.engine {
+            Engine::Sim => Job::simulate_all(&jobs, seed),
+            // These mostly sleep, so they all go at once, however few cores there are.
+            Engine::Threads => thread::scope(|scope| {
+                let threads =
+                    jobs.iter().map(|job| scope.spawn(move || job.on_threads(seed, speed))).collect_vec();
+                threads.into_iter().map(|thread| thread.join().expect("an engine does not panic")).collect()
+            }),
+        };
+        progress::with_bars(&totals, |index| jobs[index].progress.done(), work)
+    }
+}
+
+fn speed(text: &str) -> Result<f64, String> {
+    let speed = text.parse().ok().filter(|speed| limits::SPEED.contains(speed));
+    speed.ok_or_else(|| format!("must be a number from {} to {}", limits::SPEED.start(), limits::SPEED.end()))
+}

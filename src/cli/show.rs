@@ -1,0 +1,39 @@
+//! `racelab show`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::exit::{Exit, Failure};
+use super::flags::Shared;
+use super::input::Input;
+use super::output;
+use crate::{experiment, report};
+
+const EXAMPLES: &str = "\
+Examples:
+  racelab show scenarios/double_submit.toml
+  racelab show scenarios/double_submit.toml -s occ
+  racelab show scenarios/inventory.toml -s pessimistic --set wait=nowait";
+
+/// Print the scripts as each strategy rewrites them
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Show {
+    /// The scenario file
+    file: PathBuf,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Show {
+    pub fn execute(&self) -> Result<Exit, Failure> {
+        let input = Input::read(&self.file, &self.shared.overrides())?;
+        let scenario = &input.scenario;
+        let rewrites = scenario.strategies.iter().map(|strategy| experiment::rewrite(scenario, strategy));
+        let rewrites = rewrites.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;
+        output::print(&report::show::report(scenario, &rewrites), self.shared.format)?;
+        Ok(Exit::Done)
+    }
+}
