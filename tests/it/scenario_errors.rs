@@ -72,6 +72,7 @@ fn keys_and_values() {
         "load.think = 5",
         "load.think = 'soon'",
         "load.rate = nan",
+        "load = { rate = 5, think = '1s' }",
         "engine = 'thread'",
         "allow = ['lost_updates']",
         "setup_file = 'schema.sql'",

@@ -64,7 +64,7 @@ fn expectations_that_no_result_could_meet() {
 
 #[test]
 fn a_strategy_that_did_not_run_meets_no_count() {
-    let folder = expecting("[strategy.occ]\nscript.add = 'SELECT 1'\n[expect.occ]\nlost_updates = 0");
+    let folder = expecting("[strategy.occ]\ncompare = 'absent'\n[expect.occ]\nlost_updates = 0");
     assert_eq!(folder.json("run a.toml -s occ")["results"][0]["verdict"], "n/a");
     assert_eq!(folder.racelab("test a.toml").code, 1);
 }

@@ -23,14 +23,20 @@ pub fn shared(table: &Node) -> Result<Load, Diagnostic> {
 
 /// The load keys of `table`, with `inherited` for those that it leaves out.
 pub fn read(table: &Node, inherited: &Load) -> Result<Load, Diagnostic> {
-    Ok(Load {
+    let load = Load {
         workers: table.read("workers", count)?.unwrap_or(inherited.workers),
         repeat: table.read("repeat", repeat)?.unwrap_or(inherited.repeat),
         start: table.read("start", Node::delay)?.unwrap_or(inherited.start),
         stagger: table.read("stagger", Node::delay)?.unwrap_or(inherited.stagger),
         think: table.read("think", Node::delay)?.unwrap_or(inherited.think),
         rate: table.read("rate", |node| node.number(limits::RATE))?.or(inherited.rate),
-    })
+    };
+    match table.get("think") {
+        Some(think) if load.rate.is_some() && !load.think.is_zero() => {
+            Err(think.key_error("does nothing when requests arrive at a `rate`").help("keep one of the two"))
+        }
+        _ => Ok(load),
+    }
 }
 
 pub fn scope(table: &Node, load: &Load, known: &IndexMap<String, Value>) -> Result<Scope, Diagnostic> {

@@ -41,8 +41,9 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
     let context = strategy::Context { dialect, requests: &requests, violations: &violations };
     let strategies = strategy::read(&root, &context, &overrides.strategies, &strategy_options)?;
     let expectations = expect::read(&root.section("expect"), &strategy::names(&root))?;
+    let title = root.read("title", Node::text)?.map(str::trim).filter(|title| !title.is_empty());
     Ok(Scenario {
-        title: root.read("title", Node::text)?.unwrap_or(default_title).trim().to_owned(),
+        title: title.unwrap_or(default_title).to_owned(),
         description: root.read("description", Node::text)?.unwrap_or_default().trim().to_owned(),
         topic: root.read("topic", Node::text)?.map(str::to_owned),
         engine: root.read("engine", |node| node.word("engine"))?.unwrap_or_default(),
