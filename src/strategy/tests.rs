@@ -175,6 +175,11 @@ fn pessimistic_on_postgres() {
             "wait = 'skip locked'",
             "DELETE FROM entry WHERE id = (SELECT id FROM entry ORDER BY id LIMIT 1);",
         ),
+        (
+            "a clause of its own",
+            "",
+            "SELECT amount FROM account a JOIN entry e ON e.id = a.id FOR SHARE OF e;",
+        ),
         ("ordered", "ordered = true", TRANSFER),
         (
             "ordered, with rows known later",

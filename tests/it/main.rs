@@ -2,6 +2,7 @@
 
 mod cli;
 mod expressions;
+mod lone_worker;
 mod run_command;
 mod scenario;
 mod scenario_errors;

@@ -36,7 +36,7 @@ pub fn add(
     let watches =
         reads.iter().zip(names).map(|(read, seen)| Watch::new(subject, &flow, stamp, read, seen, growing));
     let watches = watches.collect_vec();
-    let unset = watches.iter().filter(|watch| watch.may_be_unset).map(Watch::forget).join(" ");
+    let unset = watches.iter().filter(|watch| watch.may_be_unset).map(Watch::declare).join(" ");
     let script =
         flow::edit(&subject.script, |step, statement| guarded(subject, &flow, &watches, step, statement))?;
     subject.script = [subject.parse(&unset)?, script].concat();
@@ -100,10 +100,12 @@ impl<'a> Watch<'a> {
         let rereads = |step| step == read.step;
         let has_pair = |steps: Vec<Step>| steps.into_iter().any(|step| read.pair_at(step).is_some());
         // A set is counted before its read, and so not again at each turn of a `FOR EACH`.
-        let renews = |step| rereads(step) && !read.is_set;
+        let renews =
+            |step| rereads(step) && !(read.is_set && matches!(flow.kind(step), Kind::ForEach { .. }));
         let mut between = flow.beyond(read.step, renews);
         between.retain(|&step| !rereads(step) && has_pair(flow.beyond(step, renews)));
-        let may_be_unset = has_pair(flow.from([0], rereads));
+        let unread = flow.from([0], rereads);
+        let may_be_unset = unread.iter().any(|step| between.contains(step)) || has_pair(unread);
         let mut watch = Self { subject, flow, stamp, read, seen, between, may_be_unset, is_strict: false };
         let is_forgotten =
             watch.between.iter().any(|&step| !watch.before(step).is_empty() || !watch.after(step).is_empty());
@@ -140,6 +142,11 @@ impl<'a> Watch<'a> {
             sql_text(&self.read.source.name, dialect),
             where_text(identity.iter().map(|term| &term.expr), dialect)
         )
+    }
+
+    fn declare(&self) -> String {
+        let sum = self.read.is_set.then(|| format!("LET {} = NULL;", self.sum_seen()));
+        self.forget() + &sum.unwrap_or_default()
     }
 
     fn forget(&self) -> String {

@@ -52,9 +52,9 @@ pub fn lock_all(subject: &mut Subject, locks: Locks) -> Result<(), NotApplicable
         let text = subject.keeping_rows(inspect::uses_rows(flow.kind(step)), &text);
         Ok([subject.parse(&text)?, vec![statement]].concat())
     })?;
-    for table in locker.unlocked {
+    for (table, place) in locker.unlocked {
         let name = subject.table_name(table);
-        subject.warn(format!("reads `{name}` through an outer join, where PostgreSQL cannot lock it"));
+        subject.warn(format!("reads `{name}` {place}"));
     }
     subject.script = script;
     Ok(())
@@ -65,11 +65,13 @@ struct Locker<'a> {
     locks: Locks,
     /// The statements that must run before the one in hand.
     before: Vec<String>,
-    unlocked: Vec<TableId>,
+    /// The tables that are read without a lock, and where.
+    unlocked: Vec<(TableId, &'static str)>,
 }
 
 impl Locker<'_> {
     fn statement(&mut self, statement: &mut ast::Statement) {
+        inspect::each_query(statement, |query| self.note_left_out(query));
         if let ast::Statement::Query(query) = statement
             && query.locks.is_empty()
             && inspect::row_by_row(query).is_some()
@@ -86,6 +88,19 @@ impl Locker<'_> {
                 self.joined_write(statement);
                 GO_ON
             });
+        }
+    }
+
+    /// The script's own lock clauses stay as they are, even if their `OF` skips a table.
+    fn note_left_out(&mut self, query: &Query) {
+        let (SetExpr::Select(select), clauses @ [_, ..]) = (&*query.body, &RowLock::all_in(query)[..]) else {
+            return;
+        };
+        for source in Sources::of(&select.from, self.subject.catalog).tables {
+            let is_named = |name| source.is_called(name, self.subject.dialect());
+            if !clauses.iter().any(|clause| clause.of.is_empty() || clause.of.iter().any(is_named)) {
+                self.unlocked.push((source.table, "in a query whose own lock clause leaves it out"));
+            }
         }
     }
 
@@ -135,7 +150,11 @@ impl Locker<'_> {
         let is_postgres = self.subject.dialect() == Dialect::Postgres;
         let (optional, lockable): (Vec<&Source>, Vec<_>) =
             sources.tables.iter().partition(|source| source.optional && is_postgres);
-        self.unlocked.extend(optional.iter().map(|source| source.table));
+        self.unlocked.extend(
+            optional
+                .iter()
+                .map(|source| (source.table, "through an outer join, where PostgreSQL cannot lock it")),
+        );
         let needs_of = is_postgres && (sources.has_others || !optional.is_empty());
         let of = lockable.iter().filter(|_| needs_of).map(|source| source.qualifier());
         (!lockable.is_empty()).then(|| of.collect())
