@@ -2,19 +2,20 @@
 
 use itertools::Itertools;
 
-use crate::analysis::{Finding, Invariants};
+use crate::analysis::{Finding, Invariants, LOST_UPDATE};
+use crate::limits;
 use crate::model::{Settings, Setup, Storage};
-use crate::plan::Command;
+use crate::plan::{Command, Plan};
 use crate::scenario::{Base, Scenario, SetupStatement, Strategy, Trigger};
 use crate::schema::Catalog;
-use crate::script::Block;
+use crate::script::{Block, Control};
 use crate::source::Diagnostic;
-use crate::sql::Condition;
-use crate::sql::expr::Special;
+use crate::sql::expr::{Expr, Special};
+use crate::sql::{Condition, Dialect, Isolation, WaitPolicy};
 use crate::strategy::{self, NotApplicable, Rewrite};
 use crate::worker::{self, Compiled, Dice, LostUpdates, Plain, Program};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Experiment {
     pub scenario: Scenario,
     pub strategy: Strategy,
@@ -42,7 +43,29 @@ impl Experiment {
         Self::prepare_for(scenario, strategy, LostUpdates::Counted)
     }
 
-    pub fn prepare_for(
+    /// Prepares for `check` and `replay`, on a scenario that is at its scope.
+    pub fn stepwise(
+        scenario: &Scenario,
+        strategy: &Strategy,
+    ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
+        if scenario.requests.iter().map(|request| request.load.workers).sum::<usize>()
+            > limits::STEPWISE_WORKERS
+        {
+            let error = Diagnostic::new(format!(
+                "this is past the limit of {} workers taken step by step",
+                limits::STEPWISE_WORKERS
+            ));
+            return Err(error.help("races show with two or three: set `[check] workers`, and leave out `-w`"));
+        }
+        let is_allowed = strategy.allow.iter().any(|finding| finding == LOST_UPDATE);
+        Self::prepare_for(
+            scenario,
+            strategy,
+            if is_allowed { LostUpdates::Ignored } else { LostUpdates::Noticed },
+        )
+    }
+
+    fn prepare_for(
         scenario: &Scenario,
         strategy: &Strategy,
         lost_updates: LostUpdates,
@@ -126,6 +149,51 @@ impl Experiment {
     pub fn requests(&self) -> u64 {
         let loaded = self.scenario.requests.iter().filter(|request| request.trigger == Trigger::Load);
         loaded.map(|request| request.load.workers as u64 * request.load.repeat).sum()
+    }
+
+    /// Whether any script, invariant or default that a script may use calls such a function.
+    pub fn calls(&self, is_it: impl Fn(Special) -> bool + Copy) -> bool {
+        let mut found = self.invariants.all.iter().any(|invariant| invariant.plan.calls(is_it));
+        for program in &self.programs {
+            program
+                .visit(&mut |node| found |= matches!(node, Expr::Special(function, _) if is_it(*function)));
+        }
+        found
+            || self.plans().any(|(database, plan)| {
+                plan.defaults(&self.databases[database].0.catalog).any(|value| value.calls(is_it))
+            })
+    }
+
+    /// Every statement that reads or writes rows, with its database.
+    pub fn plans(&self) -> impl Iterator<Item = (usize, &Plan)> {
+        self.programs
+            .iter()
+            .flat_map(Program::forms)
+            .filter_map(|(database, form)| Some((database, form.command.plan()?)))
+    }
+
+    /// Whether anyone could notice the moment between a one-row statement and its own commit.
+    /// Otherwise, whoever comes then waits, and ends as if they had come after it.
+    pub fn is_sensitive_to_overlap(&self) -> bool {
+        let is_postgres = self.scenario.dialect == Dialect::Postgres;
+        let is_telling = |level| {
+            if is_postgres { level >= Isolation::RepeatableRead } else { level == Isolation::ReadUncommitted }
+        };
+        let is_impatient = |plan: &Plan| {
+            plan.scans().any(|scan| scan.lock.is_some_and(|(_, policy)| policy != WaitPolicy::Wait))
+        };
+        let mut commands = self.programs.iter().flat_map(Program::forms).map(|(_, form)| &form.command);
+        self.strategy.lock_timeout.is_some()
+            || self.databases.iter().any(|(settings, _)| is_telling(settings.isolation))
+            || commands.any(|command| match command {
+                Command::Data(plan) => is_impatient(plan),
+                Command::Control(
+                    Control::Begin { isolation, .. } | Control::SetTransaction { isolation, .. },
+                ) => isolation.is_some_and(is_telling),
+                Command::Control(control) => matches!(control, Control::SetLockTimeout { .. }),
+                Command::LockTables { nowait, .. } => *nowait,
+                Command::TwoPhase(..) => false,
+            })
     }
 
     /// Whether requests of this kind go through the strategy's queues.

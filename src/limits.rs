@@ -37,3 +37,9 @@ pub const THREADS: usize = 2_000;
 
 /// Databases of one scenario.
 pub const DATABASES: usize = 64;
+
+/// Steps that `replay` takes by itself after the schedule's last entry. Past it, the run is `stuck`.
+pub const TIMELINE_STEPS: usize = 20_000;
+
+/// Workers of one `check`, `replay` or `play`.
+pub const STEPWISE_WORKERS: usize = 250;

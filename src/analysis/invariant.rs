@@ -152,15 +152,19 @@ impl Invariant {
         Ok(Self { name, at, claim, plan, parts, span })
     }
 
-    pub fn holds(&self, observer: &mut impl Observer) -> bool {
+    fn holds(&self, observer: &mut impl Observer) -> bool {
         observer.rows(&self.plan, 1).is_ok_and(|rows| match self.claim {
             Claim::NoRows(_) => rows.is_empty(),
             Claim::Assert(_) => rows.first().is_some_and(|row| is_true(&row[0])),
         })
     }
 
-    /// Says why it does not hold.
-    pub fn explain(&self, observer: &mut impl Observer) -> Finding {
+    /// Says why it does not hold, if it does not.
+    pub fn judge(&self, observer: &mut impl Observer) -> Option<Finding> {
+        (!self.holds(observer)).then(|| self.explain(observer))
+    }
+
+    fn explain(&self, observer: &mut impl Observer) -> Finding {
         let name = &self.name;
         let message = match (observer.rows(&self.plan, usize::MAX), &self.claim) {
             (Err(error), _) => format!("{name} cannot be evaluated: {error}."),

@@ -26,6 +26,16 @@ pub enum Verdict {
     NotApplicable,
 }
 
+impl Verdict {
+    pub fn of_run(findings: &[Finding], has_starved: bool) -> Self {
+        match (findings, has_starved) {
+            ([], false) => Self::Ok,
+            ([], true) => Self::Starved,
+            _ => Self::Broken,
+        }
+    }
+}
+
 /// One thing that broke, in words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {

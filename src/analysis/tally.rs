@@ -1,70 +1,14 @@
 //! The running counts of a load, in constant memory, and the verdict that they come to.
 
-use std::collections::BTreeMap;
-
 use hdrhistogram::Histogram;
 
-use super::{Finding, Latency, Outcome, RunResult, TimeSpent, Verdict};
-use crate::worker::Failure;
-
-pub const LOST_UPDATE: &str = "lost_update";
-pub const STUCK: &str = "stuck";
+use super::{Findings, Latency, Outcome, RunResult, TimeSpent, Verdict};
 
 /// A length of time, or a time since the run began.
 pub type Nanos = u64;
 
 pub fn seconds(nanos: impl Into<u128>) -> f64 {
     nanos.into() as f64 / 1e9
-}
-
-/// What has broken so far: the first case of each kind, and how many there were.
-#[derive(Clone, Debug, Default)]
-pub struct Findings(BTreeMap<String, (Finding, u64)>);
-
-impl Findings {
-    pub fn has(&self, violation: &str) -> bool {
-        self.0.contains_key(violation)
-    }
-
-    pub fn add(&mut self, finding: Finding) {
-        self.0.entry(finding.violation.clone()).or_insert((finding, 1));
-    }
-
-    pub fn add_failure(&mut self, request: &str, failure: &Failure) {
-        let condition = failure.error.condition();
-        if let Some((_, count)) = self.0.get_mut(<&str>::from(condition)) {
-            return *count += 1;
-        }
-        let message = format!("{request} failed with {condition}: {}.", failure.error);
-        self.add(Finding { violation: condition.to_string(), message, span: failure.span });
-    }
-
-    pub fn add_lost_updates(&mut self, count: u64) {
-        let message = match count {
-            0 => return,
-            1 => "1 update was lost: a request overwrote a change that it had not seen.".to_owned(),
-            _ => format!("{count} updates were lost: requests overwrote changes that they had not seen."),
-        };
-        self.add(Finding { violation: LOST_UPDATE.to_owned(), message, span: None });
-    }
-
-    pub fn add_stuck(&mut self, why: &str) {
-        self.add(Finding {
-            violation: STUCK.to_owned(),
-            message: format!("Work can never end: {why}."),
-            span: None,
-        });
-    }
-
-    /// Those that `allow` does not name, in the order of their names.
-    pub fn except(self, allow: &[String]) -> Vec<Finding> {
-        let kept = self.0.into_values().filter(|(finding, _)| !allow.contains(&finding.violation));
-        let counted = kept.map(|(finding, count)| match count {
-            1 => finding,
-            _ => Finding { message: format!("{} That happened {count} times.", finding.message), ..finding },
-        });
-        counted.collect()
-    }
 }
 
 /// Where requests spent their time when they were not getting on.
@@ -188,11 +132,7 @@ impl Tally {
         let Waits { lock, pool, queue, backoff, wasted } = self.waits;
         let by_kind = requests.zip(&self.latencies).filter(|(_, latencies)| !latencies.histogram.is_empty());
         RunResult {
-            verdict: match (findings.is_empty(), self.starved) {
-                (false, _) => Verdict::Broken,
-                (true, 0) => Verdict::Ok,
-                (true, _) => Verdict::Starved,
-            },
+            verdict: Verdict::of_run(&findings, self.starved > 0),
             violations: findings.iter().map(|finding| finding.violation.clone()).collect(),
             requests: ok + rejected + failed + crashed,
             ok,

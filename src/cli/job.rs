@@ -53,7 +53,7 @@ impl<'a> Job<'a> {
 }
 
 /// Of several errors this returns the first item's, whichever thread was fastest.
-fn in_parallel<'a, T: Sync, R: Send>(
+pub fn in_parallel<'a, T: Sync, R: Send>(
     items: &'a [T],
     work: impl Fn(&'a T) -> Result<R, Diagnostic> + Sync + Send,
 ) -> Result<Vec<R>, Diagnostic> {

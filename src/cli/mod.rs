@@ -6,6 +6,7 @@ mod input;
 mod job;
 mod output;
 mod progress;
+mod replay;
 mod run;
 mod show;
 mod test;
@@ -35,6 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Replay(replay::Replay),
     Test(test::Test),
     Show(show::Show),
 }
@@ -45,6 +47,7 @@ pub fn main() -> ExitCode {
     ctrlc::set_handler(interrupt).ok();
     let outcome = match command {
         Command::Run(run) => run.execute(),
+        Command::Replay(replay) => replay.execute(),
         Command::Test(test) => test.execute(),
         Command::Show(show) => show.execute(),
     };

@@ -112,9 +112,6 @@ impl<'e> Cluster<'e> {
         let invariants = &self.experiment.0.invariants;
         let mut observer = invariants.observer(&mut self.databases, &self.ledger, now);
         let open = invariants.at(when).filter(|invariant| !known(&invariant.name));
-        open.filter_map(|invariant| {
-            (!invariant.holds(&mut observer)).then(|| invariant.explain(&mut observer))
-        })
-        .collect()
+        open.filter_map(|invariant| invariant.judge(&mut observer)).collect()
     }
 }

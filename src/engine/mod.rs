@@ -2,8 +2,11 @@
 
 mod cluster;
 mod load;
+pub mod replay;
+pub mod schedule;
 pub mod sim;
 pub mod threads;
+pub mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -5,7 +5,8 @@ use itertools::Itertools;
 
 use super::session::Phase;
 use super::table::Stamp;
-use super::{Database, SessionId, Time};
+use super::{Database, Resource, SessionId, Time};
+use crate::fingerprint::fingerprint;
 
 impl Database<'_> {
     /// Numbers the sessions in `connected` from 0, in that order. No other may be open.
@@ -16,6 +17,24 @@ impl Database<'_> {
         for table in 0..self.storage.tables.len() {
             self.rank_positions(table);
         }
+    }
+
+    /// A summary of what a session holds and waits for, which does not depend on its number.
+    pub fn role_of(&self, session: SessionId) -> u64 {
+        let changes = self.sessions[session]
+            .transaction
+            .changes
+            .iter()
+            .map(|change| Resource::Row(change.table, change.row));
+        let held =
+            self.locks.held(session).iter().filter(|held| !matches!(held, Resource::Transaction(_))).cloned();
+        let holdings =
+            changes.chain(held).fold(0, |sum: u64, resource| sum.wrapping_add(fingerprint(&resource) as u64));
+        let age = self.sessions[session]
+            .transaction
+            .snapshot
+            .map(|time| self.history.pinned.partition_point(|&(other, _)| other < time));
+        fingerprint(&(holdings, age, self.locks.place_in_queue(session))) as u64
     }
 
     fn renumber_sessions(&mut self, connected: &[SessionId]) {

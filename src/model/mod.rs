@@ -119,6 +119,7 @@ pub struct Database<'s> {
     history: purge::History,
     /// The updates lost by the transactions that committed since it was last taken.
     lost_updates: i64,
+    has_committed: Unhashed<bool>,
     published: Vec<Commit>,
 }
 
@@ -153,10 +154,13 @@ pub trait Host {
     /// Answers `random`, `zipf` and the UUID functions.
     fn draw(&mut self, function: Special, arguments: &[Value]) -> Result<Value, SqlError>;
 
-    /// Whether [`Host::pauses`] is worth asking.
-    fn may_pause(&self) -> bool {
+    /// Whether [`Host::pauses`] and [`Host::matched`] are worth calling.
+    fn is_stepwise(&self) -> bool {
         false
     }
+
+    /// A row has passed a scan's conditions.
+    fn matched(&mut self, _table: TableId, _id: RowId, _row: &[Value]) {}
 
     /// Whether to stop the statement here, and let others in.
     fn pauses(&mut self) -> bool {
@@ -187,6 +191,8 @@ pub struct RowChange<'a> {
     pub id: RowId,
     pub old: Option<&'a [Value]>,
     pub new: Option<&'a [Value]>,
+    /// Whether it loses an update.
+    pub is_stale: bool,
 }
 
 impl RowChange<'_> {
@@ -209,6 +215,7 @@ impl<'s> Database<'s> {
             ssi: ssi::Ssi::default(),
             history: purge::History::default(),
             lost_updates: 0,
+            has_committed: Unhashed(false),
             published: Vec::new(),
         }
     }
@@ -225,6 +232,11 @@ impl<'s> Database<'s> {
     /// The change in the number of lost updates since the last call.
     pub fn take_lost_updates(&mut self) -> i64 {
         std::mem::take(&mut self.lost_updates)
+    }
+
+    /// Whether any change has been committed since the last call.
+    pub fn take_has_committed(&mut self) -> bool {
+        std::mem::take(&mut self.has_committed)
     }
 
     fn catalog(&self) -> &'s Catalog {

@@ -82,6 +82,7 @@ impl Database<'_> {
             return Ok(());
         }
         self.history.now += 1;
+        *self.has_committed = true;
         if self.settings.has_replicas && !self.sessions[session].transaction.changes.is_empty() {
             self.publish(session);
         }

@@ -122,6 +122,8 @@ impl<'a> Binder<'a> {
         plan.writes = plan.queries().iter().any(|query| query.target().is_some());
         plan.never_waits =
             !plan.writes && plan.scans().all(|scan| scan.lock.is_none()) && !plan.calls(Special::takes_lock);
+        plan.calls_unlock =
+            plan.calls(|function| matches!(function, Special::Unlock { .. } | Special::UnlockAll));
         plan.divisible = is_divisible(&plan, self.catalog);
         plan
     }

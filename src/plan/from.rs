@@ -283,7 +283,5 @@ fn split(condition: Expr, parts: &mut Vec<Expr>) {
 
 /// Whether evaluating it twice could give two answers, or do something twice.
 pub(super) fn is_volatile(expr: &Expr) -> bool {
-    let mut volatile = false;
-    expr.visit(&mut |node| volatile |= matches!(node, Expr::Special(special, _) if !special.reads_clock()));
-    volatile
+    expr.calls(|function| !function.reads_clock())
 }

@@ -53,6 +53,8 @@ pub struct Plan {
     pub writes: bool,
     /// Whether it neither writes nor asks for a lock.
     pub never_waits: bool,
+    /// Whether it releases an advisory lock.
+    pub calls_unlock: bool,
     /// Whether it does more than touch one row, so that others can get in half way.
     pub divisible: bool,
 }

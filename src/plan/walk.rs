@@ -1,6 +1,7 @@
 //! Ways to look through a plan, for the analyses that run at load.
 
 use super::{Assignment, OnConflict, Plan, Query, Relation, Scan, Selection, Slot, Source, Subquery, Target};
+use crate::schema::Catalog;
 use crate::sql::expr::{ColumnRef, Expr, Special, SubqueryUse};
 
 /// A place where a statement updates rows.
@@ -67,6 +68,20 @@ impl Plan {
             _ => {}
         });
         columns
+    }
+
+    /// The column defaults that its writes may evaluate.
+    pub fn defaults<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Expr> {
+        self.queries().into_iter().flat_map(move |query| {
+            let columns = query
+                .target()
+                .into_iter()
+                .flat_map(|target| catalog.tables[target.table].columns.iter().enumerate());
+            columns.flat_map(move |(id, column)| {
+                let is_left_out = matches!(query, Query::Insert(insert) if insert.places[id].is_none());
+                column.default.iter().filter(move |_| is_left_out).chain(&column.on_update)
+            })
+        })
     }
 
     /// Whether it calls a function that `is_it` picks.

@@ -7,6 +7,7 @@ mod csv;
 mod json;
 pub mod junit;
 mod markdown;
+pub mod replay;
 pub mod run;
 pub mod show;
 mod terminal;

@@ -9,7 +9,9 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use itertools::Itertools;
-use sqlparser::ast::{Ident, ObjectName, Query, Value, ValueWithSpan, VisitMut, VisitorMut};
+use sqlparser::ast::{
+    Expr, Ident, ObjectName, Query, Value, ValueWithSpan, VisitMut, VisitorMut, visit_expressions_mut,
+};
 use sqlparser::keywords::ALL_KEYWORDS;
 
 use super::control::TWO_PHASE;
@@ -88,6 +90,29 @@ pub fn name_text(name: &str, dialect: Dialect) -> String {
 }
 
 impl Sql {
+    /// Its text, with the values of its variables in their places.
+    pub fn filled_in(
+        &self,
+        value_of: &dyn Fn(&str) -> Option<crate::sql::Value>,
+        dialect: Dialect,
+    ) -> String {
+        let fill = |expr: &mut Expr| {
+            if let Expr::Value(ValueWithSpan { value: Value::Placeholder(text), .. }) = expr
+                && let Some(value) = text.strip_prefix(':').and_then(value_of)
+            {
+                *text = value.literal(dialect);
+            }
+            ControlFlow::<Infallible>::Continue(())
+        };
+        let mut filled = self.clone();
+        let ControlFlow::Continue(()) = match &mut filled {
+            Self::Data(statement) => visit_expressions_mut(statement, fill),
+            Self::TwoPhase(_, name) => visit_expressions_mut(name, fill),
+            Self::Control(_) | Self::LockTables { .. } => ControlFlow::Continue(()),
+        };
+        filled.to_text(dialect)
+    }
+
     /// The statement as the server takes it, without a semicolon.
     ///
     /// MySQL's `BEGIN` cannot name a level, so there one that does is two statements.

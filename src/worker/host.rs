@@ -7,6 +7,7 @@ use super::program::Program;
 use super::{Outside, Worker, outside};
 use crate::model::{Cells, Database, Host, Reply, RowChange, RowId, SessionId, Status};
 use crate::plan::Slot;
+use crate::schema::TableId;
 use crate::sql::expr::Special;
 use crate::sql::{Row, SqlError, Value};
 
@@ -71,8 +72,12 @@ impl<O: Outside> Host for WorkerHost<'_, O> {
         outside::call(self.outside, function, arguments)
     }
 
-    fn may_pause(&self) -> bool {
-        self.outside.may_pause()
+    fn is_stepwise(&self) -> bool {
+        self.outside.is_stepwise()
+    }
+
+    fn matched(&mut self, table: TableId, id: RowId, row: &[Value]) {
+        self.outside.matched(table, id, row);
     }
 
     fn pauses(&mut self) -> bool {

@@ -7,6 +7,8 @@ pub mod lineage;
 mod outside;
 pub mod program;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use smallvec::SmallVec;
 
 pub use compile::{Compiled, LostUpdates, Options, compile, prepared_table};
@@ -16,6 +18,7 @@ pub use program::Program;
 
 use crate::limits;
 use crate::model::Reply;
+use crate::scenario::Faults;
 use crate::script::Delay;
 use crate::source::Span;
 use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
@@ -71,6 +74,17 @@ pub enum Ending {
     Stuck,
 }
 
+impl Ending {
+    /// Whether the script itself chose to end. `None` is a crash.
+    pub fn is_orderly(ending: Option<&Self>) -> bool {
+        matches!(ending, Some(Self::Ok(_) | Self::Rejected(_) | Self::Retry(None)))
+    }
+
+    pub fn wants_retry(ending: Option<&Self>, faults: &Faults) -> bool {
+        ending.map_or(faults.retry_on_crash, |ending| matches!(ending, Self::Retry(_)))
+    }
+}
+
 /// An error, and the statement that raised it.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Failure {
@@ -100,12 +114,8 @@ impl Worker {
             self.variables[*variable] = value.clone();
         }
         for (variable, input) in &program.inputs {
-            let name = &program.variables[*variable];
-            match outside.dictated(name).map_or_else(|| self.evaluate(input, outside), Ok) {
-                Ok(value) => {
-                    outside.decided(name, &value);
-                    self.variables[*variable] = value;
-                }
+            match self.evaluate(input, outside) {
+                Ok(value) => self.variables[*variable] = outside.input(&program.variables[*variable], value),
                 Err(error) => return self.give_up(program, Failure { error, span: None }),
             }
         }
@@ -134,8 +144,8 @@ impl Worker {
         loop {
             self.settle(program, outside);
             if let Some((database, statement)) = self.statement(program) {
-                if let Some(instruction) = self.instruction(program) {
-                    self.reads.mark_used(instruction.carriers);
+                if self.ending.is_none() {
+                    self.reach(program);
                 }
                 if statement.forms[database].is_some() {
                     return Action::Sql { database, statement };
@@ -184,9 +194,19 @@ impl Worker {
         &self.variables
     }
 
-    fn act<'p>(&mut self, program: &'p Program, outside: &mut impl Outside) -> Result<Action<'p>, SqlError> {
+    /// The instruction that it is about to run.
+    #[inline]
+    fn reach<'p>(&mut self, program: &'p Program) -> &'p program::Instruction {
         let instruction = &program.code[self.address];
         self.reads.mark_used(instruction.carriers);
+        if !instruction.was_reached.load(Relaxed) {
+            instruction.was_reached.store(true, Relaxed);
+        }
+        instruction
+    }
+
+    fn act<'p>(&mut self, program: &'p Program, outside: &mut impl Outside) -> Result<Action<'p>, SqlError> {
+        let instruction = self.reach(program);
         let action = match &instruction.op {
             Op::Sleep(delay) => Action::Sleep(*delay),
             Op::SleepFor(length) => Action::Sleep(delay_of(&self.evaluate(length, outside)?)?),
@@ -221,8 +241,7 @@ impl Worker {
 
     #[inline]
     fn run_local(&mut self, program: &Program, outside: &mut impl Outside) -> Result<(), SqlError> {
-        let instruction = &program.code[self.address];
-        self.reads.mark_used(instruction.carriers);
+        let instruction = self.reach(program);
         let mut next = self.address + 1;
         match &instruction.op {
             Op::Let { variable, value } => {

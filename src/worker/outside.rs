@@ -3,7 +3,8 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::model::RowChange;
+use crate::model::{RowChange, RowId};
+use crate::schema::TableId;
 use crate::sql::expr::Special;
 use crate::sql::{Condition, SqlError, Value};
 
@@ -30,18 +31,18 @@ pub trait Outside {
     /// Bits that no other call returns.
     fn fresh_id(&mut self) -> u128;
 
-    /// An input's value, where it is dictated.
-    fn dictated(&mut self, _input: &str) -> Option<Value> {
-        None
+    /// The value that an input gets, given the one that its expression came to.
+    fn input(&mut self, _name: &str, value: Value) -> Value {
+        value
     }
 
-    /// An input has been worked out.
-    fn decided(&mut self, _input: &str, _value: &Value) {}
-
-    /// Whether a statement may be stopped half way.
-    fn may_pause(&self) -> bool {
+    /// Whether statements may be stopped half way, and their reads are of interest.
+    fn is_stepwise(&self) -> bool {
         false
     }
+
+    /// A row has passed a scan's conditions.
+    fn matched(&mut self, _table: TableId, _id: RowId, _row: &[Value]) {}
 
     fn pauses(&mut self) -> bool {
         false

@@ -1,11 +1,15 @@
 //! A request's script, compiled to a flat list of instructions.
 
+use std::sync::atomic::AtomicBool;
+
+use indexmap::IndexMap;
+
 use super::lineage::{Carriers, Tracking};
 use crate::plan::Command;
 use crate::script::{Control, Delay, Sql};
 use crate::source::Span;
-use crate::sql::Condition;
 use crate::sql::expr::{Expr, VariableId};
+use crate::sql::{Condition, Value};
 
 /// An instruction's place in its program.
 pub type Address = usize;
@@ -14,7 +18,7 @@ pub const ROWS: VariableId = 0;
 pub const WORKER: VariableId = 1;
 pub const ITERATION: VariableId = 2;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Program {
     pub name: String,
     pub code: Vec<Instruction>,
@@ -24,6 +28,8 @@ pub struct Program {
     /// How many of them last over a retry.
     pub kept: usize,
     pub inputs: Vec<(VariableId, Expr)>,
+    /// The parameters, which are folded into its expressions.
+    pub constants: IndexMap<String, Value>,
     pub key: Option<Expr>,
     pub tries: Vec<Try>,
     /// The names that `USE` takes.
@@ -38,7 +44,7 @@ pub struct Program {
     pub needed_at_start: Vec<bool>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Instruction {
     pub op: Op,
     pub span: Option<Span>,
@@ -52,6 +58,8 @@ pub struct Instruction {
     pub live: Vec<bool>,
     /// The tracked columns that may yet get a stale write.
     pub at_risk: Vec<usize>,
+    /// Whether any worker has got here, so that a search can be held against a load.
+    pub was_reached: AtomicBool,
 }
 
 /// How many `FOR EACH` loops and `CATCH` clauses an instruction is inside.

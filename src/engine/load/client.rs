@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::resources::Places;
 use super::{ClientId, Message, Site, Wait, backoff, nanos};
-use crate::analysis::{Nanos, Outcome};
+use crate::analysis::Nanos;
 use crate::engine::cluster::Connections;
 use crate::model::RowChange;
 use crate::scenario::{Request, Trigger};
 use crate::script::Delay;
+use crate::sql::Value;
 use crate::sql::expr::VariableId;
-use crate::sql::{Condition, Value};
 use crate::worker::{Action, Dice, Draw, Ending, Outside, Program, Worker};
 
 /// A loop that touches nothing shared must still hand back to the engine now and then.
@@ -321,45 +321,24 @@ impl Client {
 
     #[inline]
     fn end_attempt(&mut self, site: &mut Site, ending: Option<Ending>) -> Flow {
-        let is_orderly = matches!(ending, Some(Ending::Ok(_) | Ending::Rejected(_) | Ending::Retry(None)));
         if !self.connections.is_empty() {
-            self.hang_up_all(site, is_orderly);
+            self.hang_up_all(site, Ending::is_orderly(ending.as_ref()));
         }
-        let (request, strategy) = (self.request(site), &site.experiment.strategy);
-        let wants_retry = ending
-            .as_ref()
-            .map_or(request.faults.retry_on_crash, |ending| matches!(ending, Ending::Retry(_)));
-        if wants_retry && self.attempt.retries < strategy.retries {
+        let request = self.request(site);
+        if Ending::wants_retry(ending.as_ref(), &request.faults)
+            && self.attempt.retries < site.experiment.strategy.retries
+        {
             return self.retry(site);
         }
-        let (outcome, value, failure) = match ending {
-            Some(Ending::Ok(value)) => (Outcome::Ok, value, None),
-            Some(Ending::Rejected(reason)) => (Outcome::Rejected, reason, None),
-            Some(Ending::Retry(failure)) => {
-                site.tally.starved += 1;
-                (Outcome::Failed, Value::Null, failure)
-            }
-            Some(Ending::Failed(failure)) => {
-                if failure.error.condition() != Condition::ConnectionFailure {
-                    site.tally.findings.add_failure(&request.name, &failure);
-                }
-                (Outcome::Failed, Value::Null, Some(failure))
-            }
-            Some(Ending::Stuck) => {
-                site.is_stuck = true;
-                return Break(Wait::Woken { deadline: None });
-            }
-            None => (Outcome::Crashed, Value::Null, None),
-        };
+        if let Some(Ending::Stuck) = ending {
+            site.is_stuck = true;
+            return Break(Wait::Woken { deadline: None });
+        }
+        site.tally.starved += u64::from(matches!(ending, Some(Ending::Retry(_))));
+        let (outcome, value, error) = site.tally.findings.conclude(&request.name, ending);
         if !self.is_job {
             site.tally.request(self.kind, outcome, self.arrived, self.time);
-            site.cluster.ledger.request(
-                &request.name,
-                self.number,
-                outcome,
-                &value,
-                failure.map(|failure| failure.error.condition()),
-            );
+            site.cluster.ledger.request(&request.name, self.number, outcome, &value, error);
             site.last_progress = site.steps;
             site.check_standing_invariants();
         }

@@ -111,7 +111,7 @@ impl Executor<'_, '_> {
             match (self.once(|this| this.visit_entry(walk, range, entry.as_ref(), is_unique))?, &entry) {
                 (Visit::Found(row, fresh_locks), Some(entry)) => {
                     self.frame[walk.slot] = Current { row: Some(row), id: entry.row };
-                    if !self.passes(walk.conditions)? {
+                    if !self.matches(walk.slot, walk.conditions)? {
                         self.once(|this| {
                             this.give_back(&fresh_locks, walk.mode);
                             Ok(())

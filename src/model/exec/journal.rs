@@ -106,7 +106,7 @@ impl Executor<'_, '_> {
     /// A place where a real server could run other sessions, between the rows of one statement.
     #[inline]
     pub(super) fn checkpoint(&mut self) -> Step<()> {
-        if !self.plan.divisible || !self.host.may_pause() {
+        if !self.plan.divisible || !self.is_stepwise {
             return Ok(());
         }
         let mut pauses = false;

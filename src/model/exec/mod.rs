@@ -92,6 +92,7 @@ pub struct Executor<'a, 's> {
     frame: SmallVec<[Current; 2]>,
     progress: Progress,
     cursor: journal::Cursor,
+    is_stepwise: bool,
 }
 
 impl Database<'_> {
@@ -162,6 +163,7 @@ impl<'a, 's> Executor<'a, 's> {
         frame.resize_with(plan.slots.len(), Current::default);
         Self {
             catalog: db.catalog(),
+            is_stepwise: host.is_stepwise(),
             db,
             session,
             host,

@@ -55,7 +55,20 @@ impl Executor<'_, '_> {
         visit: Visitor<Self>,
     ) -> Step<bool> {
         self.frame[slot] = Current { row: Some(row), id };
-        Ok(!self.passes(conditions)? || visit(self)?)
+        Ok(!self.matches(slot, conditions)? || visit(self)?)
+    }
+
+    /// Whether the row in `slot` passes its scan's conditions.
+    #[inline]
+    pub(super) fn matches(&mut self, slot: Slot, conditions: &[Expr]) -> Step<bool> {
+        let matches = self.passes(conditions)?;
+        if matches
+            && self.is_stepwise
+            && let (Some(table), Current { row: Some(row), id }) = (self.plan.slots[slot], &self.frame[slot])
+        {
+            self.host.matched(table, *id, row);
+        }
+        Ok(matches)
     }
 
     fn series(

@@ -147,6 +147,7 @@ impl Executor<'_, '_> {
             id,
             old: old.map(|row| &row[..width]),
             new: write.row.as_ref().map(|row| &row[..width]),
+            is_stale: write.lost_updates > 0,
         });
         self.db.add_version(self.session, table, id, write);
         match self.transaction().serial {

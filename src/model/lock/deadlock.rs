@@ -20,6 +20,11 @@ impl Locks {
         blockers
     }
 
+    pub fn place_in_queue(&self, session: SessionId) -> Option<usize> {
+        let (resource, _) = self.awaited(session)?;
+        self.queues[resource].waiting.iter().position(|waiter| waiter.session == session)
+    }
+
     /// A cycle of waits that starts with `session`.
     pub fn cycle_through(&self, session: SessionId) -> Option<Vec<SessionId>> {
         let (awaited, _) = self.awaited(session)?;

@@ -295,6 +295,15 @@ pub trait Env {
     fn special(&mut self, function: Special, arguments: &[Value]) -> Result<Value, Self::Stop>;
 }
 
+impl Expr {
+    /// Whether it calls a function that `is_it` picks, outside its subqueries.
+    pub fn calls(&self, is_it: impl Fn(Special) -> bool) -> bool {
+        let mut found = false;
+        self.visit(&mut |node| found |= matches!(node, Self::Special(function, _) if is_it(*function)));
+        found
+    }
+}
+
 impl Special {
     pub fn reads_clock(self) -> bool {
         matches!(self, Self::Now | Self::Clock)

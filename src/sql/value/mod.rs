@@ -293,3 +293,13 @@ impl<T: Into<Value>> From<Option<T>> for Value {
         value.map_or(Self::Null, Into::into)
     }
 }
+
+impl Value {
+    /// What a client would get: MySQL has no booleans, and sends numbers.
+    pub fn as_sent_by(&self, dialect: super::Dialect) -> Self {
+        match (self, dialect) {
+            (Self::Bool(flag), super::Dialect::Mysql) => Self::Int((*flag).into()),
+            _ => self.clone(),
+        }
+    }
+}

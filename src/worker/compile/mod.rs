@@ -16,7 +16,7 @@ use crate::source::Diagnostic;
 use crate::sql::{Condition, Type};
 
 /// One program for each of a scenario's requests.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Compiled {
     pub programs: Vec<Program>,
     /// The names of all effects.

@@ -1,5 +1,6 @@
 //! Turns one script into instructions.
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
 
@@ -52,7 +53,10 @@ pub(super) fn compile(
     let load = [("workers", request.load.workers as i64), ("repeat", request.load.repeat as i64)];
     let constants =
         load.map(|(name, count)| (name.to_owned(), count.into())).into_iter().chain(scenario.params.clone());
-    variables.meanings.extend(constants.map(|(name, value)| (name, Meaning::Constant(value))));
+    let constants: IndexMap<String, Value> = constants.collect();
+    variables
+        .meanings
+        .extend(constants.iter().map(|(name, value)| (name.clone(), Meaning::Constant(value.clone()))));
     for name in &context.arguments[id] {
         variables.define(name, Meaning::Guarded("message's argument"));
     }
@@ -90,6 +94,7 @@ pub(super) fn compile(
         variables: compiler.variables.slots.into_iter().map(|name| name.trim_end().to_owned()).collect(),
         kept,
         inputs,
+        constants,
         key,
         tries: compiler.tries,
         retry_on: options.retry_on.to_vec(),
@@ -139,6 +144,7 @@ impl Compiler<'_, '_> {
             depth,
             live: Vec::new(),
             at_risk: Vec::new(),
+            was_reached: false.into(),
         });
         self.code.len() - 1
     }
@@ -377,17 +383,13 @@ impl Compiler<'_, '_> {
 
     fn checked(&self, value: &ast::Expr, bound: Expr) -> Result<Expr> {
         self.variables.refuse_null_tests(value)?;
-        let mut needs_database = false;
-        bound.visit(&mut |node| {
-            let is_local = |function| {
-                matches!(
-                    function,
-                    Special::Now | Special::Clock | Special::Random | Special::Zipf | Special::Uuid
-                )
-            };
-            needs_database |= matches!(node, Expr::Special(function, _) if !is_local(*function));
-        });
-        if needs_database {
+        let is_local = |function| {
+            matches!(
+                function,
+                Special::Now | Special::Clock | Special::Random | Special::Zipf | Special::Uuid
+            )
+        };
+        if bound.calls(|function| !is_local(function)) {
             let error = Diagnostic::new("only the database can answer this function").at(Span::of(value));
             return Err(error.help("call it in a statement: `SELECT … AS name;`"));
         }

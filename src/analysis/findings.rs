@@ -1,0 +1,89 @@
+//! The violations of one run, as they turn up.
+
+use std::collections::BTreeMap;
+
+use super::{Finding, Outcome};
+use crate::sql::{Condition, Value};
+use crate::worker::{Ending, Failure};
+
+pub const LOST_UPDATE: &str = "lost_update";
+pub const STUCK: &str = "stuck";
+
+/// What has broken so far: the first case of each kind, and how many there were.
+#[derive(Clone, Debug, Default)]
+pub struct Findings(BTreeMap<String, (Finding, u64)>);
+
+impl Findings {
+    pub fn has(&self, violation: &str) -> bool {
+        self.0.contains_key(violation)
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        self.0.entry(finding.violation.clone()).or_insert((finding, 1));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (violation, (finding, count)) in &other.0 {
+            self.0.entry(violation.clone()).or_insert_with(|| (finding.clone(), 0)).1 += count;
+        }
+    }
+
+    /// Takes in how a request ended, `None` being a crash, and gives its outcome, value and error.
+    /// An injected fault is no violation.
+    #[inline]
+    pub fn conclude(&mut self, request: &str, ending: Option<Ending>) -> (Outcome, Value, Option<Condition>) {
+        let failure = match ending {
+            Some(Ending::Ok(value)) => return (Outcome::Ok, value, None),
+            Some(Ending::Rejected(reason)) => return (Outcome::Rejected, reason, None),
+            None => return (Outcome::Crashed, Value::Null, None),
+            Some(Ending::Retry(failure)) => failure,
+            Some(Ending::Stuck) => {
+                self.add_stuck(&format!("{request} goes round a loop for ever"));
+                None
+            }
+            Some(Ending::Failed(failure)) => {
+                if failure.error.condition() != Condition::ConnectionFailure {
+                    self.add_failure(request, &failure);
+                }
+                Some(failure)
+            }
+        };
+        (Outcome::Failed, Value::Null, failure.map(|failure| failure.error.condition()))
+    }
+
+    fn add_failure(&mut self, request: &str, failure: &Failure) {
+        let condition = failure.error.condition();
+        if let Some((_, count)) = self.0.get_mut(<&str>::from(condition)) {
+            return *count += 1;
+        }
+        let message = format!("{request} failed with {condition}: {}.", failure.error);
+        self.add(Finding { violation: condition.to_string(), message, span: failure.span });
+    }
+
+    pub fn add_lost_updates(&mut self, count: u64) {
+        let message = match count {
+            0 => return,
+            1 => "1 update was lost: a request overwrote a change that it had not seen.".to_owned(),
+            _ => format!("{count} updates were lost: requests overwrote changes that they had not seen."),
+        };
+        self.add(Finding { violation: LOST_UPDATE.to_owned(), message, span: None });
+    }
+
+    pub fn add_stuck(&mut self, why: &str) {
+        self.add(Finding {
+            violation: STUCK.to_owned(),
+            message: format!("Work can never end: {why}."),
+            span: None,
+        });
+    }
+
+    /// Those that `allow` does not name, in the order of their names.
+    pub fn except(self, allow: &[String]) -> Vec<Finding> {
+        let kept = self.0.into_values().filter(|(finding, _)| !allow.contains(&finding.violation));
+        let counted = kept.map(|(finding, count)| match count {
+            1 => finding,
+            _ => Finding { message: format!("{} That happened {count} times.", finding.message), ..finding },
+        });
+        counted.collect()
+    }
+}

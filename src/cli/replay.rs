@@ -1,0 +1,81 @@
+//! `racelab replay`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::exit::{Exit, Failure};
+use super::flags::Shared;
+use super::input::Input;
+use super::job::in_parallel;
+use super::output;
+use crate::analysis::{ReplayResult, Verdict};
+use crate::engine::replay;
+use crate::engine::schedule::Schedule;
+use crate::experiment::Experiment;
+use crate::report;
+use crate::scenario::{Scenario, Strategy};
+use crate::source::Diagnostic;
+
+const EXAMPLES: &str = "\
+Examples:
+  racelab replay scenarios/inventory.toml -s naive --schedule buy.1,buy.2
+  racelab replay scenarios/bank_transfer.toml -s pessimistic --schedule 'ab,ab,ba,ba,ab,ba,ab!victim'
+
+Each entry runs that worker's next step. After the last one, the workers finish in order.
+An entry can also say: a(seat=2), a!part, a!victim, a!timeout, a!crash, pay#2, or a replica's name.";
+
+/// Run one interleaving, and show it as a timeline
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Replay {
+    /// The scenario file
+    file: PathBuf,
+
+    /// Who takes each step, in order
+    #[arg(long, value_name = "A,B,A", default_value = "", hide_default_value = true)]
+    schedule: String,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Replay {
+    pub fn execute(&self) -> Result<Exit, Failure> {
+        let input = Input::read(&self.file, &self.shared.overrides())?;
+        let scenario = input.scenario.at_check_scope();
+        let results = self.results(&scenario).map_err(|error| input.failure(error))?;
+        let report = report::replay::report(&scenario, input.file.sources(), self.shared.seed, &results);
+        output::print(&report, self.shared.format)?;
+        Ok(Exit::Done)
+    }
+
+    /// A schedule is made for one strategy. It is an error only if it fits none of those asked for.
+    fn results(&self, scenario: &Scenario) -> Result<Vec<ReplayResult>, Diagnostic> {
+        let schedule = Schedule::parse(&self.schedule, scenario.dialect)?;
+        let outcomes = in_parallel(&scenario.strategies, |strategy| {
+            Ok(match Experiment::stepwise(scenario, strategy)? {
+                Ok(experiment) => replay::run(&experiment, &schedule, self.shared.seed),
+                Err(why) => Ok(not_applicable(strategy, why.to_string())),
+            })
+        })?;
+        if outcomes.iter().all(Result::is_err) {
+            return outcomes.into_iter().collect();
+        }
+        let results = outcomes.into_iter().zip(&scenario.strategies).map(|(outcome, strategy)| {
+            outcome.unwrap_or_else(|error| {
+                not_applicable(strategy, format!("The schedule does not fit: {error}."))
+            })
+        });
+        Ok(results.collect())
+    }
+}
+
+fn not_applicable(strategy: &Strategy, why: String) -> ReplayResult {
+    ReplayResult {
+        strategy: strategy.name.clone(),
+        verdict: Verdict::NotApplicable,
+        notes: vec![why],
+        ..ReplayResult::default()
+    }
+}

@@ -1,0 +1,159 @@
+//! Schedules: every choice of one interleaving, in a form that people can read and type.
+//!
+//! ```text
+//! book.1(seat=2),book.2!part,pay#1!crash,book.1!victim,replica
+//! ```
+
+use std::fmt::{self, Display};
+
+use itertools::Itertools;
+use strum::VariantNames;
+
+use crate::script::parse_expr;
+use crate::source::{Diagnostic, Snippet};
+use crate::sql::expr::{self, Names};
+use crate::sql::{Dialect, Value};
+
+/// The name under which a schedule gives the numbers that a script draws.
+pub const DRAW: &str = "random";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Schedule {
+    pub entries: Vec<Entry>,
+    pub dialect: Dialect,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Entry {
+    /// A worker, a message or a replica.
+    pub name: String,
+    /// Inputs by name, and draws under [`DRAW`].
+    pub values: Vec<(String, Value)>,
+    pub marks: Vec<Mark>,
+}
+
+/// What is unusual about a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Mark {
+    /// Each statement that runs in this step stops at its next chance.
+    Part,
+    /// This worker loses the deadlock that the step before has closed.
+    Victim,
+    /// Its wait for a lock runs out.
+    Timeout,
+    Crash,
+    Pause,
+    ClockStep,
+    /// Its statement does not reach the database.
+    Unreachable,
+    /// Its statement acts, but the answer is lost.
+    UnreachableAfter,
+    Drop,
+    Duplicate,
+}
+
+impl Mark {
+    pub fn is_fault(self) -> bool {
+        !matches!(self, Self::Part | Self::Victim | Self::Timeout)
+    }
+}
+
+impl Schedule {
+    pub fn parse(text: &str, dialect: Dialect) -> Result<Self, Diagnostic> {
+        let parts = split(text).into_iter().map(str::trim).filter(|part| !part.is_empty());
+        let entries = parts
+            .enumerate()
+            .map(|(place, part)| Entry::parse(part, dialect).map_err(|error| in_entry(place, part, error)));
+        Ok(Self { entries: entries.try_collect()?, dialect })
+    }
+
+    /// An error about one of its entries.
+    pub fn blame(&self, place: usize, error: Diagnostic) -> Diagnostic {
+        in_entry(place, &self.entries[place].text(self.dialect), error)
+    }
+}
+
+fn in_entry(place: usize, text: &str, error: Diagnostic) -> Diagnostic {
+    Diagnostic {
+        message: format!("entry {} of the schedule, `{text}`: {}", place + 1, error.message),
+        span: None,
+        ..error
+    }
+}
+
+impl Display for Schedule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.entries.iter().map(|entry| entry.text(self.dialect)).join(","))
+    }
+}
+
+impl Entry {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    fn parse(text: &str, dialect: Dialect) -> Result<Self, Diagnostic> {
+        let (head, values, tail) = match (text.find('('), text.rfind(')')) {
+            (None, None) => (text, "", ""),
+            (Some(open), Some(close)) if open < close => {
+                (&text[..open], &text[open + 1..close], &text[close + 1..])
+            }
+            _ => return Err(Diagnostic::new("its parentheses do not match")),
+        };
+        let words = format!("{head}{tail}");
+        let mut words = words.split('!').map(str::trim);
+        let name = words.next().unwrap_or_default().to_owned();
+        let marks =
+            words.map(|word| word.parse().map_err(|_| Diagnostic::unknown("mark", word, Mark::VARIANTS)));
+        let values = split(values).into_iter().filter(|pair| !pair.trim().is_empty()).map(|pair| {
+            let (input, value) =
+                pair.split_once('=').ok_or_else(|| Diagnostic::new("a value is given as `name=value`"))?;
+            Ok((input.trim().trim_start_matches(':').to_lowercase(), constant(value.trim(), dialect)?))
+        });
+        Ok(Self { name, values: values.collect::<Result<_, Diagnostic>>()?, marks: marks.try_collect()? })
+    }
+
+    fn text(&self, dialect: Dialect) -> String {
+        let values =
+            self.values.iter().map(|(name, value)| format!("{name}={}", value.literal(dialect))).join(",");
+        let values = if values.is_empty() { values } else { format!("({values})") };
+        format!("{}{values}{}", self.name, self.marks.iter().map(|mark| format!("!{mark}")).join(""))
+    }
+}
+
+/// Splits at the commas that are outside quotes and brackets.
+fn split(text: &str) -> Vec<&str> {
+    let (mut depth, mut is_quoted) = (0_usize, false);
+    let is_separator = |character| {
+        match character {
+            '\'' => is_quoted = !is_quoted,
+            '(' | '[' if !is_quoted => depth += 1,
+            ')' | ']' if !is_quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        character == ',' && depth == 0 && !is_quoted
+    };
+    text.split(is_separator).collect()
+}
+
+/// An SQL constant, or a bare word as text, since a shell would eat its quotes.
+fn constant(text: &str, dialect: Dialect) -> Result<Value, Diagnostic> {
+    struct NoNames(Dialect);
+
+    impl Names for NoNames {
+        fn dialect(&self) -> Dialect {
+            self.0
+        }
+    }
+
+    let parsed = parse_expr(&Snippet::detached(text), dialect)?;
+    if let sqlparser::ast::Expr::Identifier(word) = parsed {
+        return Ok(word.value.into());
+    }
+    let bound = expr::bind(&parsed, &mut NoNames(dialect))?.expr;
+    if bound.calls(|_| true) {
+        return Err(Diagnostic::new(format!("`{text}` is not a constant")));
+    }
+    bound.eval_on(&[]).map_err(|error| Diagnostic::new(error.to_string()))
+}

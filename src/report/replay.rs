@@ -1,0 +1,126 @@
+//! The report of `replay`: a timeline with a column for each worker, then the rows at the end.
+
+use itertools::Itertools;
+
+use super::run::explanation;
+use super::{Block, Cell, Report, Table, Tone};
+use crate::analysis::{ReplayResult, Step, Verdict};
+use crate::scenario::Scenario;
+use crate::source::Sources;
+use crate::sql::Value;
+
+/// With more workers than this, their columns would be too narrow to read.
+const MOST_LANES: usize = 3;
+const ROWS_SHOWN: usize = 4;
+const FINAL_ROWS_SHOWN: usize = 12;
+
+pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[ReplayResult]) -> Report {
+    let (model, isolation) = (scenario.dialect, scenario.databases[0].isolation);
+    let mut report = Report::new(results)
+        .with("scenario", scenario.title.as_str())
+        .with("engine", "replay")
+        .with("seed", seed)
+        .with("model", model.to_string())
+        .with("isolation", isolation.to_string());
+    for result in results {
+        let verdict =
+            Cell::verdict(result.verdict, &result.violations.iter().map(String::as_str).collect_vec());
+        let setting = format!("{} model, {isolation}", model.product_name());
+        report.blocks.push(Block::Heading(format!(
+            "{} · {} · {setting} · {}",
+            scenario.title, result.strategy, verdict.text
+        )));
+        if result.verdict != Verdict::NotApplicable {
+            report.blocks.push(Block::Table(timeline(&result.steps)));
+            report.blocks.extend(final_rows(result));
+        }
+        report.blocks.extend(moral(result, sources));
+    }
+    report
+}
+
+/// What broke, and what that is called.
+pub fn moral(result: &ReplayResult, sources: &Sources) -> Vec<Block> {
+    let mut blocks = explanation(&result.strategy, &result.findings, &result.notes, sources);
+    let named =
+        result.anomaly.iter().map(|anomaly| format!("This is a {}: {}", anomaly.name, anomaly.explanation));
+    blocks.extend(named.map(Block::Sentences));
+    blocks
+}
+
+pub fn timeline(steps: &[Step]) -> Table {
+    let mut lines = Vec::new();
+    for (place, step) in steps.iter().enumerate() {
+        lines.push(((place + 1).to_string(), step, issued(step)));
+        let finished = steps.iter().enumerate().filter(|(_, earlier)| earlier.waited_until == Some(place));
+        lines.extend(finished.map(|(number, earlier)| {
+            (String::new(), earlier, answered(format!("step {} goes on", number + 1), earlier))
+        }));
+    }
+    let table = Table::default().numbers("#", lines.iter().map(|(number, ..)| number));
+    let workers = steps.iter().map(|step| &step.worker).unique().sorted().collect_vec();
+    if workers.len() > MOST_LANES {
+        let table = table.words("worker", lines.iter().map(|(_, step, _)| &step.worker));
+        return table.words("step", lines.into_iter().map(|(.., cell)| cell));
+    }
+    workers.into_iter().fold(table, |table, worker| {
+        table.words(
+            worker,
+            lines.iter().map(|(_, step, cell)| if step.worker == *worker { cell.clone() } else { "".into() }),
+        )
+    })
+}
+
+fn issued(step: &Step) -> Cell {
+    match &step.waited_for {
+        Some(blocker) if step.waited_until.is_some() || step.outcome == "waiting" => {
+            Cell::new(format!("{}\n… waits for {blocker}", step.sql).trim_start(), Tone::Doubtful)
+        }
+        Some(blocker) => answered(format!("{}\n… waits for {blocker}", step.sql), step),
+        None => answered(step.sql.clone(), step),
+    }
+}
+
+fn answered(head: String, step: &Step) -> Cell {
+    let mut lines = vec![head];
+    lines.extend(outcome(step).into_iter().map(|line| format!("→ {line}")));
+    lines.extend(step.ending.iter().map(|ending| format!("■ {ending}")));
+    lines.extend(step.damage.iter().map(|violation| format!("✗ {violation}")));
+    Cell::new(lines.join("\n"), if step.damage.is_empty() { Tone::Plain } else { Tone::Bad })
+}
+
+/// What a step read or wrote, or how it failed.
+pub fn outcome(step: &Step) -> Vec<String> {
+    let mut lines = shortened(step.changes.iter().cloned(), ROWS_SHOWN);
+    match (step.outcome.as_str(), &step.rows) {
+        ("partial", _) => lines.push("stops half way".to_owned()),
+        ("ok", Some(rows)) if !rows.is_empty() => {
+            lines.extend(shortened(rows.iter().map(|row| named(&step.columns, row)), ROWS_SHOWN))
+        }
+        ("ok", rows) => lines.extend((rows.is_some() || step.count == Some(0)).then(|| "no rows".to_owned())),
+        (error, _) => lines = vec![error.to_owned()],
+    }
+    lines
+}
+
+fn final_rows(result: &ReplayResult) -> Option<Block> {
+    let tables = result.tables.iter().filter(|(_, rows)| !rows.is_empty()).collect_vec();
+    let rows = tables.iter().map(|&(name, rows)| {
+        shortened(rows.iter().map(|row| named(&result.columns[name], row)), FINAL_ROWS_SHOWN).join("\n")
+    });
+    let table =
+        Table::default().words("table", tables.iter().map(|(name, _)| name)).words("rows at the end", rows);
+    (!tables.is_empty()).then_some(Block::Table(table))
+}
+
+fn named(columns: &[String], row: &[Value]) -> String {
+    let cell = |(column, value): (&String, _)| {
+        if column == "?column?" { format!("{value}") } else { format!("{column} = {value}") }
+    };
+    columns.iter().zip(row).map(cell).join(", ")
+}
+
+fn shortened(lines: impl ExactSizeIterator<Item = String>, most: usize) -> Vec<String> {
+    let (shown, left_out) = if lines.len() > most { (most - 1, lines.len() - most + 1) } else { (most, 0) };
+    lines.take(shown).chain((left_out > 0).then(|| format!("and {left_out} more"))).collect()
+}
