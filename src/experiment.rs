@@ -182,18 +182,29 @@ impl Experiment {
         let is_impatient = |plan: &Plan| {
             plan.scans().any(|scan| scan.lock.is_some_and(|(_, policy)| policy != WaitPolicy::Wait))
         };
-        let mut commands = self.programs.iter().flat_map(Program::forms).map(|(_, form)| &form.command);
         self.strategy.lock_timeout.is_some()
-            || self.databases.iter().any(|(settings, _)| is_telling(settings.isolation))
-            || commands.any(|command| match command {
+            || self.levels().into_iter().any(is_telling)
+            || self.commands().any(|command| match command {
                 Command::Data(plan) => is_impatient(plan),
-                Command::Control(
-                    Control::Begin { isolation, .. } | Control::SetTransaction { isolation, .. },
-                ) => isolation.is_some_and(is_telling),
                 Command::Control(control) => matches!(control, Control::SetLockTimeout { .. }),
                 Command::LockTables { nowait, .. } => *nowait,
                 Command::TwoPhase(..) => false,
             })
+    }
+
+    fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.programs.iter().flat_map(Program::forms).map(|(_, form)| &form.command)
+    }
+
+    /// Every isolation level that a transaction may run at.
+    pub fn levels(&self) -> Vec<Isolation> {
+        let asked_for = self.commands().filter_map(|command| match command {
+            Command::Control(
+                Control::Begin { isolation, .. } | Control::SetTransaction { isolation, .. },
+            ) => *isolation,
+            _ => None,
+        });
+        self.databases.iter().map(|(settings, _)| settings.isolation).chain(asked_for).collect()
     }
 
     /// Whether requests of this kind go through the strategy's queues.

@@ -43,3 +43,6 @@ pub const TIMELINE_STEPS: usize = 20_000;
 
 /// Workers of one `check`, `replay` or `play`.
 pub const STEPWISE_WORKERS: usize = 250;
+
+/// Rounds of a search, each at most one step deeper than the last. Past it, the verdict is `unknown`.
+pub const SEARCH_DEPTH: usize = 50_000;

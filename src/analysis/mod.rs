@@ -12,6 +12,6 @@ pub use anomaly::{Anomaly, name as name_anomaly};
 pub use findings::{Findings, LOST_UPDATE, STUCK};
 pub use invariant::{Invariant, Invariants, Observer};
 pub use ledger::{Ledger, Outcome};
-pub use result::{Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
+pub use result::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
 pub use tally::{Nanos, Tally, Waits, seconds};
 pub use timeline::{Dependencies, ReplayResult, Step, Touch, Write};

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 
+use super::ReplayResult;
 use crate::source::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
@@ -102,4 +104,42 @@ pub struct HotRow {
     pub row: String,
     pub waits: u64,
     pub wait_s: f64,
+}
+
+/// One strategy under every interleaving within a scope.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CheckResult {
+    pub strategy: String,
+    pub verdict: Verdict,
+    /// All that were found, also those that the counterexample does not show.
+    pub violations: Vec<String>,
+    pub states: u64,
+    pub anomaly: Option<&'static str>,
+    pub schedule: Option<String>,
+    pub isolation: String,
+    pub scope: String,
+    pub findings: Vec<Finding>,
+    pub notes: Vec<String>,
+    /// A line that the load reaches and the search does not.
+    #[serde(skip)]
+    pub unexplored: Option<Span>,
+    #[serde(skip)]
+    pub counterexample: Option<ReplayResult>,
+}
+
+impl CheckResult {
+    pub fn set_counterexample(&mut self, run: ReplayResult) {
+        self.anomaly = run.anomaly.as_ref().map(|anomaly| anomaly.name);
+        self.schedule = Some(run.schedule.clone());
+        self.findings.clone_from(&run.findings);
+        let is_serial = run.steps.iter().map(|step| step.dependencies.attempt).dedup().all_unique();
+        if is_serial && !run.schedule.contains(['!', '#']) {
+            self.notes.push(
+                "This needs no overlap at all: it also happens when the requests run one at a time."
+                    .to_owned(),
+            );
+        }
+        self.notes.extend(run.notes.iter().cloned());
+        self.counterexample = Some(run);
+    }
 }

@@ -10,9 +10,10 @@ use crate::source::{Diagnostic, Sources};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Done = 0,
-    /// An expectation does not hold.
+    /// Something is broken, or an expectation does not hold.
     Failed = 1,
     BadInput = 2,
+    Unknown = 3,
     /// A file could not be read or written.
     Unusable = 4,
     Interrupted = 130,

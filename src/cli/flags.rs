@@ -1,17 +1,20 @@
 //! The flags that all commands on scenarios share.
 
+use std::path::Path;
 use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use strum::VariantNames;
 
+use super::exit::Failure;
 use crate::limits;
 use crate::report::Format;
 use crate::scenario::{Overrides, parse_word};
+use crate::source::Diagnostic;
 use crate::sql::{Dialect, Isolation};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
     /// The strategies to use, in place of the file's choice
@@ -39,23 +42,74 @@ pub struct Shared {
     #[arg(long, value_parser = word::<Dialect>("model"))]
     model: Option<Dialect>,
 
-    /// read-uncommitted, read-committed, repeatable-read or serializable
-    #[arg(long, value_name = "LEVEL", value_parser = word::<Isolation>("isolation level"))]
-    isolation: Option<Isolation>,
+    /// read-uncommitted, read-committed, repeatable-read or serializable; for check, also all
+    #[arg(long, value_name = "LEVEL", value_parser = levels)]
+    pub isolation: Option<Levels>,
 
     /// How to print the results
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub format: Format,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Levels {
+    One(Isolation),
+    All,
+}
+
+fn levels(text: &str) -> Result<Levels, String> {
+    if text.eq_ignore_ascii_case("all") {
+        Ok(Levels::All)
+    } else {
+        word("isolation level")(text).map(Levels::One)
+    }
+}
+
 impl Shared {
-    pub fn overrides(&self) -> Overrides {
+    pub fn overrides(&self) -> Result<Overrides, Failure> {
+        if self.isolation == Some(Levels::All) {
+            return Err(Failure::bad_input(
+                Diagnostic::new("only `check` takes `--isolation all`").help("name one level"),
+            ));
+        }
+        Ok(self.overrides_of_any_level())
+    }
+
+    /// A load's size would be far too wide a scope for a search.
+    pub fn without_load(&self) -> Self {
+        Self { workers: None, repeat: None, ..self.clone() }
+    }
+
+    fn level(&self) -> Option<Isolation> {
+        if let Some(Levels::One(level)) = self.isolation { Some(level) } else { None }
+    }
+
+    /// The command line that runs another command on the same scenario, with the same settings.
+    pub fn command_line(&self, command: &str, file: &Path) -> String {
+        let flags = [
+            ("-w", self.workers.map(|workers| workers.to_string())),
+            ("--repeat", self.repeat.map(|repeat| repeat.to_string())),
+            ("--model", self.model.map(|model| model.to_string())),
+            ("--isolation", self.level().map(|level| level.to_string().replace(' ', "-"))),
+        ];
+        let settings = self.set.iter().map(|(name, value)| ("--set", Some(format!("{name}={value}"))));
+        let given =
+            flags.into_iter().chain(settings).filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
+        shell_words::join(
+            ["racelab", command, &file.to_string_lossy()]
+                .map(str::to_owned)
+                .into_iter()
+                .chain(given.flatten()),
+        )
+    }
+
+    pub fn overrides_of_any_level(&self) -> Overrides {
         Overrides {
             strategies: self.strategies.clone(),
             workers: self.workers,
             repeat: self.repeat,
             model: self.model,
-            isolation: self.isolation,
+            isolation: self.level(),
             engine: None,
             set: self.set.clone(),
         }

@@ -1,8 +1,10 @@
 //! The command line: one module for each command, and what they share.
 
+mod check;
 mod exit;
 mod flags;
 mod input;
+mod interrupt;
 mod job;
 mod output;
 mod progress;
@@ -11,8 +13,7 @@ mod run;
 mod show;
 mod test;
 
-use std::io::{self, IsTerminal, Write};
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
@@ -21,10 +22,12 @@ use exit::Exit;
 const EXAMPLES: &str = "\
 Examples:
   racelab run scenarios/double_submit.toml           See the race and its fixes
+  racelab check scenarios/double_submit.toml         Prove which fixes hold
   racelab show scenarios/double_submit.toml -s occ   Print one fix as SQL
   racelab test scenarios                             Hold every file to its expectations
 
-Exit codes: 0 done, 1 a test failed, 2 bad input, 4 a file could not be used, 130 interrupted.";
+Exit codes: 0 done, 1 check or test found a failure, 2 bad input, 3 unknown,
+4 a database or a file could not be used, 130 interrupted.";
 
 #[derive(Parser)]
 #[command(version, about, after_help = EXAMPLES, max_term_width = 100)]
@@ -36,6 +39,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Check(check::Check),
     Replay(replay::Replay),
     Test(test::Test),
     Show(show::Show),
@@ -43,10 +47,10 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // Without a handler Ctrl-C still ends the process, by its signal.
-    ctrlc::set_handler(interrupt).ok();
+    interrupt::listen();
     let outcome = match command {
         Command::Run(run) => run.execute(),
+        Command::Check(check) => check.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::Test(test) => test.execute(),
         Command::Show(show) => show.execute(),
@@ -55,13 +59,5 @@ pub fn main() -> ExitCode {
         failure.print();
         failure.exit
     });
-    ExitCode::from(exit as u8)
-}
-
-fn interrupt() {
-    if io::stderr().is_terminal() {
-        // Leaves the line of the last progress bar.
-        writeln!(io::stderr()).ok();
-    }
-    process::exit(Exit::Interrupted as i32);
+    ExitCode::from(if interrupt::has_come() { Exit::Interrupted } else { exit } as u8)
 }

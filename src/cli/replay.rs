@@ -42,7 +42,7 @@ pub struct Replay {
 
 impl Replay {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let input = Input::read(&self.file, &self.shared.overrides())?;
+        let input = Input::read(&self.file, &self.shared.overrides()?)?;
         let scenario = input.scenario.at_check_scope();
         let results = self.results(&scenario).map_err(|error| input.failure(error))?;
         let report = report::replay::report(&scenario, input.file.sources(), self.shared.seed, &results);

@@ -11,7 +11,8 @@ use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::Job;
 use super::{output, progress};
-use crate::analysis::RunResult;
+use crate::analysis::{RunResult, Verdict};
+use crate::report::Block;
 use crate::scenario::{Engine, Overrides, Scenario};
 use crate::source::Diagnostic;
 use crate::{limits, report};
@@ -48,10 +49,14 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let input = Input::read(&self.file, &Overrides { engine: self.engine, ..self.shared.overrides() })?;
+        let input = Input::read(&self.file, &Overrides { engine: self.engine, ..self.shared.overrides()? })?;
         let results = self.results(&input.scenario).map_err(|error| input.failure(error))?;
         let mut report =
             report::run::report(&input.scenario, input.file.sources(), self.shared.seed, &results);
+        if let Some(broken) = results.iter().find(|result| result.verdict == Verdict::Broken) {
+            let command = self.shared.without_load().command_line("check", &self.file);
+            report.blocks.push(Block::Code("text", format!("See how: {command} -s {}", broken.strategy)));
+        }
         if self.details {
             report.blocks.extend(report::run::details(&results));
         }

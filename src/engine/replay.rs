@@ -39,6 +39,8 @@ pub struct Replay<'e> {
     victims: Vec<Label>,
     dice: Dice,
     starved: bool,
+    /// Whether a search could have come this way. A schedule may take more liberties.
+    pub is_searchable: bool,
 }
 
 impl<'e> Replay<'e> {
@@ -48,7 +50,16 @@ impl<'e> Replay<'e> {
         world.broken(When::Always).into_iter().for_each(|finding| findings.add(finding));
         let taken = Schedule { entries: Vec::new(), dialect: rules.experiment.scenario.dialect };
         let trace = keeps_timeline.then(|| Trace::new(&mut world));
-        Self { world, trace, findings, taken, victims: Vec::new(), dice: Dice::new(seed, 0), starved: false }
+        Self {
+            world,
+            trace,
+            findings,
+            taken,
+            victims: Vec::new(),
+            dice: Dice::new(seed, 0),
+            starved: false,
+            is_searchable: true,
+        }
     }
 
     pub fn follow(&mut self, schedule: &Schedule) -> Result<(), Diagnostic> {
@@ -81,6 +92,7 @@ impl<'e> Replay<'e> {
         }
         let actor = self.find_actor(&entry.name).ok_or_else(|| self.unknown_worker(&entry.name))?;
         if matches!(self.world.actors[actor].state, State::Resting) {
+            self.is_searchable &= self.is_at_a_standstill();
             self.world.start_round();
         }
         let this = &self.world.actors[actor];
@@ -100,7 +112,16 @@ impl<'e> Replay<'e> {
             return Err(Diagnostic::new("a step can have only one fault"));
         };
         self.check_can_move(actor, mark)?;
+        self.is_searchable &= !this.is_timeout(&self.world.rules) || self.is_at_a_standstill();
         self.step(Move::Actor { actor, mark, part: entry.marks.contains(&Mark::Part) }, &entry.values)
+    }
+
+    /// Whether nothing but a timeout can move.
+    fn is_at_a_standstill(&self) -> bool {
+        let mut actors = self.world.actors.iter().enumerate();
+        self.world.replica_moves().next().is_none()
+            && actors
+                .all(|(id, actor)| actor.is_timeout(&self.world.rules) || self.world.options(id).is_empty())
     }
 
     fn find_actor(&self, name: &str) -> Option<usize> {
@@ -191,6 +212,7 @@ impl<'e> Replay<'e> {
             .extend(victims.map(|name| Entry { marks: vec![Mark::Victim], ..Entry::new(name) }));
         self.findings.merge(&report.findings);
         self.starved |= report.starved;
+        self.is_searchable &= report.is_possible();
         report
     }
 
@@ -215,7 +237,9 @@ impl<'e> Replay<'e> {
     fn run_out(&mut self, actor: usize) {
         let mut seen = FxHashSet::default();
         for _ in 0..STEPS_IN_A_ROW {
-            if self.world.is_timeout(actor) || !self.world.options(actor).contains(&None) {
+            if self.world.actors[actor].is_timeout(&self.world.rules)
+                || !self.world.options(actor).contains(&None)
+            {
                 return;
             }
             let address = self.world.actors[actor].worker.address();

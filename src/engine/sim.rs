@@ -14,13 +14,25 @@ use crate::source::Diagnostic;
 const EVENTS_PER_REPORT: u32 = 4096;
 
 pub fn run(experiment: &Experiment, seed: u64, progress: &Progress) -> Result<RunResult, Diagnostic> {
-    let mut load = Load::new(experiment, seed, false);
-    drive(&mut load, |load| {
-        progress.report(load.ended());
-        true
+    let result = run_while(experiment, seed, |ended| {
+        progress.report(ended);
+        !progress.is_cancelled()
     });
-    progress.report(load.ended());
-    Ok(load.conclude())
+    result.inspect(|result| progress.report(result.requests)).ok_or_else(|| Diagnostic::new("interrupted"))
+}
+
+/// `goes_on` is told now and then how many requests have ended. If it says no, there is no result.
+pub(super) fn run_while(
+    experiment: &Experiment,
+    seed: u64,
+    mut goes_on: impl FnMut(u64) -> bool,
+) -> Option<RunResult> {
+    let (mut load, mut is_wanted) = (Load::new(experiment, seed, false), true);
+    drive(&mut load, |load| {
+        is_wanted = goes_on(load.ended());
+        is_wanted
+    });
+    is_wanted.then(|| load.conclude())
 }
 
 /// Runs a load until nobody can move, or until `goes_on`, asked now and then, says no.

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::session::Phase;
-use super::table::Stamp;
+use super::table::{Stamp, Version};
 use super::{Database, Resource, SessionId, Time};
 use crate::fingerprint::fingerprint;
 
@@ -84,7 +84,17 @@ impl Database<'_> {
                 }
                 stamps.push(version.stamp);
             }
-            self.drop_versions(table, row, |place| stamps.get(place + 1) == Some(&stamps[place]));
+            // InnoDB's locks can tell that an entry is still there, even if no snapshot can.
+            let keeps_entries = |pair: &[Version]| {
+                let rows = pair[0].row.as_ref().zip(pair[1].row.as_ref());
+                let indexed = &self.settings.indexed_columns[table];
+                rows.is_some_and(|(old, new)| indexed.iter().all(|&column| old[column] == new[column]))
+            };
+            let pairs = self.table(table).chain(row).0.windows(2);
+            let is_dead = pairs
+                .map(|pair| pair[0].stamp == pair[1].stamp && (!self.is_innodb() || keeps_entries(pair)))
+                .collect_vec();
+            self.drop_versions(table, row, |place| is_dead.get(place) == Some(&true));
             self.history.changed.extend(stamps.into_iter().dedup().filter_map(|stamp| match stamp {
                 Stamp::Committed(time) if time > 0 => Some((time, table, row)),
                 _ => None,

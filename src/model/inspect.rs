@@ -5,11 +5,58 @@ use itertools::Itertools;
 use super::index::{Part, key_of};
 use super::session::Phase;
 use super::table::View;
-use super::{Database, Resource, RowId};
+use super::{Database, Resource, RowId, SessionId};
 use crate::schema::TableId;
 use crate::sql::{Row, Value};
 
+/// Something that others will notice a session letting go of.
+pub enum Holding {
+    /// A row, by its primary key.
+    Row(TableId, Vec<Value>),
+    Table(TableId),
+    Advisory,
+    Snapshot,
+}
+
 impl Database<'_> {
+    pub fn has_snapshot(&self, session: SessionId) -> bool {
+        self.sessions[session].transaction.snapshot.is_some()
+    }
+
+    pub fn holdings(&self, session: SessionId) -> Vec<Holding> {
+        let changed = self.sessions[session]
+            .transaction
+            .changes
+            .iter()
+            .map(|change| Resource::Row(change.table, change.row));
+        let reads_old_rows = self.has_snapshot(session) || self.sessions[session].stopped.is_some();
+        let mut holdings = Vec::from_iter(reads_old_rows.then_some(Holding::Snapshot));
+        for resource in changed.chain(self.locks.held(session).iter().cloned()) {
+            match resource {
+                Resource::Row(table, row) => holdings.extend(self.keys_of(table, row)),
+                Resource::Table(table) | Resource::Entry(table, ..) | Resource::End(table, _) => {
+                    holdings.push(Holding::Table(table))
+                }
+                Resource::Advisory(_) => holdings.push(Holding::Advisory),
+                Resource::Transaction(_) => {}
+            }
+        }
+        holdings
+    }
+
+    /// A row under each primary key that it has had.
+    fn keys_of(&self, table: TableId, id: RowId) -> Vec<Holding> {
+        let definition = &self.catalog().tables[table];
+        let columns = definition.primary_key().and_then(|index| definition.indexes[index].columns());
+        let rows =
+            self.table(table).chain(id).0.iter().filter_map(|version| version.row.as_ref()).collect_vec();
+        let Some(columns) = columns.filter(|_| !rows.is_empty()) else { return vec![Holding::Table(table)] };
+        let key = |row: &Row| {
+            columns.iter().map(|&column| definition.columns[column].ty.key(row[column].clone())).collect()
+        };
+        rows.into_iter().map(|row| Holding::Row(table, key(row))).collect()
+    }
+
     /// A table's committed rows, by primary key and then by value.
     pub fn committed_rows(&self, table: TableId) -> Vec<Row> {
         let definition = &self.catalog().tables[table];

@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use triomphe::Arc;
 
+pub use inspect::Holding;
 pub use lock::Resource;
 pub use replica::Commit;
 pub use setup::Setup;
@@ -58,7 +59,7 @@ pub struct Settings {
     /// For each table, whether a script can tell in which order its rows are stored.
     pub shows_storage_order: Vec<bool>,
     /// For each table, the columns that any index depends on.
-    indexed_columns: Vec<Vec<ColumnId>>,
+    pub indexed_columns: Vec<Vec<ColumnId>>,
     /// For each table, the columns that a foreign key could refer to.
     key_columns: Vec<Vec<ColumnId>>,
 }

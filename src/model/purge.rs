@@ -50,7 +50,7 @@ impl Database<'_> {
     /// Runs before each new statement, and so after those that a commit woke: as on InnoDB, they
     /// still meet the rows that it deleted.
     #[inline]
-    pub(super) fn purge(&mut self) {
+    pub fn purge(&mut self) {
         let horizon = self.history.horizon();
         while let Some((_, table, row)) = self.history.changed.pop_front_if(|(time, ..)| *time <= horizon) {
             let chain = self.table(table).chain(row);

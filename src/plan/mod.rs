@@ -247,6 +247,12 @@ impl Command {
     }
 }
 
+impl Insert {
+    pub fn only_adds(&self) -> bool {
+        matches!(self.on_conflict, OnConflict::Fail | OnConflict::Skip)
+    }
+}
+
 impl Source {
     pub fn scan(&self) -> Option<&Scan> {
         match &self.relation {

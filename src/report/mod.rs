@@ -3,6 +3,7 @@
 //! Each command has a module that lays its results out as a [`Report`], and each format has one that
 //! prints any report. Neither kind computes a result.
 
+pub mod check;
 mod csv;
 mod json;
 pub mod junit;

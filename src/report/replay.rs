@@ -34,18 +34,15 @@ pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[Repl
             report.blocks.push(Block::Table(timeline(&result.steps)));
             report.blocks.extend(final_rows(result));
         }
-        report.blocks.extend(moral(result, sources));
+        report.blocks.extend(explanation(&result.strategy, &result.findings, &result.notes, sources));
+        report.blocks.extend(name_of_anomaly(result));
     }
     report
 }
 
-/// What broke, and what that is called.
-pub fn moral(result: &ReplayResult, sources: &Sources) -> Vec<Block> {
-    let mut blocks = explanation(&result.strategy, &result.findings, &result.notes, sources);
-    let named =
-        result.anomaly.iter().map(|anomaly| format!("This is a {}: {}", anomaly.name, anomaly.explanation));
-    blocks.extend(named.map(Block::Sentences));
-    blocks
+pub fn name_of_anomaly(result: &ReplayResult) -> Option<Block> {
+    let anomaly = result.anomaly.as_ref()?;
+    Some(Block::Sentences(format!("This is a {}: {}", anomaly.name, anomaly.explanation)))
 }
 
 pub fn timeline(steps: &[Step]) -> Table {

@@ -6,7 +6,7 @@ use super::units::{counted, duration, three_digits};
 use super::{Block, Cell, Report, Table};
 use crate::analysis::{Finding, RunResult, Verdict};
 use crate::scenario::{Engine, Scenario, Trigger};
-use crate::source::Sources;
+use crate::source::{Sources, Span};
 
 pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[RunResult]) -> Report {
     let mut report = Report::new(results)
@@ -55,16 +55,17 @@ pub fn explanation(strategy: &str, findings: &[Finding], notes: &[String], sourc
     let mut unplaced = Vec::new();
     for Finding { message, span, .. } in findings {
         match *span {
-            Some(span) => {
-                let line = format!("  {}: {}", sources.location(span), shortened(sources.line(span).trim()));
-                blocks.extend([said(message), Block::Code("text", line)]);
-            }
+            Some(span) => blocks.extend([said(message), quoted_line(span, sources)]),
             None => unplaced.push(message),
         }
     }
     unplaced.extend(notes);
     blocks.extend((!unplaced.is_empty()).then(|| said(&unplaced.iter().join(" "))));
     blocks
+}
+
+pub fn quoted_line(span: Span, sources: &Sources) -> Block {
+    Block::Code("text", format!("  {}: {}", sources.location(span), shortened(sources.line(span).trim())))
 }
 
 fn shortened(line: &str) -> String {

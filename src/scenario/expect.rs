@@ -25,6 +25,13 @@ pub enum Wanted {
     Table(Vec<Expectation>),
 }
 
+impl Expectation {
+    /// Whether a strategy's table says anything that only a search can answer.
+    pub fn needs_check(&self) -> bool {
+        matches!(&self.wanted, Wanted::Table(fields) if fields.iter().any(|field| field.key.starts_with("check")))
+    }
+}
+
 /// Reads `[expect]`, given the names of all strategies.
 pub(super) fn read(expect: &Node, strategies: &[&str]) -> Result<Vec<Expectation>, Diagnostic> {
     let table = |node: &Node| {

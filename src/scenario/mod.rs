@@ -200,6 +200,10 @@ pub struct Faults {
 }
 
 impl Faults {
+    pub fn are_possible(&self) -> bool {
+        self.strikes_steps() || self.unreachable + self.drop + self.duplicate > 0.0
+    }
+
     /// Whether any fault can strike between two steps.
     pub fn strikes_steps(&self) -> bool {
         self.crash + self.pause + self.clock_step > 0.0

@@ -348,7 +348,7 @@ impl Worker {
     }
 
     #[inline]
-    fn evaluate(&self, value: &Expr, outside: &mut impl Outside) -> Result<Value, SqlError> {
+    pub fn evaluate(&self, value: &Expr, outside: &mut impl Outside) -> Result<Value, SqlError> {
         value.eval(&mut Local { variables: &self.variables, outside })
     }
 

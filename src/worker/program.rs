@@ -35,6 +35,8 @@ pub struct Program {
     /// The names that `USE` takes.
     pub databases: Vec<String>,
     pub retry_on: Vec<Condition>,
+    /// Whether an error or a crash can start the script again.
+    pub may_restart: bool,
     /// Whether lost updates are counted, or only noticed.
     pub counts_lost_updates: bool,
     /// What the end of the script, `REJECT` and `RETRY` send for an open transaction.
@@ -210,6 +212,18 @@ impl Program {
 }
 
 impl Instruction {
+    /// The variables that it may give a new value.
+    pub fn may_set(&self, program: &Program) -> Vec<VariableId> {
+        match self.op {
+            Op::Let { variable, .. } => vec![variable],
+            Op::NextRow { .. } => (program.kept..program.variables.len()).collect(),
+            _ => self
+                .forms()
+                .flat_map(|(_, form)| form.assigns.iter().map(|assign| assign.variable).chain([ROWS]))
+                .collect(),
+        }
+    }
+
     pub fn forms(&self) -> impl Iterator<Item = (usize, &Form)> {
         let forms = if let Op::Sql(statement) = &self.op { &statement.forms[..] } else { &[] };
         forms.iter().enumerate().filter_map(|(database, form)| Some((database, form.as_ref()?)))

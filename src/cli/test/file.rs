@@ -12,12 +12,14 @@ use crate::cli::flags::Shared;
 use crate::cli::input::Input;
 use crate::cli::job::Job;
 use crate::cli::output;
+use crate::engine::{Progress, check};
 use crate::report::test::{Case, Status};
+use crate::scenario::{Expectation, Strategy};
 use crate::scenario::{Overrides, Scenario, ScenarioFile};
 use crate::source::Diagnostic;
 
 pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, Failure> {
-    let overrides = flags.overrides();
+    let overrides = flags.overrides()?;
     let mut input = Input::read(path, &overrides)?;
     if overrides.strategies.is_empty() {
         let strategies = input.scenario.expectations.iter().map(|table| table.key.clone()).collect();
@@ -50,7 +52,18 @@ pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, F
 /// Each strategy's result, as the JSON that expectations speak of.
 fn results(scenario: &Scenario, seed: u64) -> Result<Vec<Value>, Diagnostic> {
     let results = Job::simulate_all(&Job::prepare_all(scenario)?, seed)?;
-    Ok(results.iter().map(|result| json!(result)).collect())
+    let with_check = |(strategy, result): (&Strategy, _)| {
+        let mut result = json!(result);
+        let table = scenario.expectations.iter().find(|table| table.key == strategy.name);
+        if table.is_none_or(Expectation::needs_check) {
+            let options = check::Options { seed, ..check::Options::default() };
+            let checked = check::run(scenario, strategy, &options, &Progress::default())?;
+            result["check"] = json!(checked.verdict);
+            result["check_violations"] = json!(checked.violations);
+        }
+        Ok(result)
+    };
+    scenario.strategies.iter().zip(&results).map(with_check).collect()
 }
 
 fn compare(input: &Input, results: &[Value]) -> Result<Vec<Vec<Difference>>, Failure> {

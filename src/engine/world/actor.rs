@@ -92,7 +92,7 @@ impl Actor {
         }
     }
 
-    pub(super) fn begin(&mut self, rules: &Rules, outside: &mut impl crate::worker::Outside) {
+    pub fn begin(&mut self, rules: &Rules, outside: &mut impl crate::worker::Outside) {
         let scenario = &rules.experiment.scenario;
         let request = &scenario.requests[self.kind];
         let total = match request.trigger {
@@ -109,6 +109,12 @@ impl Actor {
             &arguments,
             outside,
         );
+    }
+
+    /// Whether it is a timeout, which fires only when nothing else can move.
+    pub fn is_timeout(&self, rules: &Rules) -> bool {
+        let trigger = &rules.experiment.scenario.requests[self.kind].trigger;
+        matches!((&self.state, trigger), (State::Idle, Trigger::Message { when_idle: true, .. }))
     }
 
     /// Whether others' steps can depend on it or change it.

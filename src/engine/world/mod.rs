@@ -62,11 +62,12 @@ pub struct Rules<'e> {
     pub reads_clock: bool,
     /// Whether the overlap of two autocommit statements can show even if each touches one row.
     overlap_shows: bool,
-    retries: Option<u32>,
+    pub retries: Option<u32>,
+    pub draws_ids: bool,
     /// For each kind of request, whether it can begin before its first step without anyone knowing.
     begins_unseen: Vec<bool>,
     /// For each kind, whether its workers' numbers are ever looked at.
-    is_numbered: Vec<bool>,
+    pub is_numbered: Vec<bool>,
 }
 
 /// A strategy that allows fewer retries than this has set a limit of its own, which a search keeps.
@@ -87,6 +88,7 @@ impl<'e> Rules<'e> {
         Self {
             experiment,
             reads_clock: experiment.calls(Special::reads_clock),
+            draws_ids: experiment.calls(|function| function == Special::Uuid),
             overlap_shows: experiment.is_sensitive_to_overlap(),
             retries: scenario
                 .scope
@@ -133,6 +135,17 @@ impl<'e> World<'e> {
 
     pub fn now(&self) -> i64 {
         EPOCH + self.clock
+    }
+
+    /// The clock, unless it has leapt for the background jobs.
+    pub fn clock_before_leaps(&self) -> i64 {
+        if self.wind_down.is_some() { 0 } else { self.clock }
+    }
+
+    /// The sum of all counts whose values someone may see.
+    pub fn counters(&self) -> u64 {
+        let seen = self.sent.iter().zip(&self.rules.is_numbered).filter(|(_, is_numbered)| **is_numbered);
+        self.ids_drawn + seen.map(|(&sent, _)| sent as u64).sum::<u64>()
     }
 
     pub fn name_of(&self, label: Label) -> String {

@@ -3,7 +3,6 @@
 use super::{Move, State, WindDown, World};
 use crate::engine::cluster::{LEAP, LEAPS};
 use crate::engine::schedule::Mark;
-use crate::scenario::Trigger;
 
 impl World<'_> {
     /// The marks that an actor's next move may have, `None` being its ordinary step. Whether it can
@@ -34,13 +33,6 @@ impl World<'_> {
             State::Waiting if actor.connections.iter().any(is_impatient) => vec![Some(Mark::Timeout)],
             State::Waiting | State::Queued | State::Resting | State::Done => Vec::new(),
         }
-    }
-
-    /// Whether an actor is a timeout, which fires only when nothing else can move.
-    pub fn is_timeout(&self, actor: usize) -> bool {
-        let actor = &self.actors[actor];
-        let trigger = &self.experiment().scenario.requests[actor.kind].trigger;
-        matches!((&actor.state, trigger), (State::Idle, Trigger::Message { when_idle: true, .. }))
     }
 
     /// The replicas that have a commit to apply.

@@ -13,7 +13,7 @@ use crate::scenario::{Request, Trigger, When};
 use crate::schema::TableId;
 use crate::sql::expr::VariableId;
 use crate::sql::{Condition, SqlError, Value};
-use crate::worker::{Action, Draw, Ending, Outside, Program, Scratch};
+use crate::worker::{Action, Draw, Ending, Outside, Program, Scratch, Worker};
 
 /// Answers the questions that come up in the middle of a step.
 pub trait Chooser {
@@ -43,6 +43,15 @@ pub struct Report {
     pub was_judged: bool,
     /// The actors that ran a statement or ended an attempt, and whether that may have freed a lock.
     pub moved: Vec<(usize, bool)>,
+    /// The kind and the state of each worker as it went into a statement.
+    pub statements: Vec<(usize, Worker)>,
+}
+
+impl Report {
+    /// Whether a search counts it as a move.
+    pub fn is_possible(&self) -> bool {
+        !self.is_void && !self.is_queued
+    }
 }
 
 struct Turn<'t, 'e> {
@@ -167,9 +176,16 @@ impl<'e> Turn<'_, 'e> {
         Report { could_pause: self.senses.could_pause, ..self.report }
     }
 
+    /// Purging comes after the statements that a commit woke, and may wake more.
     fn next_woken(&mut self) -> Option<usize> {
-        let mut databases = self.world.cluster.databases.iter_mut().enumerate();
-        let (database, session) = databases.find_map(|(id, database)| Some((id, database.next_woken()?)))?;
+        let (database, session) =
+            self.world.cluster.databases.iter_mut().enumerate().find_map(|(id, database)| {
+                let woken = database.next_woken().or_else(|| {
+                    database.purge();
+                    database.next_woken()
+                });
+                Some((id, woken?))
+            })?;
         Some(self.owner(database, session))
     }
 
@@ -344,6 +360,7 @@ impl<'e> Turn<'_, 'e> {
         self.read_clock(actor);
         self.trace(|trace, world| trace.focus(world, actor));
         let (this, model) = (&mut self.world.actors[actor], &mut self.world.cluster.databases[database]);
+        self.report.statements.push((this.kind, this.worker.clone()));
         let (mut scratch, may_pause, status) = match std::mem::replace(&mut this.state, State::Ready) {
             State::Committing(scratch) => (*scratch, false, Ok(Status::Commits { flushes: false })),
             _ => {

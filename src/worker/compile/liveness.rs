@@ -7,8 +7,7 @@ use super::script::variable_in;
 use crate::sql::expr::VariableId;
 use crate::worker::program::{Instruction, Op, Program, ROWS};
 
-/// `restarts` says that an error or a crash can start the script again.
-pub(super) fn analyse(program: &mut Program, restarts: bool) {
+pub(super) fn analyse(program: &mut Program) {
     let mut live = vec![BTreeSet::new(); program.code.len()];
     let mut at_risk = live.clone();
     let mut in_key = Vec::new();
@@ -22,7 +21,7 @@ pub(super) fn analyse(program: &mut Program, restarts: bool) {
                 onward.iter().flat_map(|&next| &live[next]).filter(|variable| !set.contains(variable)),
             );
             needed.extend(program.handlers(address).flat_map(|handler| &live[handler]));
-            if restarts || matches!(instruction.op, Op::Retry) {
+            if program.may_restart || matches!(instruction.op, Op::Retry) {
                 needed.extend(
                     live[0]
                         .iter()

@@ -77,8 +77,6 @@ pub fn compile(
     if options.lost_updates != LostUpdates::Ignored {
         tracking::track(&mut programs, catalogs);
     }
-    for (program, request) in programs.iter_mut().zip(&scenario.requests) {
-        liveness::analyse(program, !options.retry_on.is_empty() || request.faults.retry_on_crash);
-    }
+    programs.iter_mut().for_each(liveness::analyse);
     Ok(Compiled { programs, effects: context.effects.into_iter().collect() })
 }

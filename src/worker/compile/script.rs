@@ -98,6 +98,7 @@ pub(super) fn compile(
         key,
         tries: compiler.tries,
         retry_on: options.retry_on.to_vec(),
+        may_restart: !options.retry_on.is_empty() || request.faults.retry_on_crash,
         counts_lost_updates: options.lost_updates == LostUpdates::Counted,
         commit: Statement::control(Control::Commit, databases.len()),
         rollback: Statement::control(Control::Rollback, databases.len()),

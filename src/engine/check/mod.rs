@@ -1,0 +1,247 @@
+//! `check`: tries every interleaving within a scope.
+//!
+//! The search runs the same workers on the same model as every other engine. It is fast because it
+//! meets few states and runs few steps:
+//!
+//! - `world::canonical` makes states alike that differ only in their past, or in which worker is
+//!   which;
+//! - `stubborn` and `footprint` leave out orders of steps that do not touch the same rows;
+//! - `parts` runs each step once for all states that it could be taken in.
+
+mod choices;
+mod counterexample;
+mod footprint;
+mod graph;
+mod parts;
+mod scope;
+mod search;
+mod stubborn;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+
+use super::replay::{self, Replay};
+use super::world::{Rules, World};
+use super::{Progress, sim};
+use crate::analysis::{CheckResult, Finding, Verdict};
+use crate::experiment::Experiment;
+use crate::scenario::{Scenario, Strategy, When};
+use crate::source::Diagnostic;
+use counterexample::Counterexample;
+use search::Survey;
+
+/// Of many violations, only this many get a counterexample to choose the simplest from.
+const COUNTEREXAMPLES_COMPARED: usize = 6;
+
+/// How many states a search without the reduction may take, once the verdict is known anyway.
+const STATES_FOR_A_SECOND_LOOK: usize = 20_000;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub max_states: usize,
+    pub timeout: Duration,
+    /// The most memory that the process may use, in bytes.
+    pub max_memory: usize,
+    /// For the simulation of a load that is larger than the scope.
+    pub seed: u64,
+    /// Turning partial-order reduction off changes nothing but the number of states.
+    pub reduces: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            max_states: 100_000_000,
+            timeout: Duration::from_secs(300),
+            max_memory: 2 << 30,
+            seed: 1,
+            reduces: true,
+        }
+    }
+}
+
+/// Why a search stopped early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+enum Limit {
+    #[strum(to_string = "at `--max-states`")]
+    States,
+    #[strum(to_string = "at `--timeout`")]
+    Time,
+    #[strum(to_string = "at `--max-memory`")]
+    Memory,
+    #[strum(to_string = "because a value or the clock seems to grow for ever")]
+    Depth,
+    #[strum(to_string = "because it was interrupted")]
+    Interrupt,
+}
+
+/// Keeps a search within its limits, and reports its progress.
+struct Watch<'a> {
+    options: &'a Options,
+    progress: &'a Progress,
+    start: Instant,
+    memory_checked: std::cell::Cell<Instant>,
+}
+
+impl Watch<'_> {
+    fn limit_reached(&self, states: usize) -> Option<Limit> {
+        const BETWEEN_MEMORY_CHECKS: Duration = Duration::from_millis(50);
+        self.progress.report(states as u64);
+        let is_out_of_memory = || {
+            self.memory_checked.set(Instant::now());
+            memory_stats::memory_stats().is_some_and(|usage| usage.physical_mem > self.options.max_memory)
+        };
+        match () {
+            () if self.progress.is_cancelled() => Some(Limit::Interrupt),
+            () if states >= self.options.max_states => Some(Limit::States),
+            () if self.start.elapsed() >= self.options.timeout => Some(Limit::Time),
+            () if self.memory_checked.get().elapsed() > BETWEEN_MEMORY_CHECKS && is_out_of_memory() => {
+                Some(Limit::Memory)
+            }
+            () => None,
+        }
+    }
+}
+
+/// Checks one strategy of a scenario.
+pub fn run(
+    scenario: &Scenario,
+    strategy: &Strategy,
+    options: &Options,
+    progress: &Progress,
+) -> Result<CheckResult, Diagnostic> {
+    let isolation = strategy.isolation.unwrap_or(scenario.databases[0].isolation);
+    let mut result = CheckResult {
+        strategy: strategy.name.clone(),
+        isolation: isolation.to_string(),
+        ..CheckResult::default()
+    };
+    let experiment = match Experiment::stepwise(&scenario.at_check_scope(), strategy)? {
+        Ok(experiment) => experiment,
+        Err(why) => {
+            return Ok(CheckResult {
+                verdict: Verdict::NotApplicable,
+                notes: vec![why.to_string()],
+                ..result
+            });
+        }
+    };
+    let rules = Rules::new(&experiment);
+    let watch = Watch { options, progress, start: Instant::now(), memory_checked: Instant::now().into() };
+    let survey = survey(&rules, &watch);
+    result.states = survey.graph.len() as u64;
+    result.scope = scope::describe(&rules, &survey.sightings);
+
+    let mut violations: BTreeSet<String> = survey.witnesses.keys().cloned().collect();
+    if let Some(found) = simplest_counterexample(&rules, &survey) {
+        violations.extend(found.violations);
+        result.set_counterexample(replay::run(&experiment, &found.schedule, options.seed)?);
+    }
+    let is_exhaustive = survey.is_complete && !survey.sightings.gaps.gave_up;
+    let unfulfilled = experiment.invariants.at(When::Sometimes).map(|invariant| &invariant.name);
+    for name in unfulfilled.filter(|name| is_exhaustive && !survey.sightings.fulfilled.contains(*name)) {
+        let message = format!("{name} is never true: no interleaving ends in such a state.");
+        result.findings.push(Finding { violation: name.clone(), message, span: None });
+    }
+    violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
+
+    let mut doubts = Vec::new();
+    if violations.is_empty() {
+        doubts.extend(survey.limit.map(|limit| {
+            format!("The search stopped {limit}, after {} states in which nothing broke.", result.states)
+        }));
+        doubts.extend(
+            survey
+                .sightings
+                .gaps
+                .gave_up
+                .then(|| "One step makes more random choices than the search can try.".to_owned()),
+        );
+        if survey.limit == Some(Limit::Depth)
+            || (is_exhaustive && scope::is_narrower_than_load(scenario, &experiment, &survey.sightings))
+        {
+            doubts.extend(try_the_load(scenario, &experiment, &watch, &mut result)?);
+            violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
+        }
+    }
+    result.verdict = match (violations.is_empty(), doubts.is_empty()) {
+        (false, _) => Verdict::Broken,
+        (true, true) => Verdict::Safe,
+        (true, false) => Verdict::Unknown,
+    };
+    result.notes.extend(doubts.into_iter().filter(|_| violations.is_empty()));
+    if is_exhaustive && !survey.sightings.ended_ok {
+        result.notes.push("No request ever ends `ok`, so this may prove less than it seems.".to_owned());
+    }
+    result.violations = violations.into_iter().collect();
+    Ok(result)
+}
+
+fn survey<'e>(rules: &'e Rules<'e>, watch: &Watch) -> Survey {
+    let reduced = search::run(rules, watch.options.reduces, usize::MAX, watch);
+    if !(reduced.has_trap && watch.options.reduces) {
+        return reduced;
+    }
+    // Round an endless loop, the reduction may put the other workers off for ever.
+    let budget = if reduced.witnesses.is_empty() { usize::MAX } else { STATES_FOR_A_SECOND_LOOK };
+    let whole = search::run(rules, false, budget, watch);
+    if whole.is_complete || reduced.witnesses.is_empty() {
+        whole
+    } else {
+        Survey { is_complete: false, ..reduced }
+    }
+}
+
+fn simplest_counterexample<'e>(rules: &'e Rules<'e>, survey: &Survey) -> Option<Counterexample> {
+    let is_broken_already = !World::new(rules).broken(When::Always).is_empty();
+    let mut found =
+        Vec::from_iter(is_broken_already.then(|| Counterexample::of(Replay::new(rules, 1, false))));
+    for (violation, &state) in
+        survey.witnesses.iter().sorted_by_key(|&(_, state)| state).take(COUNTEREXAMPLES_COMPARED)
+    {
+        found.extend(
+            counterexample::trace_back(rules, &survey.graph, state, violation)
+                .map(|found| found.simplify(rules)),
+        );
+    }
+    found
+        .into_iter()
+        .min_by_key(|found| (found.cost().0, std::cmp::Reverse(found.violations.len()), found.cost()))
+}
+
+/// Simulates the load, which may break where the scope did not, or go where the search never went.
+/// Returns the doubt that is left, if any.
+fn try_the_load(
+    scenario: &Scenario,
+    searched: &Experiment,
+    watch: &Watch,
+    result: &mut CheckResult,
+) -> Result<Option<String>, Diagnostic> {
+    let loaded = match Experiment::prepare(scenario, &searched.strategy)? {
+        Ok(loaded) => loaded,
+        Err(why) => return Ok(Some(format!("The strategy does not apply to the load's parameters: {why}"))),
+    };
+    let states = result.states as usize;
+    let Some(run) = sim::run_while(&loaded, watch.options.seed, |_| watch.limit_reached(states).is_none())
+    else {
+        return Ok(Some(
+            "Nothing breaks within the scope, but the larger load could not be simulated to its end."
+                .to_owned(),
+        ));
+    };
+    if !run.findings.is_empty() {
+        result.findings = run.findings;
+        result.notes.push(format!(
+            "This happens under the load with seed {}, but not within the scope. For a timeline, set `[check.params]` so that a few workers get as far.",
+            watch.options.seed
+        ));
+        result.notes.extend(run.notes);
+        return Ok(None);
+    }
+    result.unexplored = scope::unexplored_line(searched, &loaded);
+    Ok(result.unexplored.map(|_| {
+        "The load reaches a line that the search never does, so the scope is too small to tell. Set `[check.params]` so that a few workers get there too, as with a stock small enough to run out.".to_owned()
+    }))
+}

@@ -1,0 +1,215 @@
+//! Breadth-first search over all states.
+//!
+//! States are expanded in batches. Threads only read while they expand, and their results are
+//! merged in order, so the outcome does not depend on how many there are.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::graph::{Edges, Graph, StateId};
+use super::parts::{Mover, Parts, Sightings, State, Transition, ViolationId};
+use super::stubborn::{self, Candidates};
+use super::{Limit, Watch};
+use crate::analysis::STUCK;
+use crate::engine::world::Rules;
+use crate::limits;
+
+const BATCH: usize = 8192;
+const CHUNK: usize = 256;
+
+/// Once something is broken, the search looks at this many more states for other violations, or at
+/// as many again as it has seen.
+const STATES_AFTER_A_FIND: usize = 10_000;
+
+/// Cores that no waiting state needs are dropped when there may be this many.
+const SPARE_CORES: usize = 60_000;
+
+/// What a search found.
+pub struct Survey {
+    pub graph: Graph,
+    /// For each violation, the first state in which, or in a step from which, it happens.
+    pub witnesses: BTreeMap<String, StateId>,
+    pub has_trap: bool,
+    pub sightings: Sightings,
+    pub is_complete: bool,
+    pub limit: Option<Limit>,
+}
+
+/// The successors of a chunk of states.
+#[derive(Default)]
+struct Expansion<'p> {
+    edges: Edges,
+    /// The edges whose target was not known: the edge's place, and where it comes from.
+    open: Vec<(usize, usize, Mover, &'p Transition)>,
+    violations: Vec<(ViolationId, usize)>,
+}
+
+struct Search<'e> {
+    parts: Parts<'e>,
+    graph: Graph,
+    waiting: VecDeque<State>,
+    /// The number of the first waiting state.
+    expanded: usize,
+    witnesses: BTreeMap<ViolationId, StateId>,
+}
+
+pub fn run<'e>(rules: &'e Rules<'e>, reduces: bool, mut budget: usize, watch: &Watch) -> Survey {
+    let (parts, start) = Parts::new(rules, reduces);
+    let mut search = Search {
+        parts,
+        graph: Graph::default(),
+        waiting: VecDeque::new(),
+        expanded: 0,
+        witnesses: BTreeMap::new(),
+    };
+    search.graph.add(start.identity, 0);
+    search.waiting.push_back(start);
+    let (mut limit, mut cores_needed) = (None, 0);
+    for batch in 0.. {
+        if search.waiting.is_empty() || search.graph.len() >= budget {
+            break;
+        }
+        limit = if batch < limits::SEARCH_DEPTH {
+            watch.limit_reached(search.graph.len())
+        } else {
+            Some(Limit::Depth)
+        };
+        if limit.is_some() {
+            break;
+        }
+        search.expand_batch();
+        if !search.witnesses.is_empty() {
+            budget = budget.min(search.graph.len() + search.graph.len().max(STATES_AFTER_A_FIND));
+        }
+        if search.parts.cores_kept() > cores_needed + cores_needed / 4 + SPARE_CORES {
+            search.parts.keep_only(search.waiting.iter());
+            cores_needed = search.parts.cores_kept();
+        }
+    }
+    let Search { parts, graph, waiting, witnesses, .. } = search;
+    let mut witnesses: BTreeMap<_, _> =
+        witnesses.into_iter().map(|(id, state)| (parts.violations[id].clone(), state)).collect();
+    let trap = graph.first_trap();
+    if let Some(trap) =
+        trap.filter(|_| !rules.experiment.strategy.allow.iter().any(|allowed| allowed == STUCK))
+    {
+        witnesses.entry(STUCK.to_owned()).or_insert(trap);
+    }
+    Survey {
+        graph,
+        witnesses,
+        has_trap: trap.is_some(),
+        sightings: parts.sightings,
+        is_complete: waiting.is_empty(),
+        limit,
+    }
+}
+
+impl Search<'_> {
+    fn expand_batch(&mut self) {
+        let batch = self.waiting.drain(..self.waiting.len().min(BATCH)).collect_vec();
+        let first = self.expanded;
+        self.expanded += batch.len();
+        let chosen = loop {
+            let parts = &self.parts;
+            let chunks = batch.par_chunks(CHUNK).enumerate();
+            let attempts: Vec<_> =
+                chunks.map(|(chunk, states)| choose_movers(parts, states, first + chunk * CHUNK)).collect();
+            let (chosen, missing): (Vec<_>, Vec<_>) = attempts.into_iter().partition_result();
+            if missing.is_empty() {
+                break chosen;
+            }
+            let wanted =
+                missing.into_iter().flatten().unique_by(|(mover, state)| (*mover, state.core)).collect_vec();
+            drop(chosen);
+            self.parts.learn(&wanted);
+        };
+        let expansions: Vec<_> = batch
+            .par_chunks(CHUNK)
+            .zip(chosen)
+            .map(|(states, chosen)| expand(&self.graph, states, &chosen))
+            .collect();
+        for (chunk, Expansion { mut edges, open, violations }) in expansions.into_iter().enumerate() {
+            let id_of = |place: usize| (first + chunk * CHUNK + place) as StateId;
+            for (edge, place, mover, transition) in open {
+                let state = &batch[chunk * CHUNK + place];
+                let is_new;
+                (edges.targets[edge], is_new) =
+                    self.graph.add(state.identity.wrapping_add(transition.difference), id_of(place));
+                if is_new {
+                    self.waiting.push_back(state.after(mover, transition));
+                }
+            }
+            self.graph.add_edges(edges);
+            for (violation, place) in violations {
+                self.witnesses.entry(violation).or_insert(id_of(place));
+            }
+        }
+    }
+}
+
+/// The movers to try in each of some states, by the state's place among them.
+type Chosen<'p> = Vec<(usize, Mover, &'p super::parts::Moves)>;
+
+/// Fails with the moves that must be worked out first.
+fn choose_movers<'p, 's>(
+    parts: &'p Parts,
+    states: &'s [State],
+    first: usize,
+) -> Result<Chosen<'p>, Vec<(Mover, &'s State)>> {
+    let (mut chosen, mut missing) = (Vec::with_capacity(states.len() * 8), Vec::new());
+    let mut candidates = Candidates::new();
+    for (place, state) in states.iter().enumerate() {
+        let was_missing = missing.len();
+        // Says whether the matter is settled: some can move, or that is not known yet.
+        let mut consider = |movers: &mut dyn Iterator<Item = Mover>, candidates: &mut Candidates<'p>| {
+            candidates.clear();
+            for mover in movers {
+                match parts.moves(state.core, mover) {
+                    Some(moves) => candidates.push((mover, moves)),
+                    None => missing.push((mover, state)),
+                }
+            }
+            missing.len() > was_missing || candidates.iter().any(|(_, moves)| !moves.transitions.is_empty())
+        };
+        let pieces = |timeouts| {
+            state
+                .pieces
+                .iter()
+                .dedup()
+                .filter(move |&&piece| parts.pieces[piece as usize].is_timeout == timeouts)
+                .map(|&piece| Mover::Piece(piece))
+        };
+        if consider(&mut parts.core(state.core).movers.iter().copied().chain(pieces(false)), &mut candidates)
+        {
+            stubborn::reduce(&mut candidates);
+        } else if !consider(&mut pieces(true), &mut candidates) {
+            consider(&mut std::iter::once(Mover::Nobody((first + place) as StateId)), &mut candidates);
+        }
+        chosen.extend(candidates.iter().map(|&(mover, moves)| (place, mover, moves)));
+    }
+    if missing.is_empty() { Ok(chosen) } else { Err(missing) }
+}
+
+fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion<'p> {
+    let mut expansion = Expansion::default();
+    let Expansion { edges, open, violations } = &mut expansion;
+    edges.ends.resize(states.len(), 0);
+    let mut identities = Vec::with_capacity(chosen.len());
+    for &(place, mover, moves) in chosen {
+        violations.extend(moves.violations.iter().map(|&violation| (violation, place)));
+        for transition in &moves.transitions {
+            violations.extend(transition.violations.iter().map(|&violation| (violation, place)));
+            open.push((identities.len(), place, mover, transition));
+            identities.push(states[place].identity.wrapping_add(transition.difference));
+        }
+        edges.ends[place] = identities.len() as u32;
+    }
+    // A loop of nothing but look-ups lets the processor wait for several cache misses at once.
+    edges.targets =
+        identities.into_iter().map(|identity| graph.find(identity).unwrap_or(StateId::MAX)).collect();
+    open.retain(|&(edge, ..)| edges.targets[edge] == StateId::MAX);
+    expansion
+}

@@ -1,0 +1,99 @@
+//! The report of `check`: a verdict for each strategy, then how each broken one breaks.
+
+use itertools::Itertools;
+
+use super::run::{explanation, quoted_line};
+use super::{Block, Cell, Report, Table, replay};
+use crate::analysis::{CheckResult, Verdict};
+use crate::scenario::Scenario;
+use crate::source::Sources;
+use crate::sql::Isolation;
+
+/// `replay_command` is the command line that lacks only a strategy and a schedule.
+pub fn report(
+    scenario: &Scenario,
+    sources: &Sources,
+    replay_command: &str,
+    results: &[CheckResult],
+) -> Report {
+    let isolation = scenario.databases[0].isolation;
+    let mut report = empty(scenario, results).with("isolation", isolation.to_string());
+    let table = Table::default()
+        .words("strategy", results.iter().map(|result| &result.strategy))
+        .numbers("states", results.iter().map(|result| result.states.to_string()))
+        .words("verdict", results.iter().map(verdict))
+        .words("anomaly", results.iter().map(|result| result.anomaly.unwrap_or_default()));
+    report.blocks = vec![Block::Heading(format!("{}, {isolation}", heading(scenario))), Block::Table(table)];
+    report.blocks.extend(scopes(results.iter()));
+    for result in results.iter().filter(|result| result.counterexample.is_none()) {
+        report.blocks.extend(remarks(result, sources));
+    }
+    for result in results {
+        let Some(run) = &result.counterexample else { continue };
+        report.blocks.push(Block::Heading(format!("How {} breaks", result.strategy)));
+        report.blocks.push(Block::Table(replay::timeline(&run.steps)));
+        report.blocks.extend(remarks(result, sources));
+        report.blocks.extend(replay::name_of_anomaly(run));
+        let words = ["-s", &result.strategy, "--schedule", &run.schedule];
+        report.blocks.push(Block::Code("sh", format!("{replay_command} {}", shell_words::join(words))));
+    }
+    report
+}
+
+/// Strategies against isolation levels.
+pub fn by_level(scenario: &Scenario, levels: &[(Isolation, Vec<CheckResult>)]) -> Report {
+    let all = || levels.iter().flat_map(|(_, results)| results);
+    let mut report = empty(scenario, all()).with("isolation", "all");
+    let strategies =
+        Table::default().words("strategy", scenario.strategies.iter().map(|strategy| &strategy.name));
+    let table = levels.iter().fold(strategies, |table, (level, results)| {
+        table.words(&level.to_string(), results.iter().map(verdict))
+    });
+    report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(table)];
+    report.blocks.extend(scopes(all()));
+    let doubts = all().filter(|result| result.verdict != Verdict::Broken && !result.notes.is_empty());
+    report.blocks.extend(
+        doubts
+            .map(|result| format!("{}: {}", result.strategy, result.notes.join(" ")))
+            .unique()
+            .map(Block::Sentences),
+    );
+    if all().any(|result| result.counterexample.is_some()) {
+        report.blocks.push(Block::Sentences("For a timeline, name one level with `--isolation`.".to_owned()));
+    }
+    report
+}
+
+fn empty<'a>(scenario: &Scenario, results: impl IntoIterator<Item = &'a CheckResult>) -> Report {
+    Report::new(results)
+        .with("scenario", scenario.title.as_str())
+        .with("engine", "check")
+        .with("model", scenario.dialect.to_string())
+}
+
+fn heading(scenario: &Scenario) -> String {
+    format!("{} · every interleaving · {} model", scenario.title, scenario.dialect.product_name())
+}
+
+pub fn verdict(result: &CheckResult) -> Cell {
+    Cell::verdict(result.verdict, &result.violations.iter().map(String::as_str).collect_vec())
+}
+
+/// One sentence for each scope, naming the strategies only if they differ.
+pub fn scopes<'a>(results: impl Iterator<Item = &'a CheckResult>) -> Vec<Block> {
+    let mut scopes = indexmap::IndexMap::<_, Vec<_>>::new();
+    results
+        .filter(|result| !result.scope.is_empty())
+        .for_each(|result| scopes.entry(&result.scope).or_default().push(&result.strategy));
+    let sentence = |(scope, strategies): (&&String, &Vec<&String>)| match scopes.len() {
+        1 => format!("Scope: {scope}."),
+        _ => format!("Scope of {}: {scope}.", strategies.iter().unique().join(", ")),
+    };
+    scopes.iter().map(sentence).map(Block::Sentences).collect()
+}
+
+pub fn remarks(result: &CheckResult, sources: &Sources) -> Vec<Block> {
+    let mut blocks = explanation(&result.strategy, &result.findings, &result.notes, sources);
+    blocks.extend(result.unexplored.map(|span| quoted_line(span, sources)));
+    blocks
+}
