@@ -7,7 +7,7 @@ use super::binder::{Bound, Result, Scope, refuse};
 use super::{Binder, Combine, Grouping, Output, Query, Relation, Select, Selection, SortKey, Source};
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
-use crate::sql::expr::{self, Expr, Typed};
+use crate::sql::expr::{self, ColumnRef, Expr, Typed};
 use crate::sql::{Dialect, Type, Value};
 
 /// A value that a query returns, with its name.
@@ -158,6 +158,7 @@ impl Binder<'_> {
         let mut columns = items.iter().map(|(name, value)| self.output(name.clone(), value)).collect_vec();
         let mut grouping = None;
         if is_grouped {
+            self.check_grouped(&selection, &keys, &items)?;
             columns.iter_mut().for_each(|column| column.origins.clear());
             grouping = Some(Grouping { keys, aggregates, slot: totals, having });
         } else if let Some(having) = having {
@@ -166,6 +167,38 @@ impl Binder<'_> {
         self.choose_access(&mut selection, grouping.as_ref());
         let outputs = items.into_iter().map(|(_, value)| value.expr).collect();
         Ok((Query::Select(Box::new(Select { selection, grouping, outputs, distinct })), columns))
+    }
+
+    /// Refuses a column that may differ within a group. MySQL infers far more about which cannot.
+    fn check_grouped(&self, selection: &Selection, keys: &[(Expr, Type)], items: &[Item]) -> Result<()> {
+        let columns_of = |value: &Expr| {
+            let mut columns = Vec::new();
+            value.visit(&mut |node| {
+                if let Expr::Column(column) = node {
+                    columns.push(*column);
+                }
+            });
+            columns
+        };
+        let grouped = keys.iter().flat_map(|(key, _)| columns_of(key)).collect_vec();
+        let is_keyed = |slot: usize| {
+            let table = self.slots[slot].0.map(|table| &self.catalog.tables[table]);
+            let key = table.and_then(|table| table.indexes[table.primary_key()?].columns());
+            key.is_some_and(|key| key.iter().all(|&column| grouped.contains(&ColumnRef { slot, column })))
+        };
+        let loose = items.iter().flat_map(|(_, value)| columns_of(&value.expr)).find(|column| {
+            selection.sources.iter().any(|source| source.slot == column.slot)
+                && !grouped.contains(column)
+                && !is_keyed(column.slot)
+        });
+        match loose.filter(|_| self.catalog.dialect == Dialect::Postgres) {
+            Some(ColumnRef { slot, column }) => {
+                let name = &self.slots[slot].1[column].name;
+                Err(Diagnostic::new(format!("the column `{name}` may differ within a group"))
+                    .help("add it to `GROUP BY`, or put it in an aggregate"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// A select list, or that of `RETURNING`.
