@@ -32,7 +32,11 @@ impl Worker {
         let (id, statement) = self.statement(program).expect("the worker asked for a statement");
         let form = statement.forms[id].as_ref().expect("the statement fits its database");
         let plan = form.command.plan();
-        scratch.reads.clear();
+        let resumes = self.stopped_reads.is_some();
+        match self.stopped_reads.take() {
+            Some(reads) => scratch.reads = *reads,
+            None => scratch.reads.clear(),
+        }
         let mut host = WorkerHost {
             outside,
             tracking: &form.tracking,
@@ -43,7 +47,14 @@ impl Worker {
             seen: 0,
             prepared: plan.filter(|plan| !plan.externals.is_empty()).map(|_| prepared_rows(database)),
         };
-        database.execute(session, &form.command, &self.variables, &mut host, &mut scratch.reply)
+        let status = database.execute(session, &form.command, &self.variables, &mut host, &mut scratch.reply);
+        if resumes {
+            scratch.reads.drop_repeats();
+        }
+        if matches!(status, Ok(Status::Waits | Status::Paused)) && !scratch.reads.is_empty() {
+            self.stopped_reads = Some(Box::new(std::mem::take(&mut scratch.reads)));
+        }
+        status
     }
 }
 

@@ -14,6 +14,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use itertools::Itertools;
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
@@ -90,7 +91,7 @@ pub struct ColumnWrite {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Reads(SmallVec<[Read; 1]>);
 
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Read {
     column: u32,
     row: u64,
@@ -145,6 +146,14 @@ fn identity(key: &[ColumnId], id: RowId, row: &[Value]) -> u64 {
 impl Reads {
     pub fn clear(&mut self) {
         self.0.clear();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn drop_repeats(&mut self) {
+        self.0 = self.0.drain(..).unique().collect();
     }
 
     #[inline]
