@@ -17,9 +17,17 @@ pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[RunR
         .with("isolation", scenario.databases[0].isolation.to_string());
     report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(summary(results))];
     for result in results {
-        report.blocks.extend(explanation(&result.strategy, &result.findings, &result.notes, sources));
+        let notes = result.notes.iter().cloned().chain(effects(result)).collect_vec();
+        report.blocks.extend(explanation(&result.strategy, &result.findings, &notes, sources));
     }
     report
+}
+
+/// What a broken run did that no rollback undoes.
+fn effects(result: &RunResult) -> impl Iterator<Item = String> {
+    let happened =
+        result.effects.iter().filter(|&(_, &count)| result.verdict == Verdict::Broken && count > 0);
+    happened.map(|(name, &count)| format!("'{name}' happened {}.", counted(count as usize, "time", "times")))
 }
 
 /// Where the time went, and the rows that were waited for most.

@@ -1,8 +1,11 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
 mod cli;
+mod engines;
 mod expressions;
+mod handler_errors;
 mod lone_worker;
+mod lost_updates;
 mod run_command;
 mod scenario;
 mod scenario_errors;

@@ -1,0 +1,246 @@
+//! The rule that counts lost updates, corner by corner and on both models.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use racelab::analysis::RunResult;
+use racelab::engine::{Progress, sim};
+use racelab::experiment::Experiment;
+use racelab::scenario::Scenario;
+
+const MODELS: &[&str] = &["postgres", "mysql"];
+
+const SETUP: &str = "
+CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL, m INT NOT NULL, is_read BOOLEAN, updated_at TIMESTAMP);
+INSERT INTO item VALUES (1, 10, 0, false, NULL), (2, 20, 0, false, NULL);
+CREATE TABLE line (id INT PRIMARY KEY, item_id INT NOT NULL);
+INSERT INTO line VALUES (7, 1);
+CREATE TABLE keyless (a INT NOT NULL, b INT NOT NULL);
+INSERT INTO keyless VALUES (0, 0);";
+
+const READ: &str = "SELECT n, m FROM item WHERE id = 1;";
+const WRITE_BACK: &str = "UPDATE item SET n = :n + 1 WHERE id = 1;";
+const ADD: &str = "UPDATE item SET n = n + 5 WHERE id = 1;";
+
+/// One result for each of the file's strategies.
+pub fn simulate(text: &str, seed: u64) -> Vec<RunResult> {
+    let scenario = Scenario::parse(text).expect(text);
+    let run = |strategy| {
+        let experiment = Experiment::prepare(&scenario, strategy).expect(text).expect(text);
+        sim::run(&experiment, seed, &Progress::default()).expect(text)
+    };
+    scenario.strategies.iter().map(run).collect()
+}
+
+/// The updates lost when another request runs `meanwhile` between one request's `first` and `last`.
+fn lost_on(model: &str, first: &str, meanwhile: &str, last: &str) -> u64 {
+    let text = format!(
+        "strategies = ['naive']\nsetup = '''{SETUP}'''\ndatabase.model = '{model}'\nload.workers = 1
+         request.slow.script = '''{first} SLEEP 1s; {last}'''
+         request.quick = {{ start = '500ms', script = '''{meanwhile}''' }}"
+    );
+    let result = simulate(&text, 1).remove(0);
+    assert_eq!(result.failed, 0, "{text}\n{:?}", result.findings);
+    result.lost_updates
+}
+
+#[track_caller]
+fn loses(count: u64, first: &str, meanwhile: &str, last: &str) {
+    for model in MODELS {
+        assert_eq!(lost_on(model, first, meanwhile, last), count, "{model}: {first} | {meanwhile} | {last}");
+    }
+}
+
+#[test]
+fn writing_back_a_value_loses_each_write_since() {
+    loses(1, READ, ADD, WRITE_BACK);
+    loses(1, READ, ADD, "UPDATE item SET n = :n - 1 WHERE id = 1 AND n > 0;");
+    loses(3, READ, &ADD.repeat(3), WRITE_BACK);
+}
+
+#[test]
+fn a_constant_written_after_a_test_loses() {
+    let (test, write) = (
+        "SELECT a FROM keyless; IF :a <> 0 THEN REJECT 'done'; END IF;",
+        "UPDATE keyless SET a = 1, b = b + 1;",
+    );
+    loses(1, test, &format!("{test} {write}"), write);
+}
+
+#[test]
+fn a_column_that_was_read_but_not_used_loses_nothing() {
+    let write = "UPDATE item SET n = n + 1, updated_at = now() WHERE id = 1;";
+    loses(0, "SELECT * FROM item WHERE id = 1;", write, write);
+}
+
+#[test]
+fn a_guard_on_the_column_takes_account_of_it() {
+    let test = format!("{READ} LET mine = 50; IF :n >= :mine THEN REJECT 'outbid'; END IF;");
+    loses(0, &test, ADD, "UPDATE item SET n = :mine WHERE id = 1 AND n < :mine;");
+    loses(1, &test, ADD, "UPDATE item SET n = :mine WHERE id = 1;");
+}
+
+#[test]
+fn the_same_constant_from_both_loses_nothing() {
+    let test = "SELECT is_read FROM item WHERE id = 1; IF :is_read THEN RETURN; END IF;";
+    let write = "UPDATE item SET is_read = true WHERE id = 1;";
+    loses(0, test, &format!("{test} {write}"), write);
+}
+
+#[test]
+fn compare_and_set_guards_only_the_column_that_it_compares() {
+    let there_and_back = format!("{ADD} UPDATE item SET n = n - 5, m = m + 1 WHERE id = 1;");
+    let guarded = "UPDATE item SET n = :n + 1 WHERE id = 1 AND n = :n;";
+    loses(0, READ, ADD, guarded);
+    loses(0, READ, &there_and_back, guarded);
+    loses(1, READ, &there_and_back, "UPDATE item SET n = :n + 1, m = :m WHERE id = 1 AND n = :n;");
+}
+
+#[test]
+fn a_value_is_followed_through_variables() {
+    let write = "UPDATE item SET n = :next WHERE id = 1 AND n > 0;";
+    loses(1, &format!("{READ} LET copy = :n; LET next = :copy + 1;"), ADD, write);
+    loses(1, &format!("{READ} SELECT :n + 1 AS next;"), ADD, write);
+    loses(1, "SELECT n + 1 AS next FROM item WHERE id = 1;", ADD, write);
+}
+
+#[test]
+fn reading_again_helps_only_if_the_new_value_is_the_one_written() {
+    loses(0, &format!("{READ} IF :n < 0 THEN RETURN; END IF;"), ADD, &format!("{READ} {WRITE_BACK}"));
+    let write = "IF :n < 0 THEN RETURN; END IF; UPDATE item SET n = :had + 1 WHERE id = 1;";
+    loses(1, &format!("{READ} LET had = :n;"), ADD, &format!("{READ} {write}"));
+}
+
+#[test]
+fn a_row_is_followed_through_any_query() {
+    for read in [
+        "SELECT i.n FROM line l JOIN item i ON i.id = l.item_id WHERE l.id = 7;",
+        "SELECT i.n FROM line l LEFT JOIN item i ON i.id = l.item_id;",
+        "WITH found AS (SELECT * FROM item) SELECT n FROM found WHERE id = 1;",
+        "SELECT x AS n FROM (SELECT id, n AS x FROM item) AS found WHERE id = 1;",
+        "SELECT (SELECT n FROM item WHERE id = 1) AS n;",
+        "SELECT n FROM item ORDER BY n LIMIT 1;",
+    ] {
+        loses(1, read, ADD, WRITE_BACK);
+    }
+    assert_eq!(lost_on("postgres", "UPDATE item SET m = 1 WHERE id = 1 RETURNING n;", ADD, WRITE_BACK), 1);
+}
+
+#[test]
+fn rows_that_a_query_passes_over_are_not_read() {
+    let write = "IF :n > 0 THEN UPDATE item SET n = 0 WHERE id = 1; END IF;";
+    loses(0, "SELECT n FROM item WHERE id = 2;", ADD, write);
+    loses(0, "SELECT n FROM item ORDER BY n DESC LIMIT 1;", ADD, write);
+}
+
+#[test]
+fn an_aggregate_is_outside_the_rule() {
+    loses(0, "SELECT min(n) AS n FROM item;", ADD, WRITE_BACK);
+}
+
+#[test]
+fn a_subquery_in_set_keeps_its_snapshot_while_the_update_waits() {
+    let first = format!("BEGIN; {ADD}");
+    let waits = "UPDATE item SET n = (SELECT n FROM item WHERE id = 1) + 1 WHERE id = 1;";
+    assert_eq!(lost_on("postgres", &first, waits, "COMMIT;"), 1);
+    assert_eq!(lost_on("postgres", &first, waits, "ROLLBACK;"), 0);
+}
+
+#[test]
+fn an_upsert_loses_if_it_writes_the_proposed_row() {
+    for (model, clause, proposed) in [
+        ("postgres", "ON CONFLICT (id) DO UPDATE SET", "EXCLUDED.n"),
+        ("mysql", "ON DUPLICATE KEY UPDATE", "VALUES(n)"),
+    ] {
+        let upsert =
+            |value| format!("INSERT INTO item (id, n, m) VALUES (1, :n + 1, 0) {clause} n = {value};");
+        assert_eq!(lost_on(model, READ, ADD, &upsert(proposed)), 1, "{model}");
+        assert_eq!(lost_on(model, READ, ADD, &upsert("item.n + 1")), 0, "{model}");
+    }
+}
+
+#[test]
+fn only_committed_writes_count() {
+    loses(0, READ, ADD, &format!("BEGIN; {WRITE_BACK} ROLLBACK;"));
+    loses(0, READ, &format!("BEGIN; {ADD} ROLLBACK;"), WRITE_BACK);
+    let undone = format!("SAVEPOINT s; {WRITE_BACK} ROLLBACK TO SAVEPOINT s;");
+    loses(0, READ, ADD, &format!("BEGIN; {undone} COMMIT;"));
+    loses(1, READ, ADD, &format!("BEGIN; {WRITE_BACK} {undone} COMMIT;"));
+    loses(1, READ, ADD, &format!("BEGIN; {undone} {WRITE_BACK} COMMIT;"));
+}
+
+#[test]
+fn a_request_does_not_lose_its_own_updates() {
+    loses(0, &format!("{READ} {ADD}"), "SELECT 1;", WRITE_BACK);
+}
+
+#[test]
+fn each_row_of_a_loop_counts() {
+    let (head, tail) = (
+        "FOR EACH SELECT id, n FROM item ORDER BY id DO",
+        "UPDATE item SET n = :n + 1 WHERE id = :id; END FOR;",
+    );
+    loses(2, head, "UPDATE item SET n = n + 5;", tail);
+    loses(1, head, "UPDATE item SET n = n + 5 WHERE id = 2;", tail);
+}
+
+#[test]
+fn a_row_counts_its_worst_column() {
+    let meanwhile = format!("{ADD} UPDATE item SET n = n + 5, m = m + 1 WHERE id = 1;");
+    loses(2, READ, &meanwhile, "UPDATE item SET n = :n + 1, m = :m + 1 WHERE id = 1;");
+    loses(1, READ, &meanwhile, "UPDATE item SET m = :m + 1 WHERE id = 1;");
+    loses(0, READ, "UPDATE item SET m = m + 1 WHERE id = 1;", WRITE_BACK);
+}
+
+#[test]
+fn a_row_without_a_key_keeps_its_identity() {
+    loses(
+        2,
+        "SELECT b FROM keyless;",
+        &"UPDATE keyless SET b = b + 1;".repeat(2),
+        "UPDATE keyless SET b = :b + 1;",
+    );
+}
+
+const INCREMENTS: &[&str] = &[
+    "UPDATE counter SET n = :n + 1 WHERE id = :k;",
+    "LET next = :n + 1; UPDATE counter SET n = :next WHERE id = :k;",
+    "UPDATE counter SET n = :n + 1 WHERE id = :k AND n >= 0;",
+    "BEGIN; UPDATE counter SET n = :n + 1 WHERE id = :k; SLEEP 1ms; COMMIT;",
+    "IF random(1, 3) = 1 THEN REJECT 'no'; END IF; UPDATE counter SET n = :n + 1 WHERE id = :k;",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+    #[test]
+    fn on_counters_the_lost_updates_are_ok_minus_the_final_count(
+        model in select(MODELS),
+        increment in select(INCREMENTS),
+        (workers, repeat, rows) in (1..7_u64, 1..6_u64, 1..4),
+        (sleep, think) in (1..20, 1..20),
+        seed: u64,
+    ) {
+        // The invariant is never true, so that its finding tells the final count.
+        let results = simulate(&format!(
+            "setup = '''CREATE TABLE counter (id INT PRIMARY KEY, n INT NOT NULL);
+                        INSERT INTO counter VALUES (1, 0), (2, 0), (3, 0);'''
+             database.model = '{model}'
+             params.work = 'exponential({sleep}ms)'
+             load = {{ workers = {workers}, repeat = {repeat}, think = 'exponential({think}ms)' }}
+             invariant.total.assert = '(SELECT sum(n) FROM counter) < 0'
+             [request.add]
+             inputs.k = 'random(1, {rows})'
+             key = ':k'
+             script = '''SELECT n FROM counter WHERE id = :k; SLEEP :work; {increment}'''"
+        ), seed);
+        prop_assert_eq!(results.len(), 4);
+        for result in results {
+            let finding = result.findings.iter().find(|finding| finding.violation == "total").unwrap();
+            let total: u64 = finding.message.trim_end_matches('.').rsplit(' ').next().unwrap().parse()?;
+            prop_assert_eq!(result.ok + result.rejected, workers * repeat, "{}", result.strategy);
+            prop_assert_eq!(result.lost_updates, result.ok - total, "{}", result.strategy);
+            prop_assert!(result.strategy == "naive" || result.lost_updates == 0, "{}", result.strategy);
+        }
+    }
+}
