@@ -51,7 +51,7 @@ pub fn name(steps: &[Step], findings: &[Finding]) -> Option<Anomaly> {
         .flat_map(|(place, step)| step.dependencies.writes.iter().map(move |write| (place, step, write)));
     let writes = writes.collect_vec();
     let edges = edges(steps, &writes);
-    let by_cycle = || shortest_cycle(&edges).map(|cycle| by_cycle(&cycle));
+    let by_cycle = || overwritten(&edges).or_else(|| shortest_cycle(&edges).map(|cycle| by_cycle(&cycle)));
     match () {
         () if has(Condition::DeadlockDetected.into()) => deadlock(steps),
         () if has(LOST_UPDATE) => stale_write(steps, &edges).or_else(by_cycle),
@@ -80,6 +80,21 @@ fn stale_write(steps: &[Step], edges: &[Edge]) -> Option<Anomaly> {
         .filter(is_about_it)
         .find(|edge| edge.kind == Kind::Overwrote && node(edge.from) == node(stale))?;
     Some(lost_update(missed))
+}
+
+/// One request wrote a row after another, on the strength of a read from before.
+fn overwritten(edges: &[Edge]) -> Option<Anomaly> {
+    let came_back = |missed: &Edge| {
+        let is_reverse =
+            |edge: &Edge| (node(edge.from), node(edge.to)) == (node(missed.to), node(missed.from));
+        edges
+            .iter()
+            .any(|edge| edge.kind == Kind::Followed && is_reverse(edge) && is_same_row(edge.row, missed.row))
+    };
+    edges
+        .iter()
+        .find(|missed| missed.kind == Kind::Overwrote && missed.from.rows.is_some() && came_back(missed))
+        .map(lost_update)
 }
 
 fn lost_update(Edge { from, to, row, .. }: &Edge) -> Anomaly {
@@ -113,13 +128,12 @@ fn by_cycle(cycle: &[Edge]) -> Anomaly {
     let of_kind = |kind| cycle.iter().find(|edge| edge.kind == kind);
     let story = cycle.iter().map(Edge::describe).join(", and ");
     let anomaly = |name, moral| Anomaly { name, explanation: format!("{story}. {moral}") };
-    match (of_kind(Kind::Appeared), of_kind(Kind::Overwrote), of_kind(Kind::Read), of_kind(Kind::Followed)) {
+    match (of_kind(Kind::Appeared), of_kind(Kind::Overwrote), of_kind(Kind::Read)) {
         (Some(_), ..) => anomaly(
             "phantom",
             "A row that does not exist yet, or does not match yet, cannot be locked or versioned.",
         ),
-        (_, Some(missed), _, Some(write)) if is_same_row(missed.row, write.row) => lost_update(missed),
-        (_, Some(_), Some(_), _) => anomaly(
+        (_, Some(_), Some(_)) => anomaly(
             "read skew",
             "So one request saw part of the other's work, in a state that no serial order gives.",
         ),
@@ -127,7 +141,7 @@ fn by_cycle(cycle: &[Edge]) -> Anomaly {
             "write skew",
             "Each decision was sound alone, but each undid what the other had relied on.",
         ),
-        (_, _, Some(_), _) => {
+        (_, _, Some(_)) => {
             anomaly("read skew", "Each saw the other half done, which no serial order allows.")
         }
         _ => anomaly("write cycle", "Each came first on one row, so the rows disagree about who came last."),

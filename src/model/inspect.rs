@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::index::{Part, key_of};
+use super::lock::Mode;
 use super::session::Phase;
 use super::table::View;
 use super::{Database, Resource, RowId, SessionId};
@@ -42,6 +43,16 @@ impl Database<'_> {
             }
         }
         holdings
+    }
+
+    /// Whether a session has locked the row with this primary key against everyone.
+    pub fn has_locked(&self, session: SessionId, table: TableId, key: &[Value]) -> bool {
+        self.locks.held(session).iter().any(|resource| {
+            let is_it = |holding: &Holding| matches!(holding, Holding::Row(_, other) if other == key);
+            let mut grants = self.locks.grants(resource).iter();
+            matches!(*resource, Resource::Row(other, row) if other == table && self.keys_of(table, row).iter().all(is_it))
+                && grants.any(|grant| grant.session == session && Mode::EXCLUSIVE.beyond(grant.mode) == Mode::NONE)
+        })
     }
 
     /// A row under each primary key that it has had.

@@ -50,8 +50,6 @@ pub fn strategy(
                 format!("`{}` has no value, as the strategy is n/a. {why}", field.key),
                 Vec::new(),
             );
-        } else if CHECKED.contains(&field.key.as_str()) && result.get(&field.key).is_none() {
-            comparison.differ(field, format!("`{}` was not checked", field.key), Vec::new());
         } else if let Value::Object(result) = &result {
             comparison.field(field, &field.key, result)?;
         }

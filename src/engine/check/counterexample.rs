@@ -61,13 +61,15 @@ impl Counterexample {
         }
     }
 
-    /// Fewer steps first, then fewer faults and half steps, then fewer switches.
-    pub fn cost(&self) -> (usize, usize, usize) {
+    /// Fewer steps first, then fewer faults and half steps, then fewer switches, and then
+    /// workers that come in by their numbers.
+    pub fn cost(&self) -> (usize, usize, usize, usize) {
         let entries = &self.schedule.entries;
         (
             entries.len(),
             entries.iter().map(|entry| entry.marks.len()).sum(),
             entries.iter().dedup_by(|a, b| a.name == b.name).count(),
+            entries.iter().map(|entry| &entry.name).unique().tuple_windows().filter(|(a, b)| a > b).count(),
         )
     }
 
@@ -94,6 +96,19 @@ impl Counterexample {
         }
         self
     }
+}
+
+/// The same schedule, with the workers of each kind numbered in the order of their first steps.
+fn renumbered(entries: &[Entry]) -> Vec<Entry> {
+    let mut seen: Vec<(&str, &str)> = Vec::new();
+    let mut renamed = entries.to_vec();
+    for (entry, renamed) in entries.iter().zip(&mut renamed) {
+        let Some(worker @ (kind, _)) = entry.name.rsplit_once('.') else { continue };
+        seen.extend((!seen.contains(&worker)).then_some(worker));
+        let earlier = seen.iter().take_while(|&&other| other != worker).filter(|(other, _)| *other == kind);
+        renamed.name = format!("{kind}.{}", earlier.count() + 1);
+    }
+    renamed
 }
 
 /// Schedules that are a little different, the boldest changes first.
@@ -123,5 +138,10 @@ fn edits(entries: &[Entry]) -> impl Iterator<Item = Vec<Entry>> {
         backwards[earlier + 1..=later].rotate_right(1);
         [backwards.concat(), forwards.concat()]
     });
-    [serial, serial_reversed].into_iter().chain(joined).chain(cut_short).chain(made_whole).chain(without_one)
+    [serial, serial_reversed, renumbered(entries)]
+        .into_iter()
+        .chain(joined)
+        .chain(cut_short)
+        .chain(made_whole)
+        .chain(without_one)
 }

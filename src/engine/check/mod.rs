@@ -12,10 +12,13 @@ mod choices;
 mod counterexample;
 mod footprint;
 mod graph;
+mod outlook;
 mod parts;
 mod scope;
 mod search;
 mod stubborn;
+mod surveyor;
+mod territory;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

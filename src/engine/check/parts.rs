@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::choices::{Gaps, Outcome, for_each_outcome, moves_of};
-use super::footprint::{Footprint, Surveyor};
+use super::footprint::Footprint;
+use super::surveyor::Surveyor;
 use crate::analysis::Findings;
 use crate::engine::world::{Actor, Label, Report, Rules, World};
 use crate::fingerprint::{Fingerprint, fingerprint};

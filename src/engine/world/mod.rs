@@ -61,7 +61,7 @@ pub struct Rules<'e> {
     pub experiment: &'e Experiment,
     pub reads_clock: bool,
     /// Whether the overlap of two autocommit statements can show even if each touches one row.
-    overlap_shows: bool,
+    pub overlap_shows: bool,
     pub retries: Option<u32>,
     pub draws_ids: bool,
     /// For each kind of request, whether it can begin before its first step without anyone knowing.

@@ -78,7 +78,7 @@ impl Executor<'_, '_> {
         let width = definition.columns.len();
         let is_changed = new.as_ref().is_none_or(|new| new[..width] != old[..width]);
         let silent = !is_changed && self.db.is_innodb();
-        if silent && new.as_ref() == Some(old) {
+        if silent && *lost_updates == 0 && new.as_ref() == Some(old) {
             return Ok(false);
         }
         let indexed = &self.db.settings().indexed_columns[table];

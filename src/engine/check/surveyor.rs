@@ -1,0 +1,382 @@
+//! Works out the footprints of steps, and of actors' futures.
+
+use std::collections::BTreeSet;
+use std::ops::BitOr;
+
+use itertools::Itertools;
+
+use super::footprint::{
+    ADVISORY_LOCKS, CLOCK, COUNTERS, Footprint, GATES, REPLICAS, SERIALIZABLE, STANDING_INVARIANTS, union,
+};
+use super::outlook::{Outlook, chancy_inputs, outlook};
+use super::territory::{Territory, reshapes, territories};
+use crate::engine::world::{Actor, Report, Rules, State, World};
+use crate::model::{Holding, Settings};
+use crate::plan::{Command, Plan, Query, Scan};
+use crate::scenario::{Trigger, When};
+use crate::schema::{TableId, Timing};
+use crate::script::Control;
+use crate::sql::expr::{Expr, Special, VariableId};
+use crate::sql::{Dialect, Isolation, Type, Value};
+use crate::worker::program::{Address, Op};
+use crate::worker::{Dice, Worker};
+
+/// With more requests to come than this, their inputs are not worked out one by one.
+const REQUESTS_FORESEEN: u64 = 8;
+
+pub struct Surveyor<'e> {
+    rules: &'e Rules<'e>,
+    /// By database and table.
+    territories: Vec<Vec<Territory>>,
+    /// By program and address.
+    outlooks: Vec<Vec<Outlook>>,
+    /// By program: the inputs that depend on chance or the clock, and all that a request may touch.
+    chancy: Vec<BTreeSet<VariableId>>,
+    whole_requests: Vec<Footprint>,
+    is_serializable: bool,
+    /// InnoDB's deleted entries shape its gaps, and last for as long as anyone's snapshot does.
+    kept_by_snapshots: u128,
+}
+
+impl<'e> Surveyor<'e> {
+    pub fn new(rules: &'e Rules<'e>) -> Self {
+        let experiment = rules.experiment;
+        let territories = territories(rules);
+        let is_innodb = experiment.scenario.dialect == Dialect::Mysql;
+        let removes_entries = |(database, plan): (usize, &Plan)| {
+            let reshaped = plan
+                .queries()
+                .into_iter()
+                .filter(|query| !matches!(query, Query::Insert(insert) if insert.only_adds()));
+            let reshaped = reshaped
+                .filter(|query| reshapes(query, &experiment.databases[database].0))
+                .filter_map(Query::target);
+            reshaped.fold(0, |bits, target| bits | territories[database][target.table].with_relatives)
+        };
+        let mut surveyor = Self {
+            rules,
+            kept_by_snapshots: experiment
+                .plans()
+                .filter(|_| is_innodb)
+                .map(removes_entries)
+                .fold(0, BitOr::bitor),
+            territories,
+            outlooks: experiment
+                .programs
+                .iter()
+                .map(|program| (0..program.code.len()).map(|address| outlook(program, address)).collect())
+                .collect(),
+            chancy: experiment.programs.iter().map(chancy_inputs).collect(),
+            whole_requests: vec![Footprint::default(); experiment.programs.len()],
+            is_serializable: experiment.levels().contains(&Isolation::Serializable),
+        };
+        // Each round follows messages one hop further.
+        for _ in &experiment.programs {
+            let whole = (0..experiment.programs.len())
+                .map(|kind| surveyor.onward(kind, &Worker::default(), 0, &|_| false));
+            surveyor.whole_requests = whole.collect();
+        }
+        surveyor
+    }
+
+    /// All that an actor may touch until it is done, the messages that it sends included.
+    pub fn future(&self, actor: &Actor) -> Footprint {
+        let kind = actor.kind;
+        let is_running = !matches!(actor.state, State::Idle | State::Resting | State::Done);
+        let present = is_running.then(|| self.onward(kind, &actor.worker, actor.worker.address(), &|_| true));
+        if actor.requests_left > REQUESTS_FORESEEN {
+            return self.whole_requests[kind];
+        }
+        let mut later = actor.clone();
+        let requests = (0..actor.requests_left).map(|_| {
+            later.begin(self.rules, &mut Dice::new(0, 0));
+            self.onward(kind, &later.worker, 0, &|variable| !self.chancy[kind].contains(&variable))
+        });
+        union(requests.chain(present))
+    }
+
+    fn onward(
+        &self,
+        kind: usize,
+        worker: &Worker,
+        address: Address,
+        is_known: &dyn Fn(VariableId) -> bool,
+    ) -> Footprint {
+        let experiment = self.rules.experiment;
+        let (program, request) = (&experiment.programs[kind], &experiment.scenario.requests[kind]);
+        let Outlook { reachable, unsteady } = &self.outlooks[kind][address];
+        let is_steady = |variable| is_known(variable) && !unsteady.contains(&variable);
+        let steps = reachable.iter().map(|&address| &program.code[address]).map(|instruction| {
+            match &instruction.op {
+                Op::Sleep(_) | Op::SleepFor(_) => Footprint::writing(CLOCK).when(self.rules.reads_clock),
+                Op::Send { program, .. } => {
+                    self.whole_requests[*program]
+                        | Footprint::writing(COUNTERS).when(self.rules.is_numbered[*program])
+                }
+                _ => union(
+                    instruction
+                        .forms()
+                        .map(|(database, form)| self.command(database, &form.command, worker, &is_steady)),
+                ),
+            }
+        });
+        let moves_clock = request.faults.pause > 0.0 || matches!(request.trigger, Trigger::Every(_));
+        let counts = self.rules.draws_ids || (request.faults.duplicate > 0.0 && self.rules.is_numbered[kind]);
+        union(steps)
+            | self.every_step()
+            | Footprint::writing(CLOCK).when(moves_clock && self.rules.reads_clock)
+            | Footprint::writing(COUNTERS).when(counts)
+            | Footprint::writing(self.kept_by_snapshots | self.judged() | self.gates(kind) | self.replicas())
+    }
+
+    fn every_step(&self) -> Footprint {
+        Footprint::reading(CLOCK).when(self.rules.reads_clock)
+    }
+
+    fn judged(&self) -> u128 {
+        if self.rules.experiment.invariants.at(When::Always).next().is_some() {
+            STANDING_INVARIANTS
+        } else {
+            0
+        }
+    }
+
+    fn gates(&self, kind: usize) -> u128 {
+        if self.rules.experiment.queues(kind) || self.rules.experiment.strategy.admit.is_some() {
+            GATES
+        } else {
+            0
+        }
+    }
+
+    fn replicas(&self) -> u128 {
+        if self.rules.experiment.databases.iter().any(|(settings, _)| settings.is_replica) {
+            REPLICAS
+        } else {
+            0
+        }
+    }
+
+    /// The statement that a worker is at.
+    pub fn statement(&self, kind: usize, worker: &Worker) -> Footprint {
+        let Some((database, statement)) = worker.statement(&self.rules.experiment.programs[kind]) else {
+            return Footprint::default();
+        };
+        union(
+            statement.forms[database]
+                .iter()
+                .map(|form| self.command(database, &form.command, worker, &|_| true)),
+        )
+    }
+
+    /// What must happen before an actor can move again, or can change how its wait ends.
+    pub fn obstacle(&self, actor: &Actor) -> Footprint {
+        match actor.state {
+            State::Waiting => {
+                Footprint::writing(self.statement(actor.kind, &actor.worker).touches() & !CLOCK)
+            }
+            State::Idle => Footprint::writing(self.gates(actor.kind)),
+            _ => Footprint::default(),
+        }
+    }
+
+    /// What a step from `before` to `after` touched, given what it reported.
+    pub fn step(&self, before: &World, after: &World, report: &Report) -> Footprint {
+        let moved = report.moved.iter().filter(|&&(actor, _)| actor < before.actors.len()).map(
+            |&(actor, released)| {
+                // A snapshot reads now what the transaction looks at later.
+                let took_snapshot = !has_snapshot(before, actor) && has_snapshot(after, actor);
+                let snapshot = took_snapshot.then(|| {
+                    Footprint::reading(self.future(&before.actors[actor]).touches())
+                        | Footprint::writing(self.kept_by_snapshots)
+                });
+                let held = if released { self.held(before, actor) } else { Footprint::NOTHING };
+                let only_ends = matches!(
+                    self.command_of(&before.actors[actor]),
+                    Some((_, Command::Control(Control::Commit | Control::Rollback)))
+                );
+                snapshot.unwrap_or_default()
+                    | if only_ends { Footprint { releases: held.queues, queues: 0, ..held } } else { held }
+            },
+        );
+        let backlog =
+            |world: &World| world.cluster.backlogs.iter().map(|(_, backlog)| backlog.len()).sum::<usize>();
+        let turns_changed =
+            before.actors.iter().zip(&after.actors).any(|(before, after)| before.turn != after.turn);
+        union(moved)
+            | union(report.statements.iter().map(|(kind, worker)| self.statement(*kind, worker)))
+                .when(!self.is_sheltered(before, report))
+            | self.every_step()
+            | Footprint::writing(CLOCK).when(before.clock != after.clock)
+            | Footprint::writing(COUNTERS).when(before.counters() != after.counters())
+            | Footprint::writing(GATES).when(turns_changed)
+            | Footprint::writing(REPLICAS).when(backlog(before) != backlog(after))
+            | Footprint::writing(self.judged()).when(report.was_judged)
+    }
+
+    fn command_of(&self, actor: &Actor) -> Option<(usize, &'e Command)> {
+        let (database, statement) = actor.worker.statement(&self.rules.experiment.programs[actor.kind])?;
+        Some((database, &statement.forms[database].as_ref()?.command))
+            .filter(|_| matches!(actor.state, State::Ready))
+    }
+
+    /// Whether a step only worked on a row that it had locked already, where nobody can see it.
+    fn is_sheltered(&self, before: &World, report: &Report) -> bool {
+        let &[(actor, false)] = &report.moved[..] else { return false };
+        let actor = &before.actors[actor];
+        let Some((database, Command::Data(plan))) = self.command_of(actor) else { return false };
+        let (model, is_certain) = (&before.cluster.databases[database], |_| true);
+        let row = self
+            .only_row(database, plan)
+            .and_then(|scan| Some((scan.table, key(scan, model.settings(), &actor.worker, &is_certain)?)));
+        row.zip(actor.connections.get(database))
+            .is_some_and(|((table, key), session)| model.has_locked(session, table, &key))
+    }
+
+    /// The scan of a statement that locks one row by its key and does nothing else but work on it,
+    /// where nobody can tell how long a lock is held.
+    fn only_row<'p>(&self, database: usize, plan: &'p Plan) -> Option<&'p Scan> {
+        let source = plan.sources().exactly_one().ok()?;
+        let scan = source.scan()?;
+        let territory = self.territories[database][scan.table];
+        let is_plain = territory.has_separate_rows
+            && !territory.is_reshaped
+            && self.checked_with(database, scan.table) == 0;
+        let is_alone = plan.subqueries.is_empty() && !plan.calls(|_| true) && !plan.divisible;
+        (is_plain && is_alone && scan.lock.is_some() && !self.rules.overlap_shows && !self.rules.reads_clock)
+            .then_some(scan)
+    }
+
+    /// Whether such a statement also ignores how the row was before its wait. PostgreSQL does not
+    /// if it tests the row or computes from it.
+    fn only_queues(&self, database: usize, plan: &Plan) -> bool {
+        let catalog = &self.rules.experiment.databases[database].0.catalog;
+        self.only_row(database, plan).is_some_and(|scan| {
+            let mut looks_first = plan.sources().any(|source| source.filter.len() > scan.access.equal.len());
+            for site in plan.update_sites() {
+                looks_first |= !catalog.tables[scan.table].checks.is_empty();
+                site.assignments.iter().for_each(|set| {
+                    set.value.visit(&mut |node| looks_first |= matches!(node, Expr::Column(_)))
+                });
+            }
+            !looks_first
+        })
+    }
+
+    /// What an actor's open transactions hold, and so will release.
+    pub fn held(&self, world: &World, actor: usize) -> Footprint {
+        union(world.actors[actor].connections.iter().flat_map(|(database, session)| {
+            world.cluster.databases[database].holdings(session).into_iter().map(
+                move |holding| match holding {
+                    Holding::Row(table, key) => Footprint {
+                        queues: self.territories[database][table].row(&key),
+                        ..Footprint::writing(self.checked_with(database, table))
+                    },
+                    Holding::Table(table) => {
+                        Footprint::writing(self.territories[database][table].with_relatives)
+                    }
+                    Holding::Advisory => Footprint::writing(ADVISORY_LOCKS),
+                    Holding::Snapshot => Footprint::writing(self.kept_by_snapshots | self.entangled()),
+                },
+            )
+        }))
+    }
+
+    fn entangled(&self) -> u128 {
+        if self.is_serializable && self.rules.experiment.scenario.dialect == Dialect::Postgres {
+            SERIALIZABLE
+        } else {
+            0
+        }
+    }
+
+    /// What the constraints on a changed row may look at, in its statement or at its commit.
+    fn checked_with(&self, database: usize, table: TableId) -> u128 {
+        let definition = &self.rules.experiment.databases[database].0.catalog.tables[table];
+        let is_deferrable = definition.indexes.iter().any(|index| index.timing != Timing::NotDeferrable);
+        if is_deferrable || definition.has_row_checks() {
+            self.territories[database][table].with_relatives
+        } else {
+            0
+        }
+    }
+
+    fn command(
+        &self,
+        database: usize,
+        command: &Command,
+        worker: &Worker,
+        is_steady: &dyn Fn(VariableId) -> bool,
+    ) -> Footprint {
+        let (settings, territories) =
+            (&self.rules.experiment.databases[database].0, &self.territories[database]);
+        let plan = match command {
+            _ if settings.is_replica => {
+                return Footprint::reading(REPLICAS) | Footprint::writing(self.entangled() | ADVISORY_LOCKS);
+            }
+            Command::Control(_) => return Footprint::default(),
+            Command::TwoPhase(..) => return Footprint::EVERYTHING,
+            Command::LockTables { tables, .. } => {
+                return union(tables.iter().map(|&(table, _)| Footprint::writing(territories[table].all())));
+            }
+            Command::Data(plan) => plan,
+        };
+        let rows = |scan: &Scan| {
+            let territory = territories[scan.table];
+            key(scan, settings, worker, is_steady).map_or(territory.all(), |key| territory.row(&key))
+        };
+        let scanned = plan.scans().map(rows).fold(0, BitOr::bitor);
+        if self.only_queues(database, plan) {
+            return Footprint { queues: scanned, ..Footprint::NOTHING };
+        }
+        let only_looks = plan.never_waits && !settings.locks_tables && !self.is_serializable;
+        let written = plan.queries().into_iter().filter_map(|query| {
+            let table = query.target()?.table;
+            Some(if reshapes(query, settings) {
+                territories[table].with_relatives
+            } else {
+                self.checked_with(database, table)
+            })
+        });
+        let counts = |function| matches!(function, Special::NextVal(_) | Special::SetVal(_));
+        let uses_counters =
+            plan.calls(counts) || plan.defaults(&settings.catalog).any(|default| default.calls(counts));
+        Footprint::reading(scanned) | Footprint::writing(written.fold(self.entangled(), BitOr::bitor))
+            | Footprint::writing(scanned).when(!only_looks)
+            | Footprint::writing(COUNTERS).when(uses_counters)
+            | Footprint::writing(ADVISORY_LOCKS).when(plan.calls_unlock || plan.calls(Special::takes_lock))
+            // Any bit will do for `pg_prepared_xacts`, since the steps that change it write them all.
+            | Footprint::reading(SERIALIZABLE).when(!plan.externals.is_empty())
+    }
+}
+
+fn has_snapshot(world: &World, actor: usize) -> bool {
+    world.actors[actor]
+        .connections
+        .iter()
+        .any(|(database, session)| world.cluster.databases[database].has_snapshot(session))
+}
+
+/// The primary key that a scan looks up, if that is certain already.
+fn key(
+    scan: &Scan,
+    settings: &Settings,
+    worker: &Worker,
+    is_steady: &dyn Fn(VariableId) -> bool,
+) -> Option<Vec<Value>> {
+    let index = &settings.catalog.tables[scan.table].indexes[scan.access.index?];
+    let value = |(values, (_, ty)): (&Vec<Expr>, &(Expr, Type))| {
+        let mut is_certain = true;
+        values[0].visit(&mut |node| match node {
+            Expr::Variable(variable) => is_certain &= is_steady(*variable),
+            Expr::Column(_) | Expr::Subquery(..) | Expr::Special(..) => is_certain = false,
+            _ => {}
+        });
+        ty.search_key(
+            &is_certain.then(|| worker.evaluate(&values[0], &mut Dice::new(0, 0)).ok())??,
+            settings.catalog.dialect,
+        )
+    };
+    (index.primary && scan.access.is_single_row())
+        .then(|| scan.access.equal.iter().zip(&index.keys).map(value).collect())?
+}
