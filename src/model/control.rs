@@ -170,6 +170,7 @@ impl Executor<'_, '_> {
                     self.db.ssi.prepare(serial).inspect_err(|_| self.db.roll_back(session))?;
                 }
                 self.db.sessions[session].phase = phase;
+                self.db.sessions[session].has_committed = true;
             }
             _ if self.db.in_transaction(session) => {
                 let message = "a prepared transaction cannot be ended from inside another";

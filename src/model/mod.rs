@@ -28,6 +28,7 @@ use triomphe::Arc;
 pub use inspect::Holding;
 pub use lock::Resource;
 pub use replica::Commit;
+pub use session::Standing;
 pub use setup::Setup;
 pub use table::RowId;
 
@@ -176,14 +177,23 @@ pub trait Host {
     /// The row in `slot` went into a result.
     fn read(&mut self, _slot: Slot, _id: RowId, _row: &[Value]) {}
 
-    /// The row in `slot` is about to be updated. The host may keep notes of its own in cells after
+    /// A row is about to be updated. The host may keep notes of its own in cells after
     /// the table's columns, and returns how many more updates are lost if this one commits.
-    fn updating(&mut self, _slot: Slot, _id: RowId, _old: &[Value], _new: &mut Cells) -> i64 {
+    fn updating(&mut self, _update: &Update, _new: &mut Cells) -> i64 {
         0
     }
 
     /// A row was inserted, updated or deleted.
     fn wrote(&mut self, _change: &RowChange) {}
+}
+
+/// An update that is about to be made.
+pub struct Update<'a> {
+    pub slot: Slot,
+    pub id: RowId,
+    pub old: &'a [Value],
+    /// Its place among the transaction's changes.
+    pub place: usize,
 }
 
 /// One write to one row, in the table's own columns.

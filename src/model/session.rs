@@ -18,6 +18,17 @@ pub struct Session {
     /// The statement that has stopped half way.
     pub stopped: Option<Box<Progress>>,
     pub memory: Memory,
+    /// Whether its current statement has committed or prepared any changes.
+    pub has_committed: bool,
+}
+
+/// How a statement leaves its session's transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// Whether the changes so far are committed or prepared.
+    pub has_committed: bool,
+    /// The number of changes in the transaction that is open now, if one is.
+    pub changes: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
@@ -136,6 +147,7 @@ impl Database<'_> {
             self.locks.release(session, |_, _| true);
             self.sessions[session].memory = Memory::default();
         }
+        self.sessions[session].has_committed = false;
         self.closed.push(session);
     }
 
@@ -153,6 +165,17 @@ impl Database<'_> {
 
     pub fn holds_locks(&self, session: SessionId) -> bool {
         !self.locks.held(session).is_empty()
+    }
+
+    /// To be called once after each statement. A connection that `is_cut` loses its transaction.
+    #[inline]
+    pub fn take_standing(&mut self, session: SessionId, is_cut: bool) -> Standing {
+        let is_open = !is_cut && self.in_transaction(session);
+        let Session { has_committed, transaction, .. } = &mut self.sessions[session];
+        Standing {
+            has_committed: std::mem::take(has_committed),
+            changes: is_open.then_some(transaction.changes.len()),
+        }
     }
 
     pub fn in_transaction(&self, session: SessionId) -> bool {

@@ -83,6 +83,7 @@ impl Database<'_> {
         }
         self.history.now += 1;
         *self.has_committed = true;
+        self.sessions[session].has_committed = true;
         if self.settings.has_replicas && !self.sessions[session].transaction.changes.is_empty() {
             self.publish(session);
         }

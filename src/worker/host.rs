@@ -5,7 +5,7 @@ use triomphe::Arc;
 use super::lineage::{Reads, Tracking};
 use super::program::Program;
 use super::{Outside, Worker, outside};
-use crate::model::{Cells, Database, Host, Reply, RowChange, RowId, SessionId, Status};
+use crate::model::{Cells, Database, Host, Reply, RowChange, RowId, SessionId, Status, Update};
 use crate::plan::Slot;
 use crate::schema::TableId;
 use crate::sql::expr::Special;
@@ -39,6 +39,7 @@ impl Worker {
         }
         let mut host = WorkerHost {
             outside,
+            database: id,
             tracking: &form.tracking,
             earlier: &mut self.reads,
             fresh: &mut scratch.reads,
@@ -64,6 +65,7 @@ pub fn prepared_rows(database: &Database) -> Arc<Vec<Row>> {
 
 struct WorkerHost<'a, O> {
     outside: &'a mut O,
+    database: usize,
     tracking: &'a Tracking,
     earlier: &'a mut Reads,
     fresh: &'a mut Reads,
@@ -112,9 +114,9 @@ impl<O: Outside> Host for WorkerHost<'_, O> {
         }
     }
 
-    fn updating(&mut self, slot: Slot, id: RowId, old: &[Value], new: &mut Cells) -> i64 {
-        let site = self.tracking.writes.iter().find(|site| site.slot == slot);
-        site.map_or(0, |site| self.earlier.update(self.fresh, site, id, old, new, self.counts))
+    fn updating(&mut self, update: &Update, new: &mut Cells) -> i64 {
+        let site = self.tracking.writes.iter().find(|site| site.slot == update.slot);
+        site.map_or(0, |site| self.earlier.update(self.fresh, site, self.database, update, new, self.counts))
     }
 
     fn wrote(&mut self, change: &RowChange) {

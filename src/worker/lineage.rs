@@ -18,7 +18,7 @@ use itertools::Itertools;
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
-use crate::model::{Cells, RowId};
+use crate::model::{Cells, RowId, Standing, Update};
 use crate::plan::Slot;
 use crate::schema::ColumnId;
 use crate::sql::Value;
@@ -89,21 +89,40 @@ pub struct ColumnWrite {
 
 /// What one attempt has read of tracked columns.
 #[derive(Clone, Debug, Default, Hash)]
-pub struct Reads(SmallVec<[Read; 1]>);
+pub struct Reads {
+    all: SmallVec<[Read; 1]>,
+    /// Its writes that may yet be rolled back, oldest first. They alter the reads once committed.
+    pending: Vec<OwnWrite>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Read {
     column: u32,
     row: u64,
     value: Value,
-    /// What this attempt has written there since.
+    /// What this attempt has committed there since.
     written: Option<Value>,
     depth: u32,
+    /// How many of the pending writes to its cell came before it.
+    writes_seen: u32,
     /// The variables that hold the value, or something computed from it.
     carriers: Carriers,
     is_used: bool,
     /// Whether a subquery of the running statement read it.
     is_inline: bool,
+}
+
+#[derive(Clone, Debug, Hash)]
+struct OwnWrite {
+    column: u32,
+    row: u64,
+    database: usize,
+    /// Its place among the transaction's changes.
+    place: usize,
+    /// The value and depth that it replaced, and those that it left.
+    old: (Value, u32),
+    new: (Value, u32),
+    is_stale: bool,
 }
 
 /// A column's history in two numbers.
@@ -145,25 +164,27 @@ fn identity(key: &[ColumnId], id: RowId, row: &[Value]) -> u64 {
 
 impl Reads {
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.all.clear();
+        self.pending.clear();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
     pub fn drop_repeats(&mut self) {
-        self.0 = self.0.drain(..).unique().collect();
+        self.all = self.all.drain(..).unique().collect();
     }
 
     #[inline]
     pub fn note(&mut self, watch: &Watch, id: RowId, row: &[Value]) {
         let is_inline = watch.carriers == Carriers::default();
-        self.0.push(Read {
+        self.all.push(Read {
             column: watch.tracked.id as u32,
             row: identity(&watch.key, id, row),
             value: row[watch.tracked.column].clone(),
             written: None,
+            writes_seen: 0,
             depth: Lineage::in_cell(row.get(watch.tracked.cell)).depth,
             carriers: watch.carriers,
             is_used: is_inline,
@@ -174,7 +195,7 @@ impl Reads {
     /// An instruction has looked at these variables.
     #[inline]
     pub fn mark_used(&mut self, variables: Carriers) {
-        for read in &mut self.0 {
+        for read in &mut self.all {
             read.is_used |= read.carriers.meets(variables);
         }
     }
@@ -183,7 +204,7 @@ impl Reads {
     #[inline]
     pub fn assign(&mut self, variable: VariableId, from: Carriers) {
         let target = Carriers::of([variable]);
-        for read in &mut self.0 {
+        for read in &mut self.all {
             if read.carriers.meets(from) {
                 read.carriers.0 |= target.0;
             } else if target != Carriers::SHARED {
@@ -195,30 +216,63 @@ impl Reads {
     /// Adds what a finished statement read, and forgets what it makes irrelevant.
     #[inline]
     pub fn absorb(&mut self, fresh: &mut Self) {
-        if !self.0.is_empty() {
+        if !self.all.is_empty() {
             self.drop_superseded();
         }
-        self.0.extend(fresh.0.drain(..).filter(|read| !read.is_inline));
+        for mut read in fresh.all.drain(..).filter(|read| !read.is_inline) {
+            read.writes_seen = self.pending.iter().filter(|write| read.shares_cell(write)).count() as u32;
+            self.all.push(read);
+        }
+    }
+
+    /// Keeps the writes that a statement has committed, and forgets those that it has undone.
+    #[inline]
+    pub fn settle(&mut self, database: usize, standing: Standing) {
+        if self.pending.is_empty() {
+            return;
+        }
+        let is_here = |write: &OwnWrite| write.database == database;
+        if standing.has_committed {
+            for read in &mut self.all {
+                if self.pending.iter().any(|write| is_here(write) && read.shares_cell(write)) {
+                    let (written, depth) = read.after(&self.pending);
+                    (read.written, read.depth, read.writes_seen) = (written.cloned(), depth, 0);
+                }
+            }
+            return self.pending.retain(|write| !is_here(write));
+        }
+        let kept = standing.changes.unwrap_or(0);
+        let is_undone = |write: &OwnWrite| is_here(write) && write.place >= kept;
+        // Who read a version that is now undone has in effect read the one below it.
+        for read in self.all.iter_mut().filter(|read| read.writes_seen > 0) {
+            let seen =
+                self.pending.iter().filter(|write| read.shares_cell(write)).take(read.writes_seen as usize);
+            if let Some((earlier, write)) = { seen }.find_position(|write| is_undone(write)) {
+                ((read.value, read.depth), read.writes_seen) = (write.old.clone(), earlier as u32);
+            }
+        }
+        self.pending.retain(|write| !is_undone(write));
     }
 
     /// A read that no variable holds matters only while it is the last one used of its column.
     fn drop_superseded(&mut self) {
-        for place in (0..self.0.len()).rev() {
-            let (read, later) = (&self.0[place], &self.0[place + 1..]);
+        for place in (0..self.all.len()).rev() {
+            let (read, later) = (&self.all[place], &self.all[place + 1..]);
             let is_replaced = || {
                 later
                     .iter()
                     .any(|later| later.is_used && (later.column, later.row) == (read.column, read.row))
             };
             if read.carriers == Carriers::default() && (!read.is_used || is_replaced()) {
-                self.0.remove(place);
+                self.all.remove(place);
             }
         }
     }
 
     /// Forgets all that cannot make a later write stale.
     pub fn keep_only(&mut self, live: Carriers, at_risk: &[usize]) {
-        self.0.retain(|read| {
+        self.pending.retain(|write| at_risk.contains(&(write.column as usize)));
+        self.all.retain(|read| {
             read.carriers.0 &= live.0;
             at_risk.contains(&(read.column as usize))
         });
@@ -232,8 +286,8 @@ impl Reads {
         &mut self,
         inline: &Self,
         site: &WriteSite,
-        id: RowId,
-        old: &[Value],
+        database: usize,
+        &Update { id, old, place, .. }: &Update,
         new: &mut Cells,
         counts: bool,
     ) -> i64 {
@@ -242,35 +296,38 @@ impl Reads {
         for write in &site.columns {
             let Tracked { id, column, cell } = write.tracked;
             let is_about_it = |read: &&Read| (read.column as usize, read.row) == (id, row) && read.is_used;
-            let source = inline.0.iter().filter(is_about_it).find(|read| read.is_inline);
+            let source = inline.all.iter().filter(is_about_it).find(|read| read.is_inline);
             let source = source
-                .or_else(|| self.0.iter().filter(is_about_it).find(|read| read.carriers.meets(write.from)));
-            let basis = source.or_else(|| self.0.iter().rfind(is_about_it));
+                .or_else(|| self.all.iter().filter(is_about_it).find(|read| read.carriers.meets(write.from)));
+            let basis = source.or_else(|| self.all.iter().rfind(is_about_it));
             let takes_account = write.builds_on_it || (write.tests_it && source.is_none());
             let is_harmless = || {
                 let is_constant =
-                    source.is_none() && !self.0.iter().any(|read| read.carriers.meets(write.from));
+                    source.is_none() && !self.all.iter().any(|read| read.carriers.meets(write.from));
                 is_constant && new[..site.width] == old[..site.width]
             };
-            let stale =
-                basis.filter(|read| !takes_account && !read.is_current(&old[column]) && !is_harmless());
+            let stale = basis.filter(|_| !takes_account).and_then(|read| {
+                let (written, depth) = read.after(if read.is_inline { &[] } else { &self.pending });
+                (!read.is_current(written, &old[column]) && !is_harmless()).then_some(depth)
+            });
 
             let before = Lineage::in_cell(old.get(cell));
             let after = match stale {
                 // The row may have been deleted and made anew, with a shorter history.
-                Some(read) => {
-                    Lineage { writes: before.writes.max(read.depth + 1) + 1, depth: read.depth + 1 }
-                }
+                Some(depth) => Lineage { writes: before.writes.max(depth + 1) + 1, depth: depth + 1 },
                 None => Lineage { writes: before.writes + 1, depth: before.depth + 1 },
             };
             let is_stale = stale.is_some();
             is_any_stale |= is_stale;
-            for read in self.0.iter_mut().filter(|read| (read.column as usize, read.row) == (id, row)) {
-                if is_stale || read.is_current(&old[column]) {
-                    read.written = Some(new[column].clone());
-                    read.depth = if counts { after.depth } else { 0 };
-                }
-            }
+            self.pending.push(OwnWrite {
+                column: id as u32,
+                row,
+                database,
+                place,
+                old: (old[column].clone(), before.depth),
+                new: (new[column].clone(), if counts { after.depth } else { 0 }),
+                is_stale,
+            });
             if counts {
                 if new.len() <= cell {
                     new.resize(cell + 1, Value::Int(0));
@@ -286,7 +343,23 @@ impl Reads {
 }
 
 impl Read {
-    fn is_current(&self, value: &Value) -> bool {
-        self.value == *value || self.written.as_ref() == Some(value)
+    fn shares_cell(&self, write: &OwnWrite) -> bool {
+        (self.column, self.row) == (write.column, write.row)
+    }
+
+    fn is_current(&self, written: Option<&Value>, value: &Value) -> bool {
+        self.value == *value || written == Some(value)
+    }
+
+    /// Its `written` and `depth` if the pending writes stand.
+    #[inline]
+    fn after<'a>(&'a self, pending: &'a [OwnWrite]) -> (Option<&'a Value>, u32) {
+        let (mut written, mut depth) = (self.written.as_ref(), self.depth);
+        for write in pending.iter().filter(|write| self.shares_cell(write)).skip(self.writes_seen as usize) {
+            if write.is_stale || self.is_current(written, &write.old.0) {
+                (written, depth) = (Some(&write.new.0), write.new.1);
+            }
+        }
+        (written, depth)
     }
 }

@@ -17,7 +17,7 @@ pub use outside::{Dice, Draw, EPOCH, Outside};
 pub use program::Program;
 
 use crate::limits;
-use crate::model::Reply;
+use crate::model::{Reply, Standing};
 use crate::scenario::Faults;
 use crate::script::Delay;
 use crate::source::Span;
@@ -280,16 +280,11 @@ impl Worker {
         Ok(())
     }
 
-    /// Takes the result of its statement, and whether a transaction is open there now.
+    /// Takes the result of its statement, and what has become of its transaction there.
     #[inline]
-    pub fn answer(
-        &mut self,
-        program: &Program,
-        result: Result<&mut Scratch, SqlError>,
-        in_transaction: bool,
-    ) {
+    pub fn answer(&mut self, program: &Program, result: Result<&mut Scratch, SqlError>, standing: Standing) {
         let (database, statement) = self.statement(program).expect("the worker asked for a statement");
-        self.open = self.open & !(1 << database) | u64::from(in_transaction) << database;
+        self.open = self.open & !(1 << database) | u64::from(standing.changes.is_some()) << database;
         match (result, &statement.forms[database]) {
             (Err(error), _) => self.raise(program, error),
             (Ok(scratch), Some(form)) if self.ending.is_none() => {
@@ -304,6 +299,7 @@ impl Worker {
             }
             (Ok(_), _) => {}
         }
+        self.reads.settle(database, standing);
     }
 
     #[inline]

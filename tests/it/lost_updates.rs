@@ -202,6 +202,47 @@ fn a_row_without_a_key_keeps_its_identity() {
     );
 }
 
+/// It writes the 11 that [`WRITE_BACK`] writes.
+const ADD_ONE: &str = "UPDATE item SET n = n + 1 WHERE id = 1;";
+
+#[test]
+fn a_write_that_was_undone_excuses_nothing() {
+    let caught = |sql| format!("TRY {sql} CATCH unique_violation THEN LET failed = 1; END TRY;");
+    for undone in [
+        format!("BEGIN; {WRITE_BACK} ROLLBACK;"),
+        format!("BEGIN; SAVEPOINT s; {WRITE_BACK} ROLLBACK TO SAVEPOINT s; COMMIT;"),
+        format!("BEGIN; {WRITE_BACK} {} ROLLBACK;", caught("INSERT INTO line VALUES (7, 1);")),
+        caught("UPDATE item SET n = :n + 1, id = 2 WHERE id = 1;"),
+    ] {
+        loses(1, &format!("{READ} {undone}"), ADD_ONE, WRITE_BACK);
+        loses(3, &format!("{READ} {undone}"), &ADD.repeat(3), WRITE_BACK);
+    }
+}
+
+#[test]
+fn a_write_that_stands_is_the_requests_own() {
+    let undone = format!("SAVEPOINT s; {ADD} ROLLBACK TO SAVEPOINT s;");
+    for own in [
+        format!("BEGIN; {ADD} COMMIT;"),
+        format!("BEGIN; {ADD} {undone} COMMIT;"),
+        format!("{ADD} BEGIN; {ADD} ROLLBACK;"),
+    ] {
+        loses(0, &format!("{READ} {own}"), "SELECT 1;", WRITE_BACK);
+        loses(1, &format!("{READ} {own}"), ADD, WRITE_BACK);
+    }
+    loses(0, &format!("{READ} BEGIN; {ADD} {undone}"), "SELECT 1;", &format!("{WRITE_BACK} COMMIT;"));
+    let commits_by_beginning = format!("{READ} BEGIN; {ADD} BEGIN; ROLLBACK;");
+    assert_eq!(lost_on("mysql", &commits_by_beginning, "SELECT 1;", WRITE_BACK), 0);
+}
+
+#[test]
+fn a_read_of_an_undone_write_is_a_read_of_the_version_below() {
+    let first = format!("BEGIN; {ADD} {READ} ROLLBACK;");
+    loses(0, &first, "SELECT 1;", WRITE_BACK);
+    loses(1, &first, ADD, WRITE_BACK);
+    loses(3, &first, &ADD.repeat(3), WRITE_BACK);
+}
+
 const INCREMENTS: &[&str] = &[
     "UPDATE counter SET n = :n + 1 WHERE id = :k;",
     "LET next = :n + 1; UPDATE counter SET n = :next WHERE id = :k;",

@@ -164,12 +164,12 @@ impl Client {
     #[inline]
     fn reply(&mut self, site: &mut Site, result: Result<(), SqlError>) -> Flow {
         let Trip { database, session, fate, way_back, .. } = self.trip;
-        let model = &site.cluster.databases[database];
+        let model = &mut site.cluster.databases[database];
         let is_cut = fate != Fate::Answered;
-        let (in_transaction, stays) =
-            (!is_cut && model.in_transaction(session), !is_cut && model.needs_connection(session));
+        let (standing, stays) =
+            (model.take_standing(session, is_cut), !is_cut && model.needs_connection(session));
         let result = if is_cut { Err(connection_failure()) } else { result };
-        self.worker.answer(self.program(site), result.map(|()| &mut site.scratch), in_transaction);
+        self.worker.answer(self.program(site), result.map(|()| &mut site.scratch), standing);
         self.pass(way_back);
         if !stays {
             self.connections.remove(database);

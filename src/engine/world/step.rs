@@ -413,8 +413,8 @@ impl<'e> Turn<'_, 'e> {
         let ((database, session, command), program) = (self.session(actor), self.program(actor));
         let model = &mut self.world.cluster.databases[database];
         let is_cut = result.as_ref().is_err_and(|error| error.condition() == Condition::ConnectionFailure);
-        let (in_transaction, has_committed) =
-            (!is_cut && model.in_transaction(session), model.take_has_committed());
+        let standing = model.take_standing(session, is_cut);
+        let (in_transaction, has_committed) = (standing.changes.is_some(), model.take_has_committed());
         let lost_updates = model.take_lost_updates();
         if is_cut || !model.needs_connection(session) {
             model.disconnect(session);
@@ -431,7 +431,7 @@ impl<'e> Turn<'_, 'e> {
         self.world.actors[actor].worker.answer(
             program,
             result.as_mut().map_err(|error| error.clone()),
-            in_transaction,
+            standing,
         );
         if has_committed {
             self.judge();

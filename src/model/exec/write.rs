@@ -3,7 +3,7 @@
 use super::{Executor, Step};
 use crate::model::index::{Entry, key_of};
 use crate::model::transaction::Write;
-use crate::model::{Cells, RowChange, RowId};
+use crate::model::{Cells, RowChange, RowId, Update};
 use crate::plan::{Assignment, Slot};
 use crate::schema::{IndexId, TableId};
 use crate::sql::{Condition, Row, SqlError, Value};
@@ -66,7 +66,8 @@ impl Executor<'_, '_> {
     pub(super) fn revision(&mut self, slot: Slot, new: Option<Cells>) -> Revision {
         let (old, id) = (self.frame[slot].row.take().expect("the target has a row"), self.frame[slot].id);
         let Some(mut cells) = new else { return Revision { old, new: None, lost_updates: 0 } };
-        let lost_updates = self.host.updating(slot, id, &old, &mut cells);
+        let place = self.transaction().changes.len();
+        let lost_updates = self.host.updating(&Update { slot, id, old: &old, place }, &mut cells);
         Revision { old, new: Some(cells.drain(..).collect()), lost_updates }
     }
 
