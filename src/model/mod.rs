@@ -177,6 +177,9 @@ pub trait Host {
     /// The row in `slot` went into a result.
     fn read(&mut self, _slot: Slot, _id: RowId, _row: &[Value]) {}
 
+    /// The statement has returned one more row, made of those read since the last.
+    fn returned(&mut self) {}
+
     /// A row is about to be updated. The host may keep notes of its own in cells after
     /// the table's columns, and returns how many more updates are lost if this one commits.
     fn updating(&mut self, _update: &Update, _new: &mut Cells) -> i64 {
@@ -194,6 +197,16 @@ pub struct Update<'a> {
     pub old: &'a [Value],
     /// Its place among the transaction's changes.
     pub place: usize,
+    /// The other rows that its `SET` took values from.
+    pub from: &'a [TableRow],
+}
+
+/// A row as a statement saw it in a slot.
+#[derive(Clone, Debug, Hash)]
+pub struct TableRow {
+    pub slot: Slot,
+    pub id: RowId,
+    pub row: Row,
 }
 
 /// One write to one row, in the table's own columns.

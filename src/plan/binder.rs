@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
 
-use super::{Output, Plan, Query, Relation, Slot, Subquery, walk};
+use super::{Output, Plan, Query, Relation, Relay, Slot, Subquery, walk};
 use crate::schema::{Catalog, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
@@ -34,6 +34,7 @@ pub struct Binder<'a> {
     /// Every column named so far.
     pub(super) referenced: Vec<ColumnRef>,
     pub(super) tables: Vec<(TableId, TableLock)>,
+    relays: Vec<Relay>,
     stores_values: bool,
 }
 
@@ -67,6 +68,7 @@ impl<'a> Binder<'a> {
             slots: Vec::new(),
             referenced: Vec::new(),
             tables: Vec::new(),
+            relays: Vec::new(),
             stores_values: false,
         }
     }
@@ -104,16 +106,11 @@ impl<'a> Binder<'a> {
             root,
             subqueries: self.subqueries,
             columns,
+            relays: self.relays,
             slots: self.slots.into_iter().map(|(table, _)| table).collect(),
             tables: self.tables.into_iter().unique().collect(),
             ..Plan::default()
         };
-        let own_sources = plan.root.selection().into_iter().flat_map(|selection| &selection.sources);
-        plan.result_slots = own_sources
-            .map(|source| source.slot)
-            .chain(plan.root.target().map(|target| target.slot))
-            .unique()
-            .collect();
         let externals = plan.sources().filter_map(|source| match source.relation {
             Relation::External(table) => Some(table),
             _ => None,
@@ -157,6 +154,34 @@ impl<'a> Binder<'a> {
         slot
     }
 
+    /// A slot for the rows of a subquery in `FROM`.
+    pub(super) fn new_query_slot(&mut self, id: QueryId) -> Slot {
+        let Subquery { columns, outer_slots, .. } = &self.subqueries[id];
+        let (columns, outer_slots) = (columns.clone(), outer_slots.clone());
+        let slot = self.new_slot(columns);
+        self.relay_origins(slot, &outer_slots);
+        slot
+    }
+
+    /// Gives a slot's origins slots of their own, but for those that the outer rows bring along.
+    pub(super) fn relay_origins(&mut self, via: Slot, outer_slots: &[Slot]) {
+        let mut columns = std::mem::take(&mut self.slots[via].1);
+        for origin in columns.iter_mut().flat_map(|column| &mut column.origins) {
+            let from = origin.slot;
+            let holder = self.relays.iter().find(|relay| relay.to == from).map_or(from, |relay| relay.via);
+            if outer_slots.contains(&holder) {
+                continue;
+            }
+            let known = self.relays.iter().find(|relay| (relay.via, relay.from) == (via, from));
+            origin.slot = known.map_or(self.slots.len(), |relay| relay.to);
+            if known.is_none() {
+                self.relays.push(Relay { via, from, to: origin.slot });
+                self.slots.push((self.slots[from].0, Vec::new()));
+            }
+        }
+        self.slots[via].1 = columns;
+    }
+
     /// Lets the current scope name a slot.
     pub(super) fn expose(&mut self, name: &Ident, slot: Slot) -> Result<()> {
         let dialect = self.catalog.dialect;
@@ -184,13 +209,17 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn output(&self, name: String, value: &Typed) -> Output {
-        let mut origins = walk::subquery_origins(&self.subqueries, &value.expr);
-        value.expr.visit(&mut |node| {
+        Output { name, ty: value.ty.clone(), origins: self.origins(&value.expr) }
+    }
+
+    pub(super) fn origins(&self, value: &Expr) -> Vec<ColumnRef> {
+        let mut origins = walk::subquery_origins(&self.subqueries, value);
+        value.visit(&mut |node| {
             if let Expr::Column(ColumnRef { slot, column }) = node {
                 origins.extend(self.slots[*slot].1.get(*column).iter().flat_map(|column| &column.origins));
             }
         });
-        Output { name, ty: value.ty.clone(), origins }
+        origins
     }
 
     /// The slots whose rows `expr` reads.

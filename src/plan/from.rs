@@ -171,7 +171,7 @@ impl Binder<'_> {
                 let inherited = lock.filter(|_| self.dialect() == Dialect::Postgres);
                 let inherited = inherited.map(|lock| RowLock { of: Vec::new(), ..lock.clone() });
                 let id = self.nested(|binder| binder.query(subquery, inherited.as_ref()))?;
-                (Relation::Query(id), self.new_slot(self.subqueries[id].columns.clone()))
+                (Relation::Query(id), self.new_query_slot(id))
             }
             _ => return Err(Diagnostic::unsupported("this kind of `FROM` item")),
         };
@@ -195,7 +195,7 @@ impl Binder<'_> {
         if let Some(&(_, id)) = self.with_queries.iter().rfind(|(name, _)| is_named(None, name)) {
             let outer = self.subqueries[id].outer_slots.iter().map(|&slot| ColumnRef { slot, column: 0 });
             self.referenced.extend(outer);
-            return Ok((Relation::Query(id), self.new_slot(self.subqueries[id].columns.clone())));
+            return Ok((Relation::Query(id), self.new_query_slot(id)));
         }
         if let Some(id) =
             self.externals.iter().position(|table| is_named(table.schema.as_deref(), &table.name))

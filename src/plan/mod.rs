@@ -44,8 +44,7 @@ pub struct Plan {
     pub columns: Vec<Output>,
     /// For each slot, the table whose rows it holds.
     pub slots: Vec<Option<TableId>>,
-    /// The slots that its own rows come from, as against its subqueries'.
-    pub result_slots: Vec<Slot>,
+    pub relays: Vec<Relay>,
     /// The [`External`] tables that it reads.
     pub externals: Vec<usize>,
     /// The table locks that it takes before it starts.
@@ -57,6 +56,15 @@ pub struct Plan {
     pub calls_unlock: bool,
     /// Whether it does more than touch one row, so that others can get in half way.
     pub divisible: bool,
+}
+
+/// While `via` holds a row that a query made, `to` holds the table row that the query had in `from`.
+/// Each use of a `WITH` query so has origins of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Relay {
+    pub via: Slot,
+    pub from: Slot,
+    pub to: Slot,
 }
 
 #[derive(Clone, Debug)]

@@ -91,6 +91,7 @@ impl Binder<'_> {
             let cells = row.content.iter().enumerate().map(|(place, cell)| {
                 let cell = bind(self, place, cell)?;
                 columns[place].ty = Type::common(&columns[place].ty, &cell.ty);
+                columns[place].origins.extend(self.origins(&cell.expr));
                 Ok(cell.expr)
             });
             rows.push(cells.collect::<Result<_>>()?);
@@ -101,13 +102,13 @@ impl Binder<'_> {
     /// Applies `ORDER BY` and `LIMIT` to a set operation by selecting from it.
     fn sorted_body(&mut self, body: &SetExpr, clauses: &ast::Query) -> Result<Bound> {
         let inner = self.nested(|binder| binder.body(body))?;
-        let columns = self.subqueries[inner].columns.clone();
-        let slot = self.new_slot(columns.clone());
+        let slot = self.new_query_slot(inner);
+        let columns = self.slots[slot].1.clone();
         self.scopes.push(Scope { relations: vec![(String::new(), slot)], ..Scope::default() });
         let items = self.wildcard(None)?;
         let source = Source { slot, relation: Relation::Query(inner), outer_on: None, filter: Vec::new() };
         let mut selection =
-            Selection { sources: vec![source], slots: slot..slot + 1, ..Selection::default() };
+            Selection { sources: vec![source], slots: slot..self.slots.len(), ..Selection::default() };
         self.order_and_limit(&mut selection, clauses, &items)?;
         self.scopes.pop();
         let outputs = items.into_iter().map(|(_, value)| value.expr).collect();

@@ -32,11 +32,7 @@ impl Worker {
         let (id, statement) = self.statement(program).expect("the worker asked for a statement");
         let form = statement.forms[id].as_ref().expect("the statement fits its database");
         let plan = form.command.plan();
-        let resumes = self.stopped_reads.is_some();
-        match self.stopped_reads.take() {
-            Some(reads) => scratch.reads = *reads,
-            None => scratch.reads.clear(),
-        }
+        scratch.reads.clear();
         let mut host = WorkerHost {
             outside,
             database: id,
@@ -44,18 +40,11 @@ impl Worker {
             earlier: &mut self.reads,
             fresh: &mut scratch.reads,
             counts: program.counts_lost_updates,
-            first_row_only: plan.filter(|_| !statement.is_loop).map_or(&[], |plan| &plan.result_slots),
-            seen: 0,
+            is_loop: statement.is_loop,
+            is_listening: true,
             prepared: plan.filter(|plan| !plan.externals.is_empty()).map(|_| prepared_rows(database)),
         };
-        let status = database.execute(session, &form.command, &self.variables, &mut host, &mut scratch.reply);
-        if resumes {
-            scratch.reads.drop_repeats();
-        }
-        if matches!(status, Ok(Status::Waits | Status::Paused)) && !scratch.reads.is_empty() {
-            self.stopped_reads = Some(Box::new(std::mem::take(&mut scratch.reads)));
-        }
-        status
+        database.execute(session, &form.command, &self.variables, &mut host, &mut scratch.reply)
     }
 }
 
@@ -70,9 +59,9 @@ struct WorkerHost<'a, O> {
     earlier: &'a mut Reads,
     fresh: &'a mut Reads,
     counts: bool,
-    /// The slots of which only the first row reaches a variable, and which of them have had it.
-    first_row_only: &'a [Slot],
-    seen: u64,
+    is_loop: bool,
+    /// Outside a loop, only the first row reaches a variable.
+    is_listening: bool,
     prepared: Option<Arc<Vec<Row>>>,
 }
 
@@ -102,21 +91,22 @@ impl<O: Outside> Host for WorkerHost<'_, O> {
     }
 
     fn read(&mut self, slot: Slot, id: RowId, row: &[Value]) {
-        if let Some(place) = self.first_row_only.iter().position(|&other| other == slot) {
-            let bit = 1 << place.min(63);
-            if self.seen & bit != 0 {
-                return;
-            }
-            self.seen |= bit;
-        }
-        for watch in self.tracking.reads.iter().filter(|watch| watch.slot == slot) {
-            self.fresh.note(watch, id, row);
+        if self.is_listening {
+            self.fresh.note(&self.tracking.reads, slot, id, row);
         }
     }
 
+    fn returned(&mut self) {
+        self.is_listening = self.is_loop;
+    }
+
     fn updating(&mut self, update: &Update, new: &mut Cells) -> i64 {
-        let site = self.tracking.writes.iter().find(|site| site.slot == update.slot);
-        site.map_or(0, |site| self.earlier.update(self.fresh, site, self.database, update, new, self.counts))
+        let Some(site) = self.tracking.writes.iter().find(|site| site.slot == update.slot) else { return 0 };
+        let mut inline = Reads::default();
+        for read in update.from {
+            inline.note(&self.tracking.inline_reads, read.slot, read.id, &read.row);
+        }
+        self.earlier.update(&inline, site, self.database, update, new, self.counts)
     }
 
     fn wrote(&mut self, change: &RowChange) {

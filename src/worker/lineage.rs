@@ -45,6 +45,8 @@ impl Carriers {
 #[derive(Clone, Debug, Default)]
 pub struct Tracking {
     pub reads: Vec<Watch>,
+    /// What goes straight to a `SET`.
+    pub inline_reads: Vec<Watch>,
     pub writes: Vec<WriteSite>,
 }
 
@@ -63,7 +65,7 @@ pub struct Watch {
     pub tracked: Tracked,
     /// The table's primary key.
     pub key: Vec<ColumnId>,
-    /// Where the value goes. With none, a subquery hands it straight to a `SET`.
+    /// Where the value goes. With none, it goes straight to a `SET`.
     pub carriers: Carriers,
 }
 
@@ -108,7 +110,7 @@ struct Read {
     /// The variables that hold the value, or something computed from it.
     carriers: Carriers,
     is_used: bool,
-    /// Whether a subquery of the running statement read it.
+    /// Whether the running statement read it for its own `SET`.
     is_inline: bool,
 }
 
@@ -168,28 +170,22 @@ impl Reads {
         self.pending.clear();
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
-    }
-
-    pub fn drop_repeats(&mut self) {
-        self.all = self.all.drain(..).unique().collect();
-    }
-
     #[inline]
-    pub fn note(&mut self, watch: &Watch, id: RowId, row: &[Value]) {
-        let is_inline = watch.carriers == Carriers::default();
-        self.all.push(Read {
-            column: watch.tracked.id as u32,
-            row: identity(&watch.key, id, row),
-            value: row[watch.tracked.column].clone(),
-            written: None,
-            writes_seen: 0,
-            depth: Lineage::in_cell(row.get(watch.tracked.cell)).depth,
-            carriers: watch.carriers,
-            is_used: is_inline,
-            is_inline,
-        });
+    pub fn note(&mut self, watches: &[Watch], slot: Slot, id: RowId, row: &[Value]) {
+        for watch in watches.iter().filter(|watch| watch.slot == slot) {
+            let is_inline = watch.carriers == Carriers::default();
+            self.all.push(Read {
+                column: watch.tracked.id as u32,
+                row: identity(&watch.key, id, row),
+                value: row[watch.tracked.column].clone(),
+                written: None,
+                writes_seen: 0,
+                depth: Lineage::in_cell(row.get(watch.tracked.cell)).depth,
+                carriers: watch.carriers,
+                is_used: is_inline,
+                is_inline,
+            });
+        }
     }
 
     /// An instruction has looked at these variables.
@@ -219,7 +215,7 @@ impl Reads {
         if !self.all.is_empty() {
             self.drop_superseded();
         }
-        for mut read in fresh.all.drain(..).filter(|read| !read.is_inline) {
+        for mut read in fresh.all.drain(..) {
             read.writes_seen = self.pending.iter().filter(|write| read.shares_cell(write)).count() as u32;
             self.all.push(read);
         }
@@ -296,7 +292,7 @@ impl Reads {
         for write in &site.columns {
             let Tracked { id, column, cell } = write.tracked;
             let is_about_it = |read: &&Read| (read.column as usize, read.row) == (id, row) && read.is_used;
-            let source = inline.all.iter().filter(is_about_it).find(|read| read.is_inline);
+            let source = inline.all.iter().find(is_about_it);
             let source = source
                 .or_else(|| self.all.iter().filter(is_about_it).find(|read| read.carriers.meets(write.from)));
             let basis = source.or_else(|| self.all.iter().rfind(is_about_it));

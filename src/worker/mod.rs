@@ -41,8 +41,6 @@ pub struct Worker {
     /// For each `CATCH` that it is inside, the error.
     caught: Vec<Failure>,
     reads: Reads,
-    /// What a stopped statement has read. When it goes on, its finished subqueries do not run again.
-    stopped_reads: Option<Box<Reads>>,
 }
 
 /// What a worker does next.
@@ -130,7 +128,6 @@ impl Worker {
         self.variables[ROWS] = Value::Int(0);
         self.variables[program.kept..].fill(Value::Null);
         self.reads.clear();
-        self.stopped_reads = None;
     }
 
     /// The request's queue.

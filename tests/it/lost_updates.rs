@@ -243,6 +243,34 @@ fn a_read_of_an_undone_write_is_a_read_of_the_version_below() {
     loses(3, &first, &ADD.repeat(3), WRITE_BACK);
 }
 
+#[test]
+fn a_subquerys_row_is_read_only_if_it_reaches_the_result() {
+    let write = |id| format!("IF :n > 0 THEN UPDATE item SET n = 0 WHERE id = {id}; END IF;");
+    for reads_row_2 in [
+        "SELECT n FROM (SELECT id, n FROM item) f WHERE id = 2;",
+        "SELECT n FROM (SELECT id, n FROM item) f ORDER BY id DESC;",
+        "SELECT n FROM (SELECT * FROM (SELECT id, n FROM item) f) g ORDER BY id LIMIT 1 OFFSET 1;",
+        "WITH f AS (SELECT id, n FROM item) SELECT n FROM f WHERE id = 2;",
+        "WITH f AS (SELECT id, n FROM item) SELECT b.n FROM f a JOIN f b ON b.id = a.id + 1;",
+        "SELECT n FROM item WHERE id = 2 UNION ALL SELECT n FROM item WHERE id = 1;",
+        "SELECT n FROM item WHERE id = 1 UNION SELECT n FROM item WHERE id = 2 ORDER BY n DESC;",
+        "SELECT (SELECT n FROM item WHERE id = o.id) AS n FROM item o ORDER BY 1 DESC;",
+        "SELECT n FROM (SELECT id, (SELECT n FROM item WHERE id = o.id) AS n FROM item o) f WHERE id = 2;",
+    ] {
+        loses(0, reads_row_2, ADD, &write(1));
+        loses(1, reads_row_2, "UPDATE item SET n = n + 5 WHERE id = 2;", &write(2));
+    }
+}
+
+#[test]
+fn a_read_outlasts_a_wait_in_its_statement() {
+    let holds_the_line = format!("BEGIN; UPDATE line SET item_id = 1; {ADD}");
+    let waits = format!(
+        "WITH f AS (SELECT n FROM item WHERE id = 1) SELECT n FROM f, line FOR UPDATE OF line; {WRITE_BACK}"
+    );
+    assert_eq!(lost_on("postgres", &holds_the_line, &waits, "COMMIT;"), 1);
+}
+
 const INCREMENTS: &[&str] = &[
     "UPDATE counter SET n = :n + 1 WHERE id = :k;",
     "LET next = :n + 1; UPDATE counter SET n = :next WHERE id = :k;",

@@ -15,6 +15,7 @@ mod postgres;
 mod query;
 mod scan;
 mod special;
+mod trail;
 mod write;
 
 use std::collections::VecDeque;
@@ -57,7 +58,7 @@ pub type Step<T> = Result<T, Stop>;
 pub struct Progress {
     journal: Vec<journal::Note>,
     /// The results of the subqueries that run only once.
-    results: Vec<Option<Arc<Vec<Row>>>>,
+    results: Vec<Option<trail::Found>>,
     /// The constraint checks that are due at its end.
     checks: VecDeque<Check>,
     /// Where its changes begin among the transaction's.
@@ -93,6 +94,12 @@ pub struct Executor<'a, 's> {
     progress: Progress,
     cursor: journal::Cursor,
     is_stepwise: bool,
+    /// Where reads go instead of to the host.
+    trail: Option<trail::Trail>,
+    /// Whether it is computing an output or a `SET`, as against a condition or a key.
+    wants_values: bool,
+    /// The rows that the last `SET` took its values from.
+    set_from: trail::Trail,
 }
 
 impl Database<'_> {
@@ -172,6 +179,9 @@ impl<'a, 's> Executor<'a, 's> {
             frame,
             progress,
             cursor: journal::Cursor::default(),
+            trail: None,
+            wants_values: false,
+            set_from: Vec::new(),
         }
     }
 
@@ -225,14 +235,15 @@ impl<'a, 's> Executor<'a, 's> {
         if !self.db.is_innodb() {
             self.view();
         }
-        reply.count = self.run(&plan.root, &mut |_, row| {
+        reply.count = self.run(&plan.root, &mut |this, row| {
             reply.values.extend_from_slice(row);
+            this.host.returned();
             Ok(true)
         })?;
         // A write in `WITH` happens even if nothing reads its rows.
         for (id, subquery) in plan.subqueries.iter().enumerate() {
             if subquery.query.target().is_some() {
-                self.subquery(id, usize::MAX)?;
+                self.subquery_rows(id, usize::MAX)?;
             }
         }
         self.run_checks()?;
@@ -319,16 +330,13 @@ impl Env for Executor<'_, '_> {
     }
 
     fn subquery(&mut self, id: QueryId, enough: usize) -> Step<Arc<Vec<Row>>> {
-        let subquery = &self.plan.subqueries[id];
-        if !subquery.outer_slots.is_empty() {
-            return self.collect(&subquery.query, enough).map(Arc::new);
+        let found = self.subquery_rows(id, enough)?;
+        if self.wants_values
+            && let Some(trail) = found.trails.first()
+        {
+            self.report_trail(trail);
         }
-        if let Some(Some(rows)) = self.progress.results.get(id) {
-            return Ok(rows.clone());
-        }
-        let rows = Arc::new(self.unjournaled(|this| this.collect(&subquery.query, enough))?);
-        self.progress.results.resize(self.plan.subqueries.len(), None);
-        Ok(self.progress.results[id].insert(rows).clone())
+        Ok(found.rows)
     }
 
     fn special(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {

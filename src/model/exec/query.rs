@@ -8,6 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use sqlparser::ast::SetOperator;
 
+use super::trail::Trail;
 use super::{Current, Executor, Step};
 use crate::limits;
 use crate::plan::{Combine, Grouping, Query, Select, Selection, SortKey, Source};
@@ -56,21 +57,17 @@ impl Executor<'_, '_> {
     }
 
     pub(super) fn collect(&mut self, query: &Query, enough: usize) -> Step<Vec<Row>> {
-        let mut rows = Vec::new();
-        self.run(query, &mut |_, row| {
-            rows.push(row.iter().cloned().collect());
-            check_size(rows.len())?;
-            Ok(rows.len() < enough)
-        })?;
-        Ok(rows)
+        Ok(self.collect_traced(query, enough)?.into_iter().map(|(row, _)| row).collect())
     }
 
     #[inline]
     pub(super) fn emit(&mut self, outputs: &[Expr], sink: Sink<Self>) -> Step<bool> {
         let mut row = Values::new();
+        self.wants_values = true;
         for output in outputs {
             row.push(output.eval(self)?);
         }
+        self.wants_values = false;
         sink(self, &row)
     }
 
@@ -118,13 +115,6 @@ impl Executor<'_, '_> {
             Ok(this.emit(&select.outputs, sink)? && count < limit)
         })?;
         Ok(count)
-    }
-
-    #[inline]
-    pub(super) fn report_read(&mut self, slot: usize) {
-        if let Current { row: Some(row), id } = &self.frame[slot] {
-            self.host.read(slot, *id, row);
-        }
     }
 
     #[inline]
@@ -250,11 +240,11 @@ impl Executor<'_, '_> {
     }
 
     fn combine(&mut self, combine: &Combine, sink: Sink<Self>) -> Step<u64> {
-        let key = |row: &Row| -> Values {
+        let key = |(row, _): &(Row, Trail)| -> Values {
             row.iter().zip(&combine.types).map(|(value, ty)| ty.key(value.clone())).collect()
         };
-        let mut rows = self.collect(&combine.left, usize::MAX)?;
-        let right = self.collect(&combine.right, usize::MAX)?;
+        let mut rows = self.collect_traced(&combine.left, usize::MAX)?;
+        let right = self.collect_traced(&combine.right, usize::MAX)?;
         if combine.operator == SetOperator::Union {
             rows.extend(right);
         } else {
@@ -271,7 +261,8 @@ impl Executor<'_, '_> {
             let mut seen = FxHashSet::default();
             rows.retain(|row| seen.insert(key(row)));
         }
-        for row in &rows {
+        for (row, trail) in &rows {
+            self.report_trail(trail);
             if !sink(self, row)? {
                 break;
             }

@@ -9,7 +9,7 @@ use crate::model::index::{Entry, Key, KeyRange, Part, key_of};
 use crate::model::table::View;
 use crate::plan::{Direction, Relation, Scan, Slot, Source};
 use crate::schema::{IndexId, TableId};
-use crate::sql::expr::{Env, Expr};
+use crate::sql::expr::Expr;
 use crate::sql::{Condition, Isolation, Row, SqlError, Value};
 
 /// The part of a table that a scan reads, now that its values are known.
@@ -26,10 +26,15 @@ impl Executor<'_, '_> {
     #[inline]
     pub(super) fn read(&mut self, source: &Source, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
         let slot = source.slot;
+        let mut trails = None;
         let rows = match &source.relation {
             Relation::Table(scan) => return self.scan(scan, slot, conditions, visit),
             Relation::Series(bounds) => return self.series(bounds, slot, conditions, visit),
-            Relation::Query(query) => self.subquery(*query, usize::MAX)?,
+            Relation::Query(query) => {
+                let found = self.subquery_rows(*query, usize::MAX)?;
+                trails = Some(found.trails);
+                found.rows
+            }
             Relation::External(table) => self.host.external(*table),
             Relation::Unnest(array) => {
                 let array = array.eval(self)?;
@@ -37,7 +42,10 @@ impl Executor<'_, '_> {
                 elements.map(|element| Row::from_iter([element.clone()])).collect::<Vec<_>>().into()
             }
         };
-        for row in rows.iter() {
+        for (place, row) in rows.iter().enumerate() {
+            if let Some(trails) = &trails {
+                self.relay(slot, &trails[place]);
+            }
             if !self.offer(slot, 0, row.clone(), conditions, visit)? {
                 return Ok(false);
             }

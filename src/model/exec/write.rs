@@ -41,12 +41,16 @@ impl Executor<'_, '_> {
         let columns = &self.catalog.tables[table].columns;
         let old = self.frame[slot].row.clone().expect("the target has a row");
         let mut cells: Cells = old.iter().cloned().collect();
+        let outer = self.trail.replace(Vec::new());
+        self.wants_values = true;
         for (place, Assignment { column, value }) in assignments.iter().enumerate() {
             if place > 0 && self.db.is_innodb() {
                 self.frame[slot].row = Some(cells.iter().cloned().collect());
             }
             cells[*column] = columns[*column].ty.assign(value.eval(self)?, self.catalog.dialect)?;
         }
+        self.wants_values = false;
+        self.set_from = std::mem::replace(&mut self.trail, outer).unwrap_or_default();
         if self.db.is_innodb() && cells[..] != old[..] {
             for (id, column) in columns.iter().enumerate() {
                 if let Some(value) =
@@ -67,7 +71,8 @@ impl Executor<'_, '_> {
         let (old, id) = (self.frame[slot].row.take().expect("the target has a row"), self.frame[slot].id);
         let Some(mut cells) = new else { return Revision { old, new: None, lost_updates: 0 } };
         let place = self.transaction().changes.len();
-        let lost_updates = self.host.updating(&Update { slot, id, old: &old, place }, &mut cells);
+        let lost_updates =
+            self.host.updating(&Update { slot, id, old: &old, place, from: &self.set_from }, &mut cells);
         Revision { old, new: Some(cells.drain(..).collect()), lost_updates }
     }
 

@@ -113,10 +113,9 @@ impl Tracker<'_> {
             })
         };
         let sites = plan.update_sites().map(|site| self.site(plan, &site));
-        Tracking {
-            reads: reads(form, plan).filter_map(watch).collect(),
-            writes: sites.filter(|site| !site.columns.is_empty()).collect(),
-        }
+        let (inline_reads, reads) =
+            reads(form, plan).filter_map(watch).partition(|watch| watch.carriers == Carriers::default());
+        Tracking { reads, inline_reads, writes: sites.filter(|site| !site.columns.is_empty()).collect() }
     }
 
     fn site(&self, plan: &Plan, site: &UpdateSite) -> WriteSite {
