@@ -11,6 +11,9 @@ use crate::source::{Diagnostic, Span};
 use crate::sql::Dialect;
 use crate::sql::expr::ColumnRef;
 
+/// A column that is given a value, and the value's origins.
+type Given = (ColumnId, Vec<ColumnRef>);
+
 impl Binder<'_> {
     pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<Bound> {
         refuse([
@@ -24,15 +27,15 @@ impl Binder<'_> {
         };
         self.check_dialect(insert)?;
         let table = self.catalog.table(name)?;
-        let (rows, columns) = self.inserted_rows(table, insert)?;
+        let (rows, given) = self.inserted_rows(table, insert)?;
         let width = self.catalog.tables[table].columns.len();
-        let places = (0..width).map(|column| columns.iter().position(|&given| given == column)).collect();
+        let places = (0..width).map(|column| given.iter().position(|&(other, _)| other == column)).collect();
 
         self.scopes.push(Scope::default());
         let slot = self.new_table_slot(table);
         self.expose(insert.table_alias.as_ref().map_or(last_part(name), |alias| Ok(&alias.alias))?, slot)?;
         let (target, outputs) = self.target(table, slot, insert.returning.as_deref())?;
-        let (on_conflict, arbiters) = self.on_conflict(table, insert)?;
+        let (on_conflict, arbiters) = self.on_conflict(table, insert, &given)?;
         self.scopes.pop();
         Ok((Query::Insert(Box::new(Insert { target, rows, places, on_conflict, arbiters })), outputs))
     }
@@ -55,11 +58,12 @@ impl Binder<'_> {
     }
 
     /// The rows to insert, and the columns that their values go to.
-    fn inserted_rows(&mut self, table: TableId, insert: &ast::Insert) -> Result<(Query, Vec<ColumnId>)> {
+    fn inserted_rows(&mut self, table: TableId, insert: &ast::Insert) -> Result<(Query, Vec<Given>)> {
         let definition = &self.catalog.tables[table];
         let Some(source) = &insert.source else {
             let assignments = self.assignments(table, &insert.assignments)?;
-            let (columns, row) = assignments.into_iter().map(|set| (set.column, set.value)).unzip();
+            let (columns, row) =
+                assignments.into_iter().map(|set| ((set.column, set.origins), set.value)).unzip();
             return Ok((Query::Values(vec![row]), columns));
         };
         let mut columns: Vec<ColumnId> =
@@ -93,14 +97,14 @@ impl Binder<'_> {
                 outputs.len()
             )));
         }
-        columns.truncate(outputs.len());
-        Ok((rows, columns))
+        Ok((rows, columns.into_iter().zip(outputs.into_iter().map(|output| output.origins)).collect()))
     }
 
     fn on_conflict(
         &mut self,
         table: TableId,
         insert: &ast::Insert,
+        given: &[Given],
     ) -> Result<(OnConflict, Option<Vec<IndexId>>)> {
         match &insert.on {
             None if insert.ignore => Ok((OnConflict::Skip, None)),
@@ -111,7 +115,7 @@ impl Binder<'_> {
                 let columns = alias.and_then(|alias| alias.col_aliases.as_ref());
                 refuse([(columns.is_some_and(|names| !names.is_empty()), "column aliases for the new row")])?;
                 let name = alias.map(|alias| last_part(&alias.row_alias)).transpose()?;
-                Ok((self.upsert(table, name, assignments, None)?, None))
+                Ok((self.upsert(table, given, name, assignments, None)?, None))
             }
             Some(OnInsert::OnConflict(clause)) => {
                 let definition = &self.catalog.tables[table];
@@ -125,7 +129,13 @@ impl Binder<'_> {
                     }
                     OnConflictAction::DoUpdate(update) => {
                         let name = Ident::new("excluded");
-                        self.upsert(table, Some(&name), &update.assignments, update.selection.as_ref())?
+                        self.upsert(
+                            table,
+                            given,
+                            Some(&name),
+                            &update.assignments,
+                            update.selection.as_ref(),
+                        )?
                     }
                 };
                 Ok((action, arbiters))
@@ -137,11 +147,17 @@ impl Binder<'_> {
     fn upsert(
         &mut self,
         table: TableId,
+        given: &[Given],
         proposed_name: Option<&Ident>,
         assignments: &[ast::Assignment],
         filter: Option<&ast::Expr>,
     ) -> Result<OnConflict> {
         let proposed = self.new_table_slot(table);
+        self.slots[proposed].1.iter_mut().for_each(|column| column.origins.clear());
+        for (column, origins) in given {
+            self.slots[proposed].1[*column].origins.clone_from(origins);
+        }
+        self.relay_origins(proposed, &[]);
         let width = self.slots[proposed].1.len();
         if let Some(name) = proposed_name {
             self.expose(name, proposed)?;

@@ -244,6 +244,8 @@ pub struct Modify {
 pub struct Assignment {
     pub column: ColumnId,
     pub value: Expr,
+    /// The table columns that the value is computed from, aggregates apart.
+    pub origins: Vec<ColumnRef>,
 }
 
 impl Command {

@@ -157,7 +157,7 @@ impl Binder<'_> {
                     );
                 }
                 let value = self.value_for(&self.catalog.tables[table].columns[column], value)?.expr;
-                assignments.push(Assignment { column, value });
+                assignments.push(Assignment { column, origins: self.origins(&value), value });
             }
         }
         Ok(assignments)

@@ -101,12 +101,25 @@ impl Plan {
         });
     }
 
-    /// The table columns that `expr` takes its value from through scalar subqueries.
-    pub fn subquery_origins(&self, expr: &Expr) -> Vec<ColumnRef> {
-        subquery_origins(&self.subqueries, expr)
+    /// The expressions that fill a column of a subquery in `FROM`, or of an upsert's proposed row.
+    pub fn definitions(&self, ColumnRef { slot, column }: ColumnRef) -> Vec<&Expr> {
+        let derived = self.sources().find_map(|source| match source.relation {
+            Relation::Query(id) if source.slot == slot => Some(self.subqueries[id].query.column(column)),
+            _ => None,
+        });
+        let proposed = || {
+            self.queries().into_iter().find_map(|query| {
+                let Query::Insert(insert) = query else { return None };
+                let is_it =
+                    matches!(insert.on_conflict, OnConflict::Update { proposed, .. } if proposed == slot);
+                is_it.then(|| Some(insert.rows.column(insert.places[column]?)))?
+            })
+        };
+        derived.or_else(proposed).unwrap_or_default()
     }
 }
 
+/// The table columns that `expr` takes its value from through scalar subqueries.
 pub(super) fn subquery_origins(subqueries: &[Subquery], expr: &Expr) -> Vec<ColumnRef> {
     let mut origins = Vec::new();
     expr.visit(&mut |node| {
@@ -131,6 +144,14 @@ impl Query {
         match self {
             Self::Select(select) => &select.outputs,
             _ => self.target().map_or(&[], |target| &target.returning),
+        }
+    }
+
+    fn column(&self, place: usize) -> Vec<&Expr> {
+        match self {
+            Self::Values(rows) => rows.iter().map(|row| &row[place]).collect(),
+            Self::Combine(combine) => [combine.left.column(place), combine.right.column(place)].concat(),
+            _ => vec![&self.outputs()[place]],
         }
     }
 

@@ -271,6 +271,39 @@ fn a_read_outlasts_a_wait_in_its_statement() {
     assert_eq!(lost_on("postgres", &holds_the_line, &waits, "COMMIT;"), 1);
 }
 
+#[test]
+fn a_value_from_another_row_of_the_statement_keeps_its_snapshot_while_it_waits() {
+    let upsert = |rows| format!("INSERT INTO item (id, n, m) {rows} ON CONFLICT (id) DO UPDATE SET n =");
+    let selected = upsert("SELECT id, n + 1, m FROM item");
+    for (count, waits) in [
+        (1, "UPDATE item SET n = f.n + 1 FROM (SELECT id, n FROM item) f WHERE f.id = item.id;"),
+        (1, "WITH f AS (SELECT id, n FROM item) UPDATE item SET n = f.n + 1 FROM f WHERE f.id = item.id;"),
+        (1, "UPDATE item SET n = o.n + 1 FROM item o WHERE o.id = item.id AND item.n > 0;"),
+        (0, "UPDATE item SET n = item.n + o.n FROM item o WHERE o.id = item.id;"),
+        (0, "UPDATE item SET n = f.n FROM (SELECT id, n FROM item) f WHERE f.id = 2 AND item.id = 1;"),
+        (1, &format!("{selected} excluded.n;")),
+        (0, &format!("{selected} item.n + 1;")),
+        (1, &format!("{} excluded.n;", upsert("VALUES (1, (SELECT n FROM item WHERE id = 1) + 1, 0)"))),
+    ] {
+        let first = format!("BEGIN; {ADD}");
+        assert_eq!(lost_on("postgres", &first, waits, "COMMIT;"), count, "{waits}");
+        assert_eq!(lost_on("postgres", &first, waits, "ROLLBACK;"), 0, "{waits}");
+    }
+}
+
+#[test]
+fn a_value_is_followed_into_and_out_of_a_joined_update() {
+    let returns = "UPDATE line SET item_id = 1 FROM item WHERE item.id = item_id RETURNING n;";
+    assert_eq!(lost_on("postgres", returns, ADD, WRITE_BACK), 1);
+    for write in [
+        "UPDATE item SET n = f.x FROM (VALUES (1, :n + 1)) f (id, x) WHERE f.id = item.id AND n > 0;",
+        "INSERT INTO item (id, n, m) SELECT 1, :n + 1, 0 WHERE true
+         ON CONFLICT (id) DO UPDATE SET n = excluded.n;",
+    ] {
+        assert_eq!(lost_on("postgres", READ, ADD_ONE, write), 1, "{write}");
+    }
+}
+
 const INCREMENTS: &[&str] = &[
     "UPDATE counter SET n = :n + 1 WHERE id = :k;",
     "LET next = :n + 1; UPDATE counter SET n = :next WHERE id = :k;",

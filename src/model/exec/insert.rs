@@ -1,12 +1,13 @@
 //! `INSERT`, and its upserts.
 
 use super::query::Sink;
+use super::trail::Trail;
 use super::write::{Placed, Revision, Written};
 use super::{Current, Executor, Step, Stop};
 use crate::model::lock::Mode;
 use crate::model::table::View;
 use crate::model::{Cells, RowId};
-use crate::plan::{Assignment, Insert, OnConflict, Query, Slot};
+use crate::plan::{Assignment, Insert, OnConflict, Query, Slot, Target};
 use crate::schema::TableId;
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Condition, Row, SqlError, Value, WaitPolicy};
@@ -14,18 +15,21 @@ use crate::sql::{Condition, Row, SqlError, Value, WaitPolicy};
 impl Executor<'_, '_> {
     pub(super) fn insert(&mut self, insert: &Insert, sink: Sink<Self>) -> Step<u64> {
         let (mut count, mut is_first) = (0, true);
-        let mut add = |this: &mut Self, given: &[Value]| {
+        let mut add = |this: &mut Self, given: &[Value], trail: Trail| {
+            if let OnConflict::Update { proposed, .. } = insert.on_conflict {
+                this.relay(proposed, &trail);
+            }
             this.checkpoint()?;
             let written = this.once(|this| this.insert_row(insert, given, is_first))?;
-            count += this.report_written(&insert.target, written, sink)?;
+            count += this.report_written(&insert.target, [], written, sink)?;
             is_first = false;
             Ok(true)
         };
         if let Query::Values(_) = insert.rows {
-            self.run(&insert.rows, &mut add)?;
+            self.run_traced(&insert.rows, &mut add)?;
         } else {
-            for given in self.collect(&insert.rows, usize::MAX)? {
-                add(self, &given)?;
+            for (given, trail) in self.collect_traced(&insert.rows, usize::MAX)? {
+                add(self, &given, trail)?;
             }
         }
         Ok(count)
@@ -73,7 +77,7 @@ impl Executor<'_, '_> {
             match &insert.on_conflict {
                 OnConflict::Update { proposed, assignments, filter } => {
                     self.frame[*proposed] = Current { row: Some(row), id: other };
-                    return self.upsert(table, insert.target.slot, other, assignments, filter.as_ref());
+                    return self.upsert(&insert.target, *proposed, other, assignments, filter.as_ref());
                 }
                 OnConflict::Replace => {
                     let deletion = self.once(|this| {
@@ -156,8 +160,8 @@ impl Executor<'_, '_> {
 
     fn upsert(
         &mut self,
-        table: TableId,
-        slot: Slot,
+        &Target { table, slot, .. }: &Target,
+        proposed: Slot,
         id: RowId,
         assignments: &[Assignment],
         filter: Option<&Expr>,
@@ -167,7 +171,7 @@ impl Executor<'_, '_> {
             if this.frame[slot].row.is_none() || !filter.map_or(Ok(true), |filter| filter.test(this))? {
                 return Ok(None);
             }
-            let cells = this.assign(table, slot, assignments)?;
+            let cells = this.assign(table, slot, assignments, [proposed])?;
             Ok(Some(this.revision(slot, Some(cells))))
         })?;
         let Some(revision) = revision else { return Ok(Written::default()) };

@@ -4,7 +4,13 @@ use super::query::Sink;
 use super::write::{Revision, Written};
 use super::{Current, Executor, Step};
 use crate::model::Cells;
-use crate::plan::{Modify, Target};
+use crate::plan::{Modify, Slot, Target};
+
+/// The slots that are joined to the target.
+#[inline]
+fn partners(modify: &Modify) -> impl Iterator<Item = Slot> {
+    modify.selection.sources.iter().map(|source| source.slot).filter(|&slot| slot != modify.target.slot)
+}
 
 impl Executor<'_, '_> {
     #[inline]
@@ -15,7 +21,7 @@ impl Executor<'_, '_> {
             this.checkpoint()?;
             let written = this.once(|this| this.modify_row(modify))?;
             matched += 1;
-            count += this.report_written(&modify.target, written, sink)?;
+            count += this.report_written(&modify.target, partners(modify), written, sink)?;
             Ok(matched < limit)
         };
         match limit {
@@ -65,7 +71,11 @@ impl Executor<'_, '_> {
     #[inline]
     pub(super) fn new_cells(&mut self, modify: &Modify) -> Step<Option<Cells>> {
         let Target { table, slot, .. } = modify.target;
-        modify.assignments.as_ref().map(|assignments| self.assign(table, slot, assignments)).transpose()
+        modify
+            .assignments
+            .as_ref()
+            .map(|assignments| self.assign(table, slot, assignments, partners(modify)))
+            .transpose()
     }
 
     /// Sends a written row to `RETURNING`, and gives its count.
@@ -73,12 +83,14 @@ impl Executor<'_, '_> {
     pub(super) fn report_written(
         &mut self,
         target: &Target,
+        partners: impl IntoIterator<Item = Slot>,
         written: Written,
         sink: Sink<Self>,
     ) -> Step<u64> {
         if let Some((id, row)) = written.row.filter(|_| !target.returning.is_empty()) {
             let scanned = std::mem::replace(&mut self.frame[target.slot], Current { row: Some(row), id });
             self.report_read(target.slot);
+            partners.into_iter().for_each(|partner| self.report_read(partner));
             self.emit(&target.returning, sink)?;
             self.frame[target.slot] = scanned;
         }

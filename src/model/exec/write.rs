@@ -35,15 +35,23 @@ pub struct Written {
 }
 
 impl Executor<'_, '_> {
-    /// The row in `slot` with the assignments made. MySQL lets each see those before it.
+    /// The row in `slot` with the assignments made. MySQL lets each see those before it. They
+    /// may take values from the rows in `partners`.
     #[inline]
-    pub(super) fn assign(&mut self, table: TableId, slot: Slot, assignments: &[Assignment]) -> Step<Cells> {
+    pub(super) fn assign(
+        &mut self,
+        table: TableId,
+        slot: Slot,
+        assignments: &[Assignment],
+        partners: impl IntoIterator<Item = Slot>,
+    ) -> Step<Cells> {
         let columns = &self.catalog.tables[table].columns;
         let old = self.frame[slot].row.clone().expect("the target has a row");
         let mut cells: Cells = old.iter().cloned().collect();
         let outer = self.trail.replace(Vec::new());
+        partners.into_iter().for_each(|partner| self.report_read(partner));
         self.wants_values = true;
-        for (place, Assignment { column, value }) in assignments.iter().enumerate() {
+        for (place, Assignment { column, value, .. }) in assignments.iter().enumerate() {
             if place > 0 && self.db.is_innodb() {
                 self.frame[slot].row = Some(cells.iter().cloned().collect());
             }

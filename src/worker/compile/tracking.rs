@@ -4,7 +4,7 @@
 use indexmap::IndexSet;
 
 use super::script::variables_of;
-use crate::plan::{Assignment, OnConflict, Plan, Query, UpdateSite};
+use crate::plan::{Assignment, Plan, UpdateSite};
 use crate::schema::{Catalog, ColumnId, TableId};
 use crate::sql::expr::{ColumnRef, Expr};
 use crate::worker::lineage::{Carriers, ColumnWrite, Tracked, Tracking, Watch, WriteSite};
@@ -60,10 +60,11 @@ fn reads(form: &Form, plan: &Plan) -> impl Iterator<Item = (ColumnRef, Carriers)
     let returned = form.assigns.iter().flat_map(|assign| {
         plan.columns[assign.column].origins.iter().map(|&origin| (origin, Carriers::of([assign.variable])))
     });
-    let values = plan.update_sites().flat_map(|site| site.assignments).map(|set| &set.value);
-    returned.chain(
-        values.flat_map(|value| plan.subquery_origins(value)).map(|origin| (origin, Carriers::default())),
-    )
+    let inline = plan.update_sites().flat_map(|site| {
+        let origins = site.assignments.iter().flat_map(|set| &set.origins);
+        origins.filter(move |origin| origin.slot != site.target.slot)
+    });
+    returned.chain(inline.map(|&origin| (origin, Carriers::default())))
 }
 
 fn mentions(plan: &Plan, value: &Expr, column: ColumnRef) -> bool {
@@ -76,22 +77,21 @@ fn builds_on_itself(plan: &Plan, site: &UpdateSite, set: &Assignment) -> bool {
     mentions(plan, &set.value, ColumnRef { slot: site.target.slot, column: set.column })
 }
 
-/// The variables that an assignment's value comes from, also by way of an upsert's new row.
+/// The variables that an assignment's value comes from, also by way of other rows that the statement makes.
 fn sources(plan: &Plan, set: &Assignment) -> Carriers {
-    let mut values = vec![set.value.clone()];
-    for query in plan.queries() {
-        if let Query::Insert(insert) = query
-            && let (OnConflict::Update { proposed, .. }, Query::Values(rows)) =
-                (&insert.on_conflict, &insert.rows)
-        {
-            let is_used = |&(column, _): &(ColumnId, _)| {
-                mentions(plan, &set.value, ColumnRef { slot: *proposed, column })
-            };
-            let places = insert.places.iter().enumerate().filter(is_used).filter_map(|(_, place)| *place);
-            values.extend(places.flat_map(|place| rows.iter().map(move |row| row[place].clone())));
-        }
+    let (mut values, mut followed, mut next) = (vec![&set.value], Vec::new(), 0);
+    while let Some(&value) = values.get(next) {
+        plan.visit_through(value, &mut |node| {
+            if let Expr::Column(column) = *node
+                && !followed.contains(&column)
+            {
+                followed.push(column);
+                values.extend(plan.definitions(column));
+            }
+        });
+        next += 1;
     }
-    variables_of(plan, &Expr::And(values))
+    variables_of(plan, &Expr::And(values.into_iter().cloned().collect()))
 }
 
 struct Tracker<'a> {
