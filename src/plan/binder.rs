@@ -264,6 +264,13 @@ impl<'a> Binder<'a> {
             error.help(format!("it was created in quotes, so write `\"{quoted}\"`"))
         } else if (self.variables)(&name.value.to_lowercase()).is_ok() {
             error.help(format!("the variable is written `:{}`", name.value))
+        } else if table.is_none() && name.quote_style == Some('"') {
+            let hint = format!(
+                "double quotes name a column; text is written `'{}'`",
+                name.value.replace('\'', "''")
+            );
+            let help = error.help.iter().chain([&hint]).join("\n");
+            error.help(help)
         } else {
             error
         }

@@ -92,8 +92,10 @@ impl Binder<'_> {
             insert.columns.is_empty() && (self.catalog.dialect == Dialect::Postgres || outputs.is_empty());
         if outputs.len() > columns.len() || (outputs.len() < columns.len() && !may_stop_early) {
             let names = columns.iter().map(|&column| &definition.columns[column].name).join(", ");
+            let values = if outputs.len() == 1 { "value" } else { "values" };
+            let noun = if columns.len() == 1 { "column" } else { "columns" };
             return Err(Diagnostic::new(format!(
-                "this gives {} values for the columns ({names})",
+                "this gives {} {values} for the {noun} ({names})",
                 outputs.len()
             )));
         }

@@ -99,7 +99,8 @@ fn bless_changes_only_what_does_not_hold() {
 #[test]
 fn bless_writes_tables_where_there_are_none() {
     let folder = Folder::with(&format!("{COUNTER}\n[expect.queue] # Fill me.\n"));
-    folder.output("test a.toml --bless -s naive,occ,queue");
+    let output = folder.output("test a.toml --bless -s naive,occ,queue");
+    assert!(output.contains("a.toml: wrote [expect.naive]"), "{output}");
     assert_snapshot!(folder.read("a.toml").strip_prefix(COUNTER).unwrap());
     folder.output("test a.toml");
 }

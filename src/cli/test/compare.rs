@@ -16,6 +16,8 @@ pub struct Difference {
     pub error: Diagnostic,
     /// What would make it hold. There are none if only the user can say.
     pub edits: Vec<Edit>,
+    /// What to say once they are made, if not the error itself.
+    pub when_blessed: Option<String>,
 }
 
 /// How one strategy's `result` differs from its table. An expectation that no result could meet is an error.
@@ -32,7 +34,12 @@ pub fn strategy(
             let header = table.and_then(|table| table.span);
             let error = Diagnostic::new(format!("{} expects nothing of `{name}`", file.name()));
             let error = error.at(header).help(format!("`--bless` writes [expect.{name}]"));
-            return Ok(vec![Difference { error, edits: vec![bless::new_table(file, header, name, result)] }]);
+            let edits = vec![bless::new_table(file, header, name, result)];
+            return Ok(vec![Difference {
+                error,
+                edits,
+                when_blessed: Some(format!("wrote [expect.{name}]")),
+            }]);
         }
     };
     let mut result = result.clone();
@@ -155,6 +162,6 @@ impl Comparison<'_> {
 
     fn differ(&mut self, expected: &Expectation, what: String, edits: Vec<Edit>) {
         let error = Diagnostic::new(format!("{}: {what}", self.strategy)).at(expected.span);
-        self.differences.push(Difference { error, edits });
+        self.differences.push(Difference { error, edits, when_blessed: None });
     }
 }

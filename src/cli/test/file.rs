@@ -77,11 +77,15 @@ fn case(file: &ScenarioFile, result: &Value, differences: &[Difference], blessed
         ([], _) => (Status::Blessed, blessed),
         _ => (Status::Failed, differences),
     };
+    let message = |difference: &Difference| match &difference.when_blessed {
+        Some(news) if status == Status::Blessed => news.clone(),
+        _ => difference.error.message.clone(),
+    };
     Case {
         file: file.name().to_owned(),
         strategy: result["strategy"].as_str().map(str::to_owned),
         status,
-        messages: told.iter().map(|difference| difference.error.message.clone()).collect(),
+        messages: told.iter().map(message).collect(),
         explanation: differences
             .iter()
             .map(|difference| file.sources().render(&difference.error))
