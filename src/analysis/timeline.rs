@@ -36,6 +36,9 @@ pub struct Step {
     pub sql: String,
     /// `ok` or an error's name; `partial` if it stopped half way, `waiting` if it never finished.
     pub outcome: String,
+    /// Why it failed, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<Vec<Vec<Value>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -26,6 +26,7 @@ impl Executor<'_, '_> {
                 self.transaction().options = asked.or(self.transaction().options);
                 if consistent_snapshot {
                     self.db.take_snapshot(session);
+                    self.transaction().has_started = true;
                 }
             }
             Control::Commit if self.db.sessions[session].phase == Phase::Open => {

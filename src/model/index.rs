@@ -1,6 +1,7 @@
 //! Indexes. An entry stays for as long as any version of its row has that key, so a reader must
 //! check that the version it sees still matches.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -18,7 +19,9 @@ pub enum Part {
     /// NULL on MySQL.
     NullFirst,
     Is(Value),
-    /// NULL on PostgreSQL.
+    /// In a descending key of InnoDB's.
+    Down(Reverse<Value>),
+    /// NULL on PostgreSQL, and in a descending key.
     NullLast,
     /// In no entry: it bounds a range from above.
     Beyond,
@@ -56,6 +59,23 @@ impl Part {
             (key, _) => Self::Is(key),
         }
     }
+
+    /// As it is stored in a key that may be descending.
+    #[inline]
+    pub fn turned(self, is_descending: bool) -> Self {
+        match (self, is_descending) {
+            (Self::Is(value), true) => Self::Down(Reverse(value)),
+            (Self::NullFirst, true) => Self::NullLast,
+            (part, _) => part,
+        }
+    }
+
+    pub fn value(&self) -> Option<&Value> {
+        match self {
+            Self::Is(value) | Self::Down(Reverse(value)) => Some(value),
+            _ => None,
+        }
+    }
 }
 
 impl KeyRange {
@@ -64,21 +84,24 @@ impl KeyRange {
     }
 
     /// The keys that begin with `prefix` and go on between two bounds, each inclusive or not.
-    pub fn between(prefix: &Key, lower: Option<(Value, bool)>, upper: Option<(Value, bool)>) -> Self {
-        let edge = |value, after: bool| {
-            extended(prefix, [Part::Is(value)].into_iter().chain(after.then_some(Part::Beyond)))
-        };
+    pub fn between(prefix: &Key, lower: Option<(Part, bool)>, upper: Option<(Part, bool)>) -> Self {
+        let edge =
+            |part, after: bool| extended(prefix, [part].into_iter().chain(after.then_some(Part::Beyond)));
         Self {
             start: lower.map_or_else(
                 || extended(prefix, [Part::NullFirst, Part::Beyond]),
-                |(value, inclusive)| edge(value, !inclusive),
+                |(part, inclusive)| edge(part, !inclusive),
             ),
             end: upper.map_or_else(
                 || extended(prefix, [Part::NullLast]),
-                |(value, inclusive)| edge(value, inclusive),
+                |(part, inclusive)| edge(part, inclusive),
             ),
             is_prefix: false,
         }
+    }
+
+    pub fn ends_with(&self, key: &Key) -> bool {
+        self.end.split_last() == Some((&Part::Beyond, key))
     }
 
     pub fn contains(&self, key: &Key) -> bool {
@@ -109,16 +132,18 @@ pub fn key_of(
         return Ok(None);
     }
     let primary = table.primary_key().filter(|&primary| dialect == Dialect::Mysql && primary != id);
-    let suffix = primary.iter().flat_map(|&primary| &table.indexes[primary].keys);
+    let indexes = std::iter::once(index).chain(primary.map(|primary| &table.indexes[primary]));
     let parts =
-        index.keys.iter().chain(suffix).map(|(key, ty)| Ok(Part::new(ty.key(key.eval_on(&[row])?), dialect)));
+        indexes.flat_map(|index| index.keys.iter().zip(&index.descending)).map(|((key, ty), &down)| {
+            Ok(Part::new(ty.key(key.eval_on(&[row])?), dialect).turned(down && dialect == Dialect::Mysql))
+        });
     parts.collect::<Result<_, _>>().map(Some)
 }
 
 /// The part of a key that no two rows may share. `None` if it has a NULL that equals nothing.
 pub fn unique_part<'k>(index: &schema::Index, key: &'k Key) -> Option<&'k [Part]> {
     let part = &key[..index.keys.len()];
-    (index.unique && (!index.nulls_distinct || part.iter().all(|part| matches!(part, Part::Is(_)))))
+    (index.unique && (!index.nulls_distinct || part.iter().all(|part| part.value().is_some())))
         .then_some(part)
 }
 

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::index::{Part, key_of};
+use super::index::key_of;
 use super::lock::Mode;
 use super::session::Phase;
 use super::table::View;
@@ -97,10 +97,8 @@ impl Database<'_> {
             Resource::Row(table, row) => self.describe_row(*table, *row),
             Resource::Entry(table, index, entry) => {
                 let index = &tables[*table].indexes[*index];
-                let mut values = entry.key[..index.keys.len()].iter().map(|part| match part {
-                    Part::Is(value) => value,
-                    _ => &Value::Null,
-                });
+                let mut values =
+                    entry.key[..index.keys.len()].iter().map(|part| part.value().unwrap_or(&Value::Null));
                 format!("index {} at ({})", index.name, values.join(", "))
             }
             Resource::End(table, None) => format!("the end of {}", tables[*table].name),
@@ -110,6 +108,17 @@ impl Database<'_> {
             Resource::Transaction(_) => "an uncommitted key".to_owned(),
             Resource::Advisory(key) => format!("advisory lock ({})", key.iter().join(", ")),
         }
+    }
+
+    /// What a session waits for, in words.
+    pub fn describe_wait(&self, session: SessionId) -> Option<String> {
+        let (resource, mode) = self.locks.awaited(session)?;
+        let gap = match resource {
+            _ if *mode != Mode::INSERT_INTENTION => "",
+            Resource::End(..) => "the gap at ",
+            _ => "the gap before ",
+        };
+        Some(format!("{gap}{}", self.describe(resource)))
     }
 
     fn describe_row(&self, table: TableId, id: RowId) -> String {

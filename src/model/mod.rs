@@ -110,6 +110,17 @@ pub struct Storage {
     sequences: Vec<i64>,
 }
 
+impl Storage {
+    /// Moves a table's auto-increment counter past the id in this row.
+    fn count_past(&mut self, table: &schema::Table, row: &[Value]) {
+        for (column, value) in table.columns.iter().zip(row) {
+            if let (Some(counter), Some(id)) = (column.auto_increment, value.as_int()) {
+                self.sequences[counter] = self.sequences[counter].max(id.saturating_add(1));
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, Hash)]
 pub struct Database<'s> {
     settings: Unhashed<&'s Settings>,

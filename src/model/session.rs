@@ -78,6 +78,8 @@ pub struct Transaction {
     pub deferred: Vec<Check>,
     /// Set by `SET CONSTRAINTS`.
     pub defers: Option<bool>,
+    /// Whether its statement has locked InnoDB's entries to check a unique or foreign key.
+    pub checks_a_key: bool,
     /// InnoDB's lock structures, whose number decides who loses a deadlock.
     pub lock_structures: Unhashed<Vec<(TableId, LockStructure)>>,
 }
@@ -101,6 +103,8 @@ pub struct Savepoint {
     pub name: String,
     pub changes: usize,
     pub deferred: usize,
+    /// Whether the transaction had run a query by then.
+    pub has_started: bool,
 }
 
 impl Options {

@@ -89,6 +89,7 @@ impl Setup {
             {
                 if before.tables[old_id] == *definition {
                     table = old.storage.tables[old_id].clone();
+                    old.stored_rows(old_id).for_each(|row| self.storage.count_past(definition, row));
                 } else if old.table(old_id).len() > 0 {
                     refills.push(self.refill(id, &old, old_id));
                 }

@@ -45,6 +45,8 @@ struct Transaction {
     /// Past its last check, so that others must fail in its place.
     prepared: bool,
     read_only: bool,
+    /// Even if a savepoint took the write back.
+    wrote: bool,
     /// Picked by another transaction to fail at its next chance.
     doomed: bool,
     /// Whether it committed after a transaction whose writes it did not see.
@@ -94,6 +96,11 @@ impl Ssi {
         }
     }
 
+    pub fn unread(&mut self, id: SerialId, target: Target) {
+        self.forget_read(id, target);
+        self.edit(id).reads.retain(|read| *read != target);
+    }
+
     /// `reader` passed over a version that `writer` made.
     pub fn passed_over(&mut self, reader: SerialId, writer: SerialId) -> Result<(), SqlError> {
         if self.transactions[&writer].doomed { Ok(()) } else { self.add_conflict(reader, writer, reader) }
@@ -102,6 +109,7 @@ impl Ssi {
     /// `writer` changes `target`. Only readers whose snapshot is from `since` on saw what it replaces.
     pub fn write(&mut self, writer: SerialId, target: Target, since: Time) -> Result<(), SqlError> {
         self.check_doomed(writer)?;
+        self.edit(writer).wrote = true;
         let Some(readers) = self.readers.get(&target) else { return Ok(()) };
         let snapshot = self.transactions[&writer].snapshot;
         let is_affected = |id: &SerialId| {
@@ -109,11 +117,6 @@ impl Ssi {
             *id != writer && !reader.doomed && reader.order() > snapshot && reader.snapshot >= since
         };
         let affected: SmallVec<[SerialId; 4]> = readers.iter().copied().filter(is_affected).collect();
-        // Its own change now keeps others off the row.
-        if let Target::Row(..) = target {
-            self.forget_read(writer, target);
-            self.edit(writer).reads.retain(|read| *read != target);
-        }
         affected.into_iter().try_for_each(|reader| self.add_conflict(reader, writer, writer))
     }
 
@@ -171,7 +174,8 @@ impl Ssi {
         Ok(())
     }
 
-    pub fn commit(&mut self, id: SerialId, time: Time, wrote: bool) {
+    pub fn commit(&mut self, id: SerialId, time: Time) {
+        let wrote = self.transactions[&id].wrote;
         let missed_a_commit =
             wrote && self.all(&self.transactions[&id].missed).any(|other| other.committed.is_some());
         let transaction = self.edit(id);

@@ -74,9 +74,8 @@ impl Database<'_> {
     pub fn commit(&mut self, session: SessionId) -> Result<(), SqlError> {
         let transaction = &self.sessions[session].transaction;
         if let Some(serial) = transaction.serial {
-            let wrote = !transaction.changes.is_empty();
             self.ssi.prepare(serial).inspect_err(|_| self.roll_back(session))?;
-            self.ssi.commit(serial, self.history.now + 1, wrote);
+            self.ssi.commit(serial, self.history.now + 1);
         } else if transaction.changes.is_empty() {
             self.end(session);
             return Ok(());
@@ -100,7 +99,7 @@ impl Database<'_> {
     }
 
     pub(super) fn roll_back(&mut self, session: SessionId) {
-        self.undo_to(session, 0);
+        self.undo(session, 0, false);
         if let Some(serial) = self.sessions[session].transaction.serial {
             self.ssi.forget(serial);
         }
@@ -123,9 +122,10 @@ impl Database<'_> {
             savepoints,
             deferred,
             defers,
+            checks_a_key,
             lock_structures,
         } = &mut session.transaction;
-        (*options, *started_at, *has_started, *serial, *defers) = Default::default();
+        (*options, *started_at, *has_started, *serial, *defers, *checks_a_key) = Default::default();
         changes.clear();
         savepoints.clear();
         deferred.clear();
@@ -137,15 +137,23 @@ impl Database<'_> {
 
     /// Takes back all but the first `kept` changes of a transaction.
     pub(super) fn undo_to(&mut self, session: SessionId, kept: usize) {
+        self.undo(session, kept, self.is_innodb() && self.isolation(session) >= Isolation::RepeatableRead);
+    }
+
+    fn undo(&mut self, session: SessionId, kept: usize, keeps_gaps: bool) {
         while self.sessions[session].transaction.changes.len() > kept {
             let change = self.sessions[session].transaction.changes.pop().expect("there are more changes");
+            if keeps_gaps {
+                self.lock_undone_entries(session, change.table, change.row);
+            }
             self.drop_newest_version(change.table, change.row);
         }
     }
 
     pub(super) fn set_savepoint(&mut self, session: SessionId, name: &str) {
         let is_innodb = self.is_innodb();
-        let Transaction { savepoints, changes, deferred, .. } = &mut self.sessions[session].transaction;
+        let Transaction { savepoints, changes, deferred, has_started, .. } =
+            &mut self.sessions[session].transaction;
         if is_innodb {
             savepoints.retain(|savepoint| savepoint.name != name);
         }
@@ -153,6 +161,7 @@ impl Database<'_> {
             name: name.to_owned(),
             changes: changes.len(),
             deferred: deferred.len(),
+            has_started: *has_started,
         });
     }
 
@@ -163,11 +172,12 @@ impl Database<'_> {
         })
     }
 
-    /// PostgreSQL frees the locks taken since the savepoint; InnoDB keeps them.
+    /// PostgreSQL frees the locks taken since the savepoint; InnoDB keeps them, unless the savepoint
+    /// came before its first query.
     pub(super) fn roll_back_to(&mut self, session: SessionId, savepoint: usize) {
         let transaction = &mut self.sessions[session].transaction;
         transaction.savepoints.truncate(savepoint + 1);
-        let Savepoint { changes, deferred, .. } = transaction.savepoints[savepoint];
+        let Savepoint { changes, deferred, has_started, .. } = transaction.savepoints[savepoint];
         transaction.deferred.truncate(deferred);
         self.undo_to(session, changes);
         if !self.is_innodb() {
@@ -175,6 +185,13 @@ impl Database<'_> {
             self.locks.release(session, |resource, tenure| {
                 tenure > kept || matches!(resource, Resource::Transaction(_))
             });
+        } else if !has_started {
+            self.locks.release(session, |_, tenure| tenure != Tenure::Session);
+            let transaction = &mut self.sessions[session].transaction;
+            transaction.lock_structures.clear();
+            if let Some(snapshot) = transaction.snapshot.take() {
+                self.history.unpin(snapshot);
+            }
         }
     }
 

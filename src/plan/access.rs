@@ -46,9 +46,9 @@ impl Binder<'_> {
                 !access.is_single_row() && !order_is_lost && !planner.order_is_total();
             access.covering = access.index.is_some_and(|index| {
                 let held = planner.sorted_by(index);
-                self.referenced
-                    .iter()
-                    .all(|column| column.slot != source.slot || held.contains(&column.column))
+                self.referenced.iter().all(|column| {
+                    column.slot != source.slot || held.iter().any(|&(own, _)| own == column.column)
+                })
             });
             scan.access = access;
         }
@@ -155,28 +155,31 @@ impl Planner<'_> {
 
     /// The direction in which the index gives the order that the query asks for.
     fn direction(&self, index: IndexId, access: &Access) -> Option<Direction> {
-        let descending = self.order.first()?.descending;
+        let first = self.order.first()?;
         let fixed = access.equal.iter().take_while(|values| values.len() == 1).count();
         let columns = self.sorted_by(index);
-        let nulls_first = descending != (self.dialect == Dialect::Mysql);
-        let follows = |(key, &column): (&SortKey, &ColumnId)| {
-            self.sorts_by(key, column)
-                && key.descending == descending
-                && (key.nulls_first == nulls_first || self.table.columns[column].not_null)
-        };
-        let gives_order = |columns: &[ColumnId]| {
-            self.order.len() <= columns.len() && self.order.iter().zip(columns).all(follows)
-        };
-        let direction = if descending { Direction::Backward } else { Direction::Forward };
-        (0..=fixed).any(|skipped| gives_order(&columns[skipped..])).then_some(direction)
+        (0..=fixed).map(|skipped| &columns[skipped..]).find_map(|columns| {
+            let is_backward = first.descending != columns.first()?.1;
+            let follows = |(key, &(column, descending)): (&SortKey, &(ColumnId, bool))| {
+                let nulls_first = key.descending != (self.dialect == Dialect::Mysql);
+                self.sorts_by(key, column)
+                    && key.descending == (descending != is_backward)
+                    && (key.nulls_first == nulls_first || self.table.columns[column].not_null)
+            };
+            let gives_order =
+                self.order.len() <= columns.len() && self.order.iter().zip(columns).all(follows);
+            gives_order.then_some(if is_backward { Direction::Backward } else { Direction::Forward })
+        })
     }
 
-    /// The columns in an index's entries. InnoDB ends each with the primary key.
-    fn sorted_by(&self, index: IndexId) -> Vec<ColumnId> {
-        let suffix =
-            self.table.primary_key().filter(|&primary| self.dialect == Dialect::Mysql && primary != index);
-        let indexes = std::iter::once(index).chain(suffix);
-        indexes.map_while(|index| self.table.indexes[index].columns()).flatten().collect()
+    /// The columns in an index's entries, and whether each is stored descending. InnoDB ends each
+    /// entry with the primary key.
+    fn sorted_by(&self, index: IndexId) -> Vec<(ColumnId, bool)> {
+        let is_innodb = self.dialect == Dialect::Mysql;
+        let suffix = self.table.primary_key().filter(|&primary| is_innodb && primary != index);
+        let indexes = std::iter::once(index).chain(suffix).map(|index| &self.table.indexes[index]);
+        let keys = indexes.map_while(|index| Some(index.columns()?.into_iter().zip(&index.descending)));
+        keys.flatten().map(|(column, &descending)| (column, descending && is_innodb)).collect()
     }
 
     /// Whether the order leaves no ties for storage order to break.

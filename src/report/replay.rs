@@ -13,6 +13,7 @@ use crate::sql::Value;
 const MOST_LANES: usize = 3;
 const ROWS_SHOWN: usize = 4;
 const FINAL_ROWS_SHOWN: usize = 12;
+const LEGEND: &str = "→ read or written   … a wait   ■ how the attempt ends   ✗ what this step broke";
 
 pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[ReplayResult]) -> Report {
     let (model, isolation) = (scenario.dialect, scenario.databases[0].isolation);
@@ -32,6 +33,7 @@ pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[Repl
         )));
         if result.verdict != Verdict::NotApplicable {
             report.blocks.push(Block::Table(timeline(&result.steps)));
+            report.blocks.push(Block::Sentences(LEGEND.to_owned()));
             report.blocks.extend(final_rows(result));
         }
         report.blocks.extend(explanation(&result.strategy, &result.findings, &result.notes, sources));
@@ -95,7 +97,7 @@ pub fn outcome(step: &Step) -> Vec<String> {
             lines.extend(shortened(rows.iter().map(|row| named(&step.columns, row)), ROWS_SHOWN))
         }
         ("ok", rows) => lines.extend((rows.is_some() || step.count == Some(0)).then(|| "no rows".to_owned())),
-        (error, _) => lines = vec![error.to_owned()],
+        (error, _) => lines = vec![std::iter::once(error).chain(step.reason.as_deref()).join(": ")],
     }
     lines
 }

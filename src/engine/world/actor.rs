@@ -124,9 +124,8 @@ impl Actor {
 
     /// What it waits for, in words.
     pub fn awaited(&self, cluster: &Cluster) -> Option<String> {
-        self.connections.iter().find_map(|(database, session)| {
-            let database = &cluster.databases[database];
-            Some(database.describe(database.awaited(session)?))
-        })
+        self.connections
+            .iter()
+            .find_map(|(database, session)| cluster.databases[database].describe_wait(session))
     }
 }

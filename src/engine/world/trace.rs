@@ -139,7 +139,7 @@ impl Trace {
             .map(|other| world.name_of(*other.label))
             .join(", ");
         let step = self.step(world, actor);
-        (step.outcome, step.waited_for) = ("waiting".to_owned(), Some(format!("{ahead} (its turn)")));
+        (step.outcome, step.waited_for) = ("waiting".to_owned(), Some(format!("its turn after {ahead}")));
     }
 
     /// Notes the statement that an actor is at, if it is at one.
@@ -217,7 +217,7 @@ impl Trace {
         });
         let step = &mut self.steps[self.focus];
         (step.outcome, step.waited_for) =
-            ("waiting".to_owned(), Some(format!("{} ({resource})", blockers.unique().join(", "))));
+            ("waiting".to_owned(), Some(format!("{}, on {resource}", blockers.unique().join(", "))));
     }
 
     fn finish(&mut self, outcome: &str) {
@@ -242,6 +242,7 @@ impl Trace {
         self.collect(world, actor);
         self.finish(result.map_or_else(|error| error.condition().into(), |_| "ok"));
         let (now, step) = (self.steps.len() - 1, &mut self.steps[self.focus]);
+        step.reason = result.err().map(SqlError::to_string);
         if let (Ok(Scratch { reply, .. }), Some(plan)) = (result, command.plan()) {
             let as_sent = |value: &Value| value.as_sent_by(world.experiment().scenario.dialect);
             step.columns = plan.columns.iter().map(|column| column.name.clone()).collect();

@@ -8,7 +8,7 @@
 //!   next-key lock             ░░░░░░░░░ ██
 //! ```
 
-use triomphe::Arc;
+mod entries;
 
 use super::constraints::Lookup;
 use super::query::Visitor;
@@ -16,10 +16,11 @@ use super::scan::Extent;
 use super::write::Placed;
 use super::{Current, Executor, Step, Stop};
 use crate::model::index::{Entry, Key, KeyRange, key_of, unique_part};
-use crate::model::lock::{Answer, Mode, Request, Resource, Tenure};
+use crate::model::lock::{Answer, Mode, Resource, Tenure};
 use crate::model::session::{LockStructure, Phase};
+use crate::model::table::View;
 use crate::model::transaction::Write;
-use crate::model::{Database, RowId, SessionId};
+use crate::model::{RowId, SessionId};
 use crate::plan::{Direction, Query, Scan, Slot};
 use crate::schema::{IndexId, TableId};
 use crate::sql::expr::Expr;
@@ -126,6 +127,13 @@ impl Executor<'_, '_> {
                 (Visit::Skip, _) => {}
                 _ => return Ok(true),
             }
+            // Nothing can come between a whole primary key and an upper bound that equals it.
+            if self.db.is_clustered(walk.tree)
+                && walk.scan.access.direction != Some(Direction::Backward)
+                && entry.as_ref().is_some_and(|entry| index.is_some() && range.ends_with(&entry.key))
+            {
+                return Ok(true);
+            }
             previous = entry;
         }
     }
@@ -174,6 +182,18 @@ impl Executor<'_, '_> {
                     if knows_it_is_past { mode.gap() } else { mode.next_key() },
                     policy,
                 )?;
+                // A write, or a query that the index covers, locks the row before it tests its bounds.
+                let access = &walk.scan.access;
+                let is_target =
+                    matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.slot);
+                let fetches_row = if access.covering { mode.is_exclusive() } else { is_target };
+                if !is_clustered
+                    && !range.is_prefix
+                    && fetches_row
+                    && let Some(entry) = entry.filter(|entry| self.live_row(tree, entry).is_some())
+                {
+                    self.lock_clustered(tree.0, entry.row, mode, policy)?;
+                }
             }
             return Ok(Visit::End);
         };
@@ -219,8 +239,7 @@ impl Executor<'_, '_> {
     /// The semi-consistent read: below repeatable read, an `UPDATE` waits for a locked row only if
     /// its last committed version matches.
     fn committed_row_matches(&mut self, walk: &LockingScan, id: RowId) -> Step<bool> {
-        let row =
-            self.db.table(walk.tree.0).chain(id).visible_row(crate::model::table::View::COMMITTED).cloned();
+        let row = self.db.table(walk.tree.0).chain(id).visible_row(View::COMMITTED).cloned();
         self.frame[walk.slot] = Current { row, id };
         Ok(self.frame[walk.slot].row.is_some() && self.passes(walk.conditions)?)
     }
@@ -242,7 +261,9 @@ impl Executor<'_, '_> {
 
     /// The newest row behind an entry, unless the entry is marked as deleted.
     fn live_row(&self, tree: Tree, entry: &Entry) -> Option<Row> {
-        let row = self.db.table(tree.0).chain(entry.row).newest_row()?;
+        let chain = self.db.table(tree.0).chain(entry.row);
+        let is_pending = chain.writer().is_some_and(|writer| self.is_kept_out(writer, tree, entry));
+        let row = if is_pending { chain.visible_row(View::COMMITTED) } else { chain.newest_row() }?;
         (self.db.is_clustered(tree) || self.has_entry(tree.0, tree.1, row, entry)).then(|| row.clone())
     }
 
@@ -271,6 +292,9 @@ impl Executor<'_, '_> {
         }
         let has_waiters = self.db.locks.waiters(&resource) > 0;
         let mode = if entry.is_none() && !mode.is_passing() { mode.gap() } else { mode };
+        // Whoever has the record already asks only for its gap.
+        let missing = mode.beyond(self.db.locks.held_on(&resource, self.session));
+        let mode = if missing == mode.gap() { missing } else { mode };
         let answer = self.lock_for(TO_THE_END, &resource, mode, policy);
         let kind = if entry.is_none() && !mode.is_passing() { mode.next_key() } else { mode };
         match answer {
@@ -288,10 +312,21 @@ impl Executor<'_, '_> {
         let chain = self.db.table(tree.0).chain(entry.row);
         let writer = chain.writer()?;
         let has_entry = |row: Option<&Row>| row.is_some_and(|row| self.has_entry(tree.0, tree.1, row, entry));
-        let had_entry = || has_entry(chain.visible_row(crate::model::table::View::COMMITTED));
+        let had_entry = || has_entry(chain.visible_row(View::COMMITTED));
         let is_touched = self.db.is_clustered(tree)
             || chain.undecided().iter().any(|version| has_entry(version.row.as_ref()) != had_entry());
-        is_touched.then_some(writer)
+        (is_touched && !self.is_kept_out(writer, tree, entry)).then_some(writer)
+    }
+
+    /// A row changes before its secondary entries do. While someone else has a lock on one of
+    /// those, the row's writer cannot have reached it.
+    fn is_kept_out(&self, writer: SessionId, tree: Tree, entry: &Entry) -> bool {
+        !self.db.is_clustered(tree) && self.is_held_against(writer, tree, entry)
+    }
+
+    fn is_held_against(&self, writer: SessionId, tree: Tree, entry: &Entry) -> bool {
+        let grants = self.db.locks.grants(&self.db.resource(tree, Some(entry)));
+        grants.iter().any(|grant| grant.session != writer && grant.mode.locks_row())
     }
 
     /// Before it locks rows, a transaction notes that on their table.
@@ -324,8 +359,7 @@ impl Executor<'_, '_> {
 
     /// A write to an entry needs a lock of its own only if someone else has one there.
     fn outwait_holders(&mut self, tree: Tree, entry: &Entry) -> Step<()> {
-        let grants = self.db.locks.grants(&self.db.resource(tree, Some(entry)));
-        if grants.iter().any(|grant| grant.session != self.session && Mode::EXCLUSIVE.waits_for(grant.mode)) {
+        if self.is_held_against(self.session, tree, entry) {
             self.lock_entry(tree, Some(entry), Mode::EXCLUSIVE, WaitPolicy::Wait)?;
         }
         Ok(())
@@ -354,6 +388,7 @@ impl Executor<'_, '_> {
             return Ok(Placed::At(id));
         };
         // The lock that finds a duplicate is kept, even though the statement then fails.
+        self.transaction().checks_a_key = true;
         self.lock_entry(
             tree,
             Some(twin),
@@ -388,11 +423,14 @@ impl Executor<'_, '_> {
             && !self.db.table(table).indexes[index].candidates(key).is_empty()
         {
             let range = KeyRange::prefix(key.into());
+            self.transaction().checks_a_key = true;
             let mode = if overwrites { Mode::EXCLUSIVE } else { Mode::SHARED };
             let mut previous = None;
             loop {
                 let twin = self.db.table(table).indexes[index].next(&range, previous.as_ref()).cloned();
-                self.lock_entry(tree, twin.as_ref(), mode.next_key(), WaitPolicy::Wait)?;
+                let needs_record = overwrites || twin.as_ref().is_some_and(|twin| range.contains(&twin.key));
+                let mode = if needs_record { mode.next_key() } else { mode.gap() };
+                self.lock_entry(tree, twin.as_ref(), mode, WaitPolicy::Wait)?;
                 let Some(twin) = twin.filter(|twin| range.contains(&twin.key)) else { break };
                 if twin.row != entry.row && self.live_row(tree, &twin).is_some() {
                     return Ok(Some(twin.row));
@@ -435,7 +473,10 @@ impl Executor<'_, '_> {
     /// row unless it `changes` them all.
     pub(super) fn lock_related_entries(&mut self, lookup: &Lookup, changes: bool) -> Step<Vec<(RowId, Row)>> {
         let index = lookup.index.expect("InnoDB indexes both ends of a foreign key");
-        let (tree, range) = (Tree(lookup.table, Some(index)), KeyRange::prefix(lookup.key.clone()));
+        let descending = &self.catalog.tables[lookup.table].indexes[index].descending;
+        let key = lookup.key.iter().zip(descending).map(|(part, &down)| part.clone().turned(down));
+        let (tree, range) = (Tree(lookup.table, Some(index)), KeyRange::prefix(key.collect()));
+        self.transaction().checks_a_key = true;
         self.intend(lookup.table, Mode::SHARED);
         let (mut found, mut previous) = (Vec::new(), None);
         loop {
@@ -459,65 +500,6 @@ impl Executor<'_, '_> {
                 self.lock_clustered(lookup.table, entry.row, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
             }
             previous = Some(entry);
-        }
-    }
-}
-
-impl Database<'_> {
-    fn is_clustered(&self, Tree(table, index): Tree) -> bool {
-        index.is_none_or(|index| self.catalog().tables[table].indexes[index].primary)
-    }
-
-    fn resource(&self, tree: Tree, entry: Option<&Entry>) -> Resource {
-        match (entry, tree.1.filter(|_| !self.is_clustered(tree))) {
-            (None, index) => Resource::End(tree.0, index),
-            (Some(entry), None) => Resource::Row(tree.0, entry.row),
-            (Some(entry), Some(index)) => Resource::Entry(tree.0, index, Arc::new(entry.clone())),
-        }
-    }
-
-    fn record_entry_lock(&mut self, tree: Tree, resource: &Resource, session: SessionId, mode: Mode) {
-        if self.locks.record(resource, Request { session, mode, tenure: TO_THE_END }) {
-            self.count_structure(session, tree, mode, self.locks.waiters(resource) > 0);
-        }
-    }
-
-    /// Locks of one mode on one index share a structure, except where there is a queue.
-    fn count_structure(&mut self, session: SessionId, tree: Tree, mode: Mode, is_apart: bool) {
-        let structure = (tree.0, LockStructure::Entries(tree.1.filter(|_| !self.is_clustered(tree)), mode));
-        let structures = &mut self.sessions[session].transaction.lock_structures;
-        if is_apart || !structures.contains(&structure) {
-            structures.push(structure);
-        }
-    }
-
-    /// The first row from `first` on, in a table without a key.
-    pub(in crate::model) fn row_from(&self, table: TableId, first: RowId) -> Option<Entry> {
-        self.table(table).chains_from(first).next().map(|(row, _)| Entry { row, ..Entry::default() })
-    }
-
-    /// When an entry is removed, its locks pass to the gap that it leaves.
-    pub(in crate::model) fn bequeath_locks(&mut self, table: TableId, index: Option<IndexId>, entry: &Entry) {
-        let tree = Tree(table, index);
-        if !self.is_innodb() && index.is_some() {
-            return;
-        }
-        let requests = self.locks.dissolve(&self.resource(tree, Some(entry)));
-        if requests.is_empty() || !self.is_innodb() {
-            return;
-        }
-        let next = match index {
-            Some(index) => self.table(table).indexes[index].after(entry).cloned(),
-            None => self.row_from(table, entry.row + 1),
-        };
-        let heir = self.resource(tree, next.as_ref());
-        for Request { session, mode, .. } in requests {
-            // Below repeatable read, only the shared locks that guard constraints live on.
-            if !mode.is_passing()
-                && (self.isolation(session) >= Isolation::RepeatableRead || !mode.is_exclusive())
-            {
-                self.record_entry_lock(tree, &heir, session, mode.gap());
-            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How a statement asks for a lock.
 
 use super::{Executor, Step, Stop};
-use crate::model::lock::{Answer, Mode, Request, Resource, Tenure};
+use crate::model::lock::{Answer, Mode, Passing, Request, Resource, Tenure};
 use crate::sql::{Condition, SqlError, WaitPolicy};
 
 impl Executor<'_, '_> {
@@ -27,11 +27,14 @@ impl Executor<'_, '_> {
         {
             return Ok(Answer::AlreadyHeld);
         }
-        // PostgreSQL keeps row locks in the row, where a newcomer sees the holders but no queue.
-        let barges = !self.db.is_innodb() && matches!(resource, Resource::Row(..));
-        match (self.db.locks.try_lock(resource, request, barges), policy) {
+        let passing = match resource {
+            Resource::Row(..) if !self.db.is_innodb() => Passing::All,
+            Resource::Row(..) | Resource::Entry(..) | Resource::End(..) => Passing::OwnWriters,
+            _ => Passing::OwnWaiters,
+        };
+        match (self.db.locks.try_lock(resource, request, passing), policy) {
             (Answer::Busy, WaitPolicy::Wait) => {
-                self.db.locks.wait(resource, request);
+                self.db.locks.wait(resource, request, passing);
                 Err(Stop::Waits)
             }
             (Answer::Busy, WaitPolicy::NoWait) => {

@@ -278,12 +278,14 @@ impl<'a, 's> Executor<'a, 's> {
     fn conclude(&mut self, outcome: Step<Status>) -> Result<Status, SqlError> {
         let status = match outcome {
             Ok(status) => {
+                self.transaction().checks_a_key = false;
                 self.db.unpin_statement(&self.progress);
                 return Ok(status);
             }
             Err(Stop::Failed(error)) => {
                 self.db.unpin_statement(&self.progress);
                 self.db.fail(self.session, error.condition(), self.progress.first_change);
+                self.transaction().checks_a_key = false;
                 return Err(error);
             }
             Err(Stop::Waits) => Status::Waits,

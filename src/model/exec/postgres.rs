@@ -11,7 +11,7 @@ use crate::model::table::{Stamp, View};
 use crate::model::{Cells, RowId, SessionId};
 use crate::plan::{Insert, Modify, OnConflict, Selection};
 use crate::schema::{IndexId, TableId, Timing};
-use crate::sql::{Condition, Isolation, LockStrength, Row, SqlError, Value, WaitPolicy};
+use crate::sql::{Condition, Isolation, LockStrength, Row, SqlError, TableLock, Value, WaitPolicy};
 
 /// A serializable read remembers the index page that it passed, and about this many entries fit
 /// one. In a larger index the model remembers just the key.
@@ -103,6 +103,13 @@ impl Executor<'_, '_> {
         writes: bool,
     ) -> Step<Since> {
         let since = self.since_snapshot(table, id, strength)?;
+        // A wait for a row that was then deleted ends with no lock.
+        if matches!(since, Since::Gone)
+            && self.progress.has_stopped
+            && self.db.table(table).chain(id).writer().is_none()
+        {
+            self.db.locks.release_one(self.session, &Resource::Row(table, id), |_| true);
+        }
         let writes_now = writes && matches!(since, Since::Unchanged);
         if matches!(since, Since::Gone)
             || self.lock_row(table, id, strength, policy, writes_now)? == Answer::Busy
@@ -218,13 +225,20 @@ impl Executor<'_, '_> {
             self.db.ssi.write(writer, Target::Index(table, index), 0)?;
             self.db.ssi.write(writer, Target::Key(table, index, hash_of(&entry.key[..1])), 0)?;
         }
-        if is_checked && !is_checked_now {
+        if is_checked && !is_checked_now && self.may_have_duplicate(table, index, &entry) {
             self.schedule(Check::Unique { table, index, row: entry.row }, definition.timing);
         }
         if duplicate.is_none() {
             self.store_entry(table, index, entry);
         }
         Ok(duplicate)
+    }
+
+    /// A deferrable key is checked later only by the writer that came second.
+    fn may_have_duplicate(&self, table: TableId, index: IndexId, entry: &Entry) -> bool {
+        let key = unique_part(&self.catalog.tables[table].indexes[index], &entry.key);
+        let ids = key.map_or(&[][..], |key| self.db.table(table).indexes[index].candidates(key));
+        ids.iter().any(|&id| id != entry.row)
     }
 
     pub(super) fn find_duplicate(
@@ -334,6 +348,11 @@ impl Executor<'_, '_> {
             let part = |&column: &usize| Part::Is(columns[column].ty.key(row[column].clone()));
             lookup.columns.iter().map(part).eq(lookup.key.iter().cloned())
         };
+        if self.db.settings.locks_tables {
+            let lock =
+                if strength == LockStrength::Update { TableLock::RowExclusive } else { TableLock::RowShare };
+            self.lock(&Resource::Table(table), Mode::table(lock), WaitPolicy::Wait)?;
+        }
         let found = self.once(|this| {
             let view = snapshot.filter(|_| !sees_newer_rows).unwrap_or(latest);
             let in_index = |index| Extent::Ranges(index, vec![KeyRange::prefix(lookup.key.clone())]);
@@ -429,6 +448,10 @@ impl Executor<'_, '_> {
     ) -> Result<(), SqlError> {
         if let Some(Stamp::Committed(time)) = replaced {
             self.db.ssi.write(writer, Target::Row(table, id), time)?;
+            // Its own change now keeps others off the row, unless a savepoint can take that back.
+            if self.transaction().savepoints.is_empty() {
+                self.db.ssi.unread(writer, Target::Row(table, id));
+            }
         }
         self.db.ssi.write(writer, Target::Table(table), 0)
     }

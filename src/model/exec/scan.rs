@@ -244,10 +244,10 @@ impl Executor<'_, '_> {
         let keys = &table.indexes[index].keys;
         if access.is_single_row() {
             let mut key = Key::new();
-            for (values, (_, ty)) in access.equal.iter().zip(keys) {
+            for (place, (values, (_, ty))) in access.equal.iter().zip(keys).enumerate() {
                 match ty.search_key(&values[0].eval(self)?, self.catalog.dialect) {
                     Some(Value::Null) => return Ok(Extent::Ranges(index, Vec::new())),
-                    Some(value) => key.push(Part::Is(value)),
+                    Some(value) => key.push(Part::Is(value).turned(self.descends(scan.table, index, place))),
                     None => return Ok(self.everything(scan)),
                 }
             }
@@ -257,6 +257,12 @@ impl Executor<'_, '_> {
             Some(ranges) => Ok(Extent::Ranges(index, ranges)),
             None => Ok(self.everything(scan)),
         }
+    }
+
+    /// Only InnoDB's locks can tell which way a key is stored.
+    #[inline]
+    fn descends(&self, table: TableId, index: IndexId, place: usize) -> bool {
+        self.db.is_innodb() && self.catalog.tables[table].indexes[index].descending[place]
     }
 
     /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
@@ -273,11 +279,12 @@ impl Executor<'_, '_> {
         let (access, dialect) = (&scan.access, self.catalog.dialect);
         let keys = &self.catalog.tables[scan.table].indexes[index].keys;
         let mut prefixes = vec![Key::new()];
-        for (values, (_, ty)) in access.equal.iter().zip(keys) {
+        for (place, (values, (_, ty))) in access.equal.iter().zip(keys).enumerate() {
+            let descends = self.descends(scan.table, index, place);
             let mut parts = Vec::new();
             for value in values {
                 let Some(part) = ty.search_key(&value.eval(self)?, dialect) else { return Ok(None) };
-                parts.extend((!part.is_null()).then_some(Part::Is(part)));
+                parts.extend((!part.is_null()).then_some(Part::Is(part).turned(descends)));
             }
             parts.sort_unstable();
             parts.dedup();
@@ -286,12 +293,17 @@ impl Executor<'_, '_> {
             prefixes = itertools::iproduct!(&prefixes, &parts).map(longer).collect();
         }
         let mut bounds = [None, None];
+        let descends =
+            access.equal.len() < keys.len() && self.descends(scan.table, index, access.equal.len());
         for (bound, given) in bounds.iter_mut().zip([&access.lower, &access.upper]) {
             let Some((value, inclusive)) = given else { continue };
             *bound = match keys[access.equal.len()].1.search_key(&value.eval(self)?, dialect) {
                 Some(Value::Null) => return Ok(Some(Vec::new())),
-                key => key.map(|key| (key, *inclusive)),
+                key => key.map(|key| (Part::Is(key).turned(descends), *inclusive)),
             };
+        }
+        if descends {
+            bounds.reverse();
         }
         if access.direction == Some(Direction::Backward) {
             prefixes.reverse();

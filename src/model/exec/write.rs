@@ -100,6 +100,7 @@ impl Executor<'_, '_> {
         let mut moves = false;
         if rekeyed && self.db.is_innodb() {
             self.lock_old_entries(table, id, old, new.as_ref())?;
+            new.iter().for_each(|new| self.db.storage.count_past(definition, new));
             moves = definition
                 .primary_key()
                 .is_some_and(|primary| !self.keeps_key(table, primary, old, new.as_ref()));

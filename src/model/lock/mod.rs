@@ -54,6 +54,17 @@ pub enum Tenure {
     Transaction { savepoints: u16 },
 }
 
+/// Which waiters a new request may pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passing {
+    /// PostgreSQL keeps row locks in the row, where a newcomer sees the holders but no queue.
+    All,
+    /// Those from the first who waits for its session already.
+    OwnWaiters,
+    /// On InnoDB's entries only a writer passes, and only writers who wait for it.
+    OwnWriters,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     AlreadyHeld,
@@ -72,12 +83,19 @@ impl Queue {
         others.filter(move |grant| request.mode.waits_for(grant.mode)).map(|grant| grant.session)
     }
 
-    /// Where a new request joins: last, but ahead of anyone who waits for its session already.
-    fn place_for(&self, session: SessionId) -> usize {
-        match self.held_by(session) {
-            Mode::NONE => self.waiting.len(),
-            held => self.waiting.iter().take_while(|waiter| !waiter.mode.waits_for(held)).count(),
+    /// Where a new request joins: last, unless there are waiters that it may pass.
+    fn place_for(&self, request: Request, passing: Passing) -> usize {
+        let held = self.held_by(request.session);
+        if held == Mode::NONE {
+            return self.waiting.len();
         }
+        let place = self.waiting.iter().take_while(|waiter| !waiter.mode.waits_for(held)).count();
+        let yields = |waiter: &Request| {
+            !request.mode.waits_for(waiter.mode)
+                || (request.mode.is_exclusive() && waiter.mode.is_exclusive())
+        };
+        let passes = passing != Passing::OwnWriters || self.waiting.range(place..).all(yields);
+        if passes { place } else { self.waiting.len() }
     }
 
     fn grant(&mut self, resource: &Resource, request: Request, owner: &mut Owner) {
@@ -116,12 +134,16 @@ impl Locks {
         self.queues.get(resource).map_or(&[], |queue| &queue.granted)
     }
 
+    pub fn held_on(&self, resource: &Resource, session: SessionId) -> Mode {
+        self.queues.get(resource).map_or(Mode::NONE, |queue| queue.held_by(session))
+    }
+
     pub fn waiters(&self, resource: &Resource) -> usize {
         self.queues.get(resource).map_or(0, |queue| queue.waiting.len())
     }
 
-    /// Takes a lock if that needs no wait. One that `barges` minds only the holders, not the queue.
-    pub fn try_lock(&mut self, resource: &Resource, request: Request, barges: bool) -> Answer {
+    /// Takes a lock if that needs no wait.
+    pub fn try_lock(&mut self, resource: &Resource, request: Request, passing: Passing) -> Answer {
         if request.mode.is_passing() && !self.is_locked(resource) {
             return Answer::Granted;
         }
@@ -136,10 +158,11 @@ impl Locks {
             missing.mode.waits_for(*queue.waiting_modes)
                 && queue
                     .waiting
-                    .range(..queue.place_for(request.session))
+                    .range(..queue.place_for(missing, passing))
                     .any(|other| missing.mode.waits_for(other.mode))
         };
-        if queue.holders_against(missing).next().is_some() || (!barges && is_queued_behind()) {
+        if queue.holders_against(missing).next().is_some() || (passing != Passing::All && is_queued_behind())
+        {
             return Answer::Busy;
         }
         if request.tenure == Tenure::Session || !queue.granted.contains(&request) {
@@ -149,9 +172,9 @@ impl Locks {
     }
 
     /// Joins the queue for a lock that [`Locks::try_lock`] found busy.
-    pub fn wait(&mut self, resource: &Resource, request: Request) {
+    pub fn wait(&mut self, resource: &Resource, request: Request, passing: Passing) {
         let queue = self.queues.get_mut(resource).expect("a busy lock has a queue");
-        queue.waiting.insert(queue.place_for(request.session), request);
+        queue.waiting.insert(queue.place_for(request, passing), request);
         *queue.waiting_modes = *queue.waiting_modes | request.mode;
         self.owners[request.session].awaited = Some((resource.clone(), request.mode));
     }

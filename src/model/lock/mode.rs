@@ -87,6 +87,10 @@ impl Mode {
         self.intersects(Self::GAPS)
     }
 
+    pub fn locks_row(self) -> bool {
+        self.intersects(Self::ROWS)
+    }
+
     /// Whether it is only waited for, and never held.
     pub fn is_passing(self) -> bool {
         self.intersects(Self::INSERT_INTENTION | Self::OUTLAST)
