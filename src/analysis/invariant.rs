@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use itertools::Itertools;
-use sqlparser::ast::{self, Visit, Visitor};
+use sqlparser::ast::{self, Visitor};
 use triomphe::Arc;
 
 use super::{Finding, Ledger};
@@ -14,6 +14,7 @@ use crate::schema::{Catalog, TableId};
 use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
+use crate::sql::traverse;
 use crate::sql::{Row, SqlError, Value};
 use crate::worker::{Dice, Plain, prepared_rows, prepared_table};
 
@@ -235,6 +236,6 @@ fn outer_subqueries(claim: &ast::Expr) -> Vec<ast::Expr> {
     }
 
     let mut finder = Finder::default();
-    let _ = claim.visit(&mut finder);
+    let _ = traverse::with(claim, &mut finder);
     finder.found
 }

@@ -12,6 +12,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::is_one_of;
 use crate::source::{Diagnostic, Span};
+use crate::sql::traverse;
 
 /// Of parentheses and subqueries in SQL, and of `IF`, `WHILE`, `FOR EACH` and `TRY` in a script.
 pub(super) const NESTING: usize = 50;
@@ -85,7 +86,7 @@ fn is_operand(token: &Token) -> bool {
 }
 
 pub(super) fn check_tree(tree: &impl Visit) -> Result<(), Diagnostic> {
-    if tree.visit(&mut Depth(0)).is_break() { Err(too_long()) } else { Ok(()) }
+    if traverse::with(tree, &mut Depth(0)).is_break() { Err(too_long()) } else { Ok(()) }
 }
 
 struct Depth(usize);

@@ -9,13 +9,12 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use itertools::Itertools;
-use sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, Value, ValueWithSpan, VisitMut, VisitorMut, visit_expressions_mut,
-};
+use sqlparser::ast::{Expr, Ident, ObjectName, Query, Value, ValueWithSpan, VisitMut, VisitorMut};
 use sqlparser::keywords::ALL_KEYWORDS;
 
 use super::control::TWO_PHASE;
 use super::{Control, RowLock, Sql};
+use crate::sql::traverse;
 use crate::sql::{Dialect, Isolation, LockStrength, TableLock, WaitPolicy};
 
 /// Marks the finished text of a lock clause. No SQL can hold this character.
@@ -24,7 +23,7 @@ const VERBATIM: char = '\0';
 /// The text of a statement, a query, an expression or any other node.
 pub fn sql_text<T: Clone + Display + VisitMut>(node: &T, dialect: Dialect) -> String {
     let mut node = node.clone();
-    let ControlFlow::Continue(()) = node.visit(&mut Finisher(dialect));
+    let ControlFlow::Continue(()) = traverse::with_mut(&mut node, &mut Finisher(dialect));
     node.to_string().replace(&format!("FOR UPDATE OF {VERBATIM}"), "")
 }
 
@@ -106,8 +105,8 @@ impl Sql {
         };
         let mut filled = self.clone();
         let ControlFlow::Continue(()) = match &mut filled {
-            Self::Data(statement) => visit_expressions_mut(statement, fill),
-            Self::TwoPhase(_, name) => visit_expressions_mut(name, fill),
+            Self::Data(statement) => traverse::expressions_mut(statement, fill),
+            Self::TwoPhase(_, name) => traverse::expressions_mut(name, fill),
             Self::Control(_) | Self::LockTables { .. } => ControlFlow::Continue(()),
         };
         filled.to_text(dialect)

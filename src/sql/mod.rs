@@ -3,6 +3,7 @@
 mod error;
 pub mod expr;
 mod terms;
+pub mod traverse;
 mod types;
 mod value;
 

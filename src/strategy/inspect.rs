@@ -9,6 +9,7 @@ use sqlparser::ast::{GroupByExpr, TableFactor, Visitor, VisitorMut};
 use crate::schema::{Catalog, TableId};
 use crate::script::Kind;
 use crate::sql::expr::{column_name, contains_aggregate};
+use crate::sql::traverse;
 
 /// Functions that can answer differently a second time, or that change something.
 const VOLATILE: &str = "now current_timestamp current_date current_time localtime localtimestamp sysdate curdate \
@@ -40,11 +41,11 @@ impl<F: FnMut(&mut Query)> VisitorMut for Queries<F> {
 
 /// Visits each query after those inside it.
 pub fn each_query(node: &impl Visit, visit: impl FnMut(&Query)) {
-    let ControlFlow::Continue(()) = node.visit(&mut Queries(visit));
+    let ControlFlow::Continue(()) = traverse::with(node, &mut Queries(visit));
 }
 
 pub fn each_query_mut(node: &mut impl VisitMut, visit: impl FnMut(&mut Query)) {
-    let ControlFlow::Continue(()) = node.visit(&mut Queries(visit));
+    let ControlFlow::Continue(()) = traverse::with_mut(node, &mut Queries(visit));
 }
 
 pub fn each_factor(node: &impl Visit, visit: impl FnMut(&TableFactor)) {
@@ -59,7 +60,7 @@ pub fn each_factor(node: &impl Visit, visit: impl FnMut(&TableFactor)) {
         }
     }
 
-    let ControlFlow::Continue(()) = node.visit(&mut Factors(visit));
+    let ControlFlow::Continue(()) = traverse::with(node, &mut Factors(visit));
 }
 
 /// The body's one `SELECT`, or the operands of its `UNION` that have no parentheses of their own.
@@ -74,7 +75,7 @@ pub fn operands(body: &mut SetExpr) -> Vec<&mut SetExpr> {
 }
 
 pub fn any_expr(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    ast::visit_expressions(
+    traverse::expressions(
         node,
         |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
     )
@@ -91,7 +92,7 @@ pub struct Words {
 impl Words {
     pub fn of(node: &impl Visit) -> Self {
         let mut words = Self::default();
-        let ControlFlow::Continue(()) = node.visit(&mut words);
+        let ControlFlow::Continue(()) = traverse::with(node, &mut words);
         words
     }
 
@@ -99,7 +100,7 @@ impl Words {
     pub fn of_statement(kind: &Kind) -> Self {
         let mut words = kind.data().map(Self::of).unwrap_or_default();
         for expr in kind.expressions() {
-            let ControlFlow::Continue(()) = expr.visit(&mut words);
+            let ControlFlow::Continue(()) = traverse::with(expr, &mut words);
         }
         words
     }
@@ -183,7 +184,7 @@ pub fn item_variable(item: &SelectItem) -> Option<String> {
 /// The tables that a node names, once for each mention.
 pub fn tables(node: &impl Visit, catalog: &Catalog) -> Vec<TableId> {
     let mut tables = Vec::new();
-    let ControlFlow::Continue(()) = ast::visit_relations(node, |name| {
+    let ControlFlow::Continue(()) = traverse::relations(node, |name| {
         tables.extend(catalog.find_table(name));
         GO_ON
     });

@@ -10,6 +10,7 @@ use super::inspect::{self, GO_ON};
 use crate::schema::{Catalog, ColumnId, Table, TableId};
 use crate::script::{Kind, name_ident, sql_text};
 use crate::sql::Dialect;
+use crate::sql::traverse;
 
 /// A table of the catalog, as one statement names it.
 #[derive(Clone)]
@@ -173,7 +174,7 @@ impl Source {
         }
         let mut is_local = inspect::is_stable(expr);
         let mut expr = expr.clone();
-        let ControlFlow::Continue(()) = ast::visit_expressions_mut(&mut expr, |expr| {
+        let ControlFlow::Continue(()) = traverse::expressions_mut(&mut expr, |expr| {
             match self.column(expr, catalog) {
                 Some(column) => *expr = column_expr(&catalog.tables[self.table], column, catalog.dialect),
                 None => is_local &= !is_column(expr),

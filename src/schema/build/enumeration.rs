@@ -3,10 +3,7 @@
 use std::ops::ControlFlow;
 
 use itertools::Itertools;
-use sqlparser::ast::{
-    self, AlterType, AlterTypeAddValuePosition, AlterTypeOperation, Ident, ObjectName, visit_expressions,
-    visit_expressions_mut,
-};
+use sqlparser::ast::{self, AlterType, AlterTypeAddValuePosition, AlterTypeOperation, Ident, ObjectName};
 
 use super::definition::Fill;
 use super::formula::Formula;
@@ -15,6 +12,7 @@ use crate::schema::lookup::{local_name, resolve};
 use crate::schema::{EnumType, Identity};
 use crate::source::Diagnostic;
 use crate::sql::Type;
+use crate::sql::traverse;
 
 impl Builder<'_> {
     pub(super) fn create_enum(&mut self, name: &ObjectName, labels: &[Ident]) -> Result {
@@ -72,7 +70,7 @@ impl Builder<'_> {
             for column in table.columns.iter_mut().filter(|column| column.ty.user_type == Some(enumeration)) {
                 typed.push(column.identity);
                 if let Fill::Default(default) = &mut column.fill {
-                    let _ = visit_expressions_mut(&mut default.sql, |sql| {
+                    let _ = traverse::expressions_mut(&mut default.sql, |sql| {
                         if is_label(sql) {
                             *sql = ast::Expr::value(ast::Value::SingleQuotedString(to.to_owned()));
                         }
@@ -85,7 +83,7 @@ impl Builder<'_> {
                     if is_label(sql) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
                 };
                 typed.iter().any(|&target| formula.uses(target))
-                    && visit_expressions(&formula.sql, found).is_break()
+                    && traverse::expressions(&formula.sql, found).is_break()
             };
             if table.formulas().any(names_it) {
                 return Err(Diagnostic::unsupported(format_args!(

@@ -2,9 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{
-    self, ArrayElemTypeDef, DataType, Ident, ObjectName, Statement, TableFactor, Visit, Visitor,
-};
+use sqlparser::ast::{self, ArrayElemTypeDef, DataType, Ident, ObjectName, Statement, TableFactor, Visitor};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Result;
@@ -13,6 +11,7 @@ use crate::schema::lookup::{OWN_SCHEMAS, name_in_text, outside_schema};
 use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
 use crate::sql::Dialect;
+use crate::sql::traverse;
 
 /// Takes `public.`, `main.` and `pg_catalog.` off every name, and off the names given to `nextval`.
 pub(super) fn unqualify(mut tokens: &[TokenWithSpan], dialect: Dialect) -> Result<Vec<TokenWithSpan>> {
@@ -93,7 +92,7 @@ fn refuse_reserved(name: &Ident, dialect: Dialect) -> Result {
 
 /// Elsewhere a dot may follow a table, so only the tree tells.
 pub(super) fn check_names(statement: &Statement, dialect: Dialect) -> Result {
-    statement.visit(&mut Guard(dialect)).break_value().map_or(Ok(()), Err)
+    traverse::with(statement, &mut Guard(dialect)).break_value().map_or(Ok(()), Err)
 }
 
 struct Guard(Dialect);

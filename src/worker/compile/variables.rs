@@ -8,6 +8,7 @@ use sqlparser::ast::{self, BinaryOperator, Visit};
 use crate::source::{Diagnostic, Span};
 use crate::sql::Value;
 use crate::sql::expr::{Expr, VariableId};
+use crate::sql::traverse;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meaning {
@@ -98,7 +99,7 @@ impl Variables {
     /// An equated variable keeps its value when no row is found, so testing it for NULL would
     /// silently ask the wrong question.
     pub fn refuse_null_tests(&self, condition: &ast::Expr) -> Result<(), Diagnostic> {
-        let found = ast::visit_expressions(condition, |node| match node {
+        let found = traverse::expressions(condition, |node| match node {
             ast::Expr::IsNull(tested) | ast::Expr::IsNotNull(tested) => match placeholder(tested) {
                 Some(name) if matches!(self.meanings.get(&name), Some(Meaning::Equated(_))) => {
                     let error = Diagnostic::new(format!(
@@ -123,7 +124,7 @@ fn equates(statement: &impl Visit, name: &str) -> bool {
         }
         _ => false,
     };
-    let search = ast::visit_expressions(statement, |node| {
+    let search = traverse::expressions(statement, |node| {
         let found = match node {
             ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
                 (is_column(left) && placeholder(right).as_deref() == Some(name))

@@ -2,10 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{self, DataType, Visit, Visitor};
+use sqlparser::ast::{self, DataType, Visitor};
 
 use super::{aggregate, call};
 use crate::sql::Dialect;
+use crate::sql::traverse;
 
 /// Whether `expr` calls an aggregate outside its subqueries.
 pub fn contains_aggregate(expr: &ast::Expr) -> bool {
@@ -40,7 +41,7 @@ pub fn contains_aggregate(expr: &ast::Expr) -> bool {
         }
     }
 
-    expr.visit(&mut Search { open_queries: 0 }).is_break()
+    traverse::with(expr, &mut Search { open_queries: 0 }).is_break()
 }
 
 /// The name that PostgreSQL gives an output column without an alias.
