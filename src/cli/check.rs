@@ -61,7 +61,7 @@ pub struct Limits {
 impl Limits {
     pub fn options(&self, seed: u64) -> check::Options {
         let (max_states, max_memory) = (self.max_states as usize, self.max_memory.saturating_mul(1 << 20));
-        check::Options { max_states, timeout: self.timeout, max_memory, seed, reduces: true }
+        check::Options { max_states, timeout: self.timeout, max_memory, seed, ..check::Options::default() }
     }
 }
 

@@ -1,11 +1,14 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
+mod check_command;
 mod cli;
+mod conformance;
 mod engines;
 mod expressions;
 mod handler_errors;
 mod lone_worker;
 mod lost_updates;
+mod reductions;
 mod run_command;
 mod scenario;
 mod scenario_errors;

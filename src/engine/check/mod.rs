@@ -51,6 +51,8 @@ pub struct Options {
     pub seed: u64,
     /// Turning partial-order reduction off changes nothing but the number of states.
     pub reduces: bool,
+    /// Whether a search that has found a violation soon stops looking for others.
+    pub stops_early: bool,
 }
 
 impl Default for Options {
@@ -61,6 +63,7 @@ impl Default for Options {
             max_memory: 2 << 30,
             seed: 1,
             reduces: true,
+            stops_early: true,
         }
     }
 }
@@ -188,7 +191,11 @@ fn survey<'e>(rules: &'e Rules<'e>, watch: &Watch) -> Survey {
         return reduced;
     }
     // Round an endless loop, the reduction may put the other workers off for ever.
-    let budget = if reduced.witnesses.is_empty() { usize::MAX } else { STATES_FOR_A_SECOND_LOOK };
+    let budget = if reduced.witnesses.is_empty() || !watch.options.stops_early {
+        usize::MAX
+    } else {
+        STATES_FOR_A_SECOND_LOOK
+    };
     let whole = search::run(rules, false, budget, watch);
     if whole.is_complete || reduced.witnesses.is_empty() {
         whole

@@ -80,7 +80,7 @@ pub fn run<'e>(rules: &'e Rules<'e>, reduces: bool, mut budget: usize, watch: &W
             break;
         }
         search.expand_batch();
-        if !search.witnesses.is_empty() {
+        if !search.witnesses.is_empty() && watch.options.stops_early {
             budget = budget.min(search.graph.len() + search.graph.len().max(STATES_AFTER_A_FIND));
         }
         if search.parts.cores_kept() > cores_needed + cores_needed / 4 + SPARE_CORES {
