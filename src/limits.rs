@@ -18,6 +18,12 @@ pub const RATE: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 /// The slowest and the fastest `--speed`.
 pub const SPEED: std::ops::RangeInclusive<f64> = 1e-3..=1e9;
 
+/// Seeds of one `run --trials`.
+pub const TRIALS: u64 = 100_000;
+
+/// Points of one `sweep`: the product of its axes' lengths.
+pub const SWEEP_POINTS: usize = 2_000;
+
 /// Rows of one table, and of any one result along the way.
 pub const ROWS: usize = 3_000_000;
 

@@ -1,17 +1,25 @@
 //! What a run amounts to: its counts, its invariants and its verdict.
 
+mod advice;
 mod anomaly;
 mod findings;
 mod invariant;
 mod ledger;
+mod metric;
 mod result;
+mod sweep;
 mod tally;
 mod timeline;
+mod trials;
 
+pub use advice::{Candidate, advise};
 pub use anomaly::{Anomaly, name as name_anomaly};
 pub use findings::{Findings, LOST_UPDATE, STUCK};
 pub use invariant::{Invariant, Invariants, Observer};
 pub use ledger::{Ledger, Outcome};
+pub use metric::Metric;
 pub use result::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
+pub use sweep::{Axis, Overtaking, Point, Settings, Sweep};
 pub use tally::{Nanos, Tally, Waits, seconds};
 pub use timeline::{Dependencies, ReplayResult, Step, Touch, Write};
+pub use trials::{Interval, Spread, Trials, TrialsResult};

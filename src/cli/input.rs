@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::exit::Failure;
-use crate::scenario::{Overrides, Scenario, ScenarioFile};
+use crate::scenario::{Engine, Overrides, Scenario, ScenarioFile};
 use crate::source::Diagnostic;
 
 pub struct Input {
@@ -17,6 +17,11 @@ impl Input {
         let scenario =
             file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
         Ok(Self { file, scenario })
+    }
+
+    /// For work on the virtual clock, whichever engine the file names.
+    pub fn simulated(path: &Path, overrides: Overrides) -> Result<Self, Failure> {
+        Self::read(path, &Overrides { engine: Some(Engine::Sim), ..overrides })
     }
 
     /// Shows an error at its place in this scenario.

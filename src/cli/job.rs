@@ -25,7 +25,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn simulate_all(jobs: &[Self], seed: u64) -> Result<Vec<RunResult>, Diagnostic> {
-        in_parallel(jobs, |job| job.run(|experiment| engine::sim::run(experiment, seed, &job.progress)))
+        in_parallel(jobs, |job| job.simulate(seed))
+    }
+
+    pub fn simulate(&self, seed: u64) -> Result<RunResult, Diagnostic> {
+        self.run(|experiment| engine::sim::run(experiment, seed, &self.progress))
     }
 
     pub fn on_threads(&self, seed: u64, speed: f64) -> Result<RunResult, Diagnostic> {

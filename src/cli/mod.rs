@@ -1,5 +1,7 @@
 //! The command line: one module for each command, and what they share.
 
+mod advise;
+mod axis;
 mod check;
 mod exit;
 mod flags;
@@ -11,7 +13,9 @@ mod progress;
 mod replay;
 mod run;
 mod show;
+mod sweep;
 mod test;
+mod trials;
 
 use std::process::ExitCode;
 
@@ -42,6 +46,8 @@ enum Command {
     Check(check::Check),
     Replay(replay::Replay),
     Test(test::Test),
+    Sweep(sweep::Sweep),
+    Advise(advise::Advise),
     Show(show::Show),
 }
 
@@ -53,6 +59,8 @@ pub fn main() -> ExitCode {
         Command::Check(check) => check.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::Test(test) => test.execute(),
+        Command::Sweep(sweep) => sweep.execute(),
+        Command::Advise(advise) => advise.execute(),
         Command::Show(show) => show.execute(),
     };
     let exit = outcome.unwrap_or_else(|failure| {

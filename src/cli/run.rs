@@ -10,7 +10,7 @@ use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::Job;
-use super::{output, progress};
+use super::{output, progress, trials};
 use crate::analysis::{RunResult, Verdict};
 use crate::report::Block;
 use crate::scenario::{Engine, Overrides, Scenario};
@@ -22,6 +22,7 @@ Examples:
   racelab run scenarios/double_submit.toml
   racelab run scenarios/double_submit.toml --speed 10 -w 7
   racelab run scenarios/hot_seat.toml --engine sim -s occ --set backoff=full_jitter --details
+  racelab run scenarios/occ_vs_locking.toml -w 2 --trials 200
   racelab run scenarios/inventory.toml --format json";
 
 /// Run a scenario under each strategy, and compare lost updates, retries and throughput
@@ -43,12 +44,20 @@ pub struct Run {
     #[arg(long)]
     details: bool,
 
+    /// Run this many seeds on the virtual clock, from --seed on, and tell how often each strategy breaks
+    #[arg(long, value_name = "N", conflicts_with_all = ["speed", "details"])]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=limits::TRIALS))]
+    trials: Option<u64>,
+
     #[command(flatten)]
     shared: Shared,
 }
 
 impl Run {
     pub fn execute(&self) -> Result<Exit, Failure> {
+        if let Some(count) = self.trials {
+            return self.execute_trials(count);
+        }
         let input = Input::read(&self.file, &Overrides { engine: self.engine, ..self.shared.overrides()? })?;
         let results = self.results(&input.scenario).map_err(|error| input.failure(error))?;
         let mut report =
@@ -61,6 +70,16 @@ impl Run {
             report.blocks.extend(report::run::details(&results));
         }
         output::print(&report, self.shared.format)?;
+        Ok(Exit::Done)
+    }
+
+    fn execute_trials(&self, count: u64) -> Result<Exit, Failure> {
+        if self.engine == Some(Engine::Threads) {
+            let error = Diagnostic::new("`--trials` needs the virtual clock, where a seed repeats its run");
+            return Err(Failure::bad_input(error.help("leave out `--engine threads`")));
+        }
+        let input = Input::simulated(&self.file, self.shared.overrides()?)?;
+        output::print(&trials::report(&input, &self.file, &self.shared, count)?, self.shared.format)?;
         Ok(Exit::Done)
     }
 

@@ -3,6 +3,8 @@
 //! Each command has a module that lays its results out as a [`Report`], and each format has one that
 //! prints any report. Neither kind computes a result.
 
+pub mod advise;
+mod chart;
 pub mod check;
 mod csv;
 mod json;
@@ -11,8 +13,10 @@ mod markdown;
 pub mod replay;
 pub mod run;
 pub mod show;
+pub mod sweep;
 mod terminal;
 pub mod test;
+pub mod trials;
 mod units;
 
 use serde::Serialize;

@@ -9,18 +9,23 @@ use crate::scenario::{Engine, Scenario, Trigger};
 use crate::source::{Sources, Span};
 
 pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[RunResult]) -> Report {
-    let mut report = Report::new(results)
-        .with("scenario", scenario.title.as_str())
-        .with("engine", scenario.engine.to_string())
-        .with("seed", seed)
-        .with("model", scenario.dialect.to_string())
-        .with("isolation", scenario.databases[0].isolation.to_string());
+    let mut report = described(Report::new(results), scenario, seed);
     report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(summary(results))];
     for result in results {
         let notes = result.notes.iter().cloned().chain(effects(result)).collect_vec();
         report.blocks.extend(explanation(&result.strategy, &result.findings, &notes, sources));
     }
     report
+}
+
+/// Adds the JSON fields that say what ran.
+pub fn described(report: Report, scenario: &Scenario, seed: u64) -> Report {
+    report
+        .with("scenario", scenario.title.as_str())
+        .with("engine", scenario.engine.to_string())
+        .with("seed", seed)
+        .with("model", scenario.dialect.to_string())
+        .with("isolation", scenario.databases[0].isolation.to_string())
 }
 
 /// What a broken run did that no rollback undoes.
@@ -81,7 +86,7 @@ fn shortened(line: &str) -> String {
     line.char_indices().nth(LONGEST).map_or_else(|| line.to_owned(), |(end, _)| format!("{}…", &line[..end]))
 }
 
-fn heading(scenario: &Scenario) -> String {
+pub fn heading(scenario: &Scenario) -> String {
     let loaded = scenario.requests.iter().filter(|request| request.trigger == Trigger::Load);
     let workers = counted(loaded.map(|request| request.load.workers).sum(), "worker", "workers");
     let engine = match scenario.engine {

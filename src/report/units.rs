@@ -1,5 +1,15 @@
 //! Numbers at the precision that a reader can use.
 
+use crate::analysis::Metric;
+
+pub fn figure(metric: Metric, value: f64) -> String {
+    match metric {
+        Metric::Throughput | Metric::Goodput => format!("{}/s", three_digits(value)),
+        Metric::P50 | Metric::P99 => duration(value),
+        Metric::Retries => value.to_string(),
+    }
+}
+
 /// Seconds, in the unit that shows three digits.
 pub fn duration(seconds: f64) -> String {
     match seconds {

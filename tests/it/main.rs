@@ -1,8 +1,10 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
+mod advise_command;
 mod check_command;
 mod cli;
 mod conformance;
+mod costs;
 mod engines;
 mod expressions;
 mod handler_errors;
@@ -13,4 +15,6 @@ mod run_command;
 mod scenario;
 mod scenario_errors;
 mod schema;
+mod sweep_command;
 mod test_command;
+mod trials;

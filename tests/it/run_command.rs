@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cli::{COUNTER, Folder};
 
-fn column(report: &Value, field: &str) -> Value {
+pub fn column(report: &Value, field: &str) -> Value {
     report["results"].as_array().unwrap().iter().map(|result| result[field].clone()).collect()
 }
 

@@ -1,0 +1,91 @@
+//! Which strategy to use: the safe ones in order of merit, then why each of the others fell.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{CheckResult, Metric, RunResult, Verdict};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Candidate {
+    pub strategy: String,
+    /// From 1, for those that are safe and came through the load.
+    pub rank: Option<usize>,
+    /// Why it is not the first.
+    pub reason: Option<String>,
+    pub check: CheckResult,
+    /// Only the safe are loaded.
+    pub load: Option<RunResult>,
+}
+
+/// The best first, and those without a rank last. Of several that tie, the lowest p99 goes first.
+pub fn advise(checks: Vec<CheckResult>, loads: &[RunResult], metric: Metric) -> Vec<Candidate> {
+    let mut left = loads.to_vec();
+    let ranking = std::iter::from_fn(|| {
+        let leaders = metric.leaders(&left).into_iter();
+        let next = leaders.min_by(|one, other| one.latency_s.p99.total_cmp(&other.latency_s.p99))?.clone();
+        left.retain(|run| run.strategy != next.strategy);
+        Some(next)
+    });
+    let ranking = ranking.collect_vec();
+    let candidate = |check: CheckResult| {
+        let is_its = |run: &RunResult| run.strategy == check.strategy;
+        let load = loads.iter().find(|run| is_its(run)).cloned();
+        let place = ranking.iter().position(is_its);
+        let reason = match place {
+            Some(0) => None,
+            Some(place) => Some(why_behind(&ranking[place], &ranking[0], metric)),
+            None => Some(why_out(&check, load.as_ref())),
+        };
+        Candidate {
+            strategy: check.strategy.clone(),
+            rank: place.map(|place| place + 1),
+            reason,
+            check,
+            load,
+        }
+    };
+    checks
+        .into_iter()
+        .map(candidate)
+        .sorted_by_key(|candidate| candidate.rank.unwrap_or(usize::MAX))
+        .collect()
+}
+
+fn why_behind(run: &RunResult, winner: &RunResult, metric: Metric) -> String {
+    let best = &winner.strategy;
+    if !metric.prefers(winner, run) {
+        return format!("It is safe, and level with {best} in {metric}, but its p99 is no lower.");
+    }
+    let time = run.time_s;
+    let parts = [
+        (time.working, "the work itself"),
+        (time.lock_wait, "waits for locks"),
+        (time.pool_wait, "waits for a connection"),
+        (time.queue_wait, "waits for its turn"),
+        (time.backoff, "backoff"),
+        (time.wasted, "attempts that are thrown away"),
+    ];
+    let total: f64 = parts.iter().map(|(seconds, _)| seconds).sum();
+    let largest = parts.iter().filter(|_| total > 0.0).max_by(|one, other| one.0.total_cmp(&other.0));
+    let cause = largest
+        .map(|(seconds, part)| format!(": {:.0}% of its time goes to {part}", 100.0 * seconds / total));
+    format!("It is safe, but behind {best} in {metric}{}.", cause.unwrap_or_default())
+}
+
+fn why_out(check: &CheckResult, load: Option<&RunResult>) -> String {
+    let (verdict, violations) =
+        load.map_or((check.verdict, &check.violations), |run| (run.verdict, &run.violations));
+    let violations = violations.join(", ");
+    match (verdict, load) {
+        (Verdict::Broken, None) if check.schedule.is_some() => {
+            format!("It breaks in at least one interleaving ({violations}).")
+        }
+        (Verdict::Broken, None) => format!("It breaks ({violations})."),
+        (Verdict::Broken, Some(_)) => {
+            format!("It is safe in the scope, but breaks under load ({violations}).")
+        }
+        (Verdict::Starved, _) => "It is safe, but starves under load.".to_owned(),
+        (Verdict::NotApplicable, _) => "It does not apply.".to_owned(),
+        _ => "It could not be shown to be safe.".to_owned(),
+    }
+}

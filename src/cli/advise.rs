@@ -1,0 +1,103 @@
+//! `racelab advise`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use itertools::Itertools;
+
+use super::check::{Limits, check_all};
+use super::exit::{Exit, Failure};
+use super::flags::{Shared, word};
+use super::input::Input;
+use super::job::Job;
+use super::{interrupt, output, progress};
+use crate::analysis::{self, Candidate, Metric, RunResult, Verdict};
+use crate::engine::Progress;
+use crate::experiment;
+use crate::report::{self, Report};
+use crate::scenario::{Overrides, Scenario};
+use crate::source::Diagnostic;
+
+const EXAMPLES: &str = "\
+Examples:
+  racelab advise scenarios/inventory.toml
+  racelab advise scenarios/inventory.toml -w 50 --set connections=10
+  racelab advise scenarios/ticket_rush.toml --metric p99
+
+Here -w and --repeat size the load; the search keeps to its small scope.
+Exit codes: 0 there is a winner, 1 every strategy fell, 3 no winner but a search ended unknown.";
+
+/// Check every strategy, load the safe ones, and print the best with its SQL
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Advise {
+    /// The scenario file
+    file: PathBuf,
+
+    /// What to rank by: throughput, goodput, p50, p99 or retries
+    #[arg(long, default_value_t, value_parser = word::<Metric>("metric"))]
+    metric: Metric,
+
+    #[command(flatten)]
+    limits: Limits,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Advise {
+    pub fn execute(&self) -> Result<Exit, Failure> {
+        let input = Input::simulated(&self.file, self.overrides()?)?;
+        let candidates = self.candidates(&input.scenario).map_err(|error| input.failure(error))?;
+        let winner = candidates.iter().find(|candidate| candidate.rank == Some(1));
+        let sql = winner.map(|winner| sql(&input.scenario, winner)).transpose();
+        let sql = sql.map_err(|error| input.failure(error))?;
+        let (sources, seed) = (input.file.sources(), self.shared.seed);
+        let report = report::advise::report(&input.scenario, sources, seed, self.metric, &candidates, sql);
+        output::print(&report, self.shared.format)?;
+        Ok(match winner {
+            Some(_) => Exit::Done,
+            None if candidates.iter().any(|fallen| fallen.check.verdict == Verdict::Unknown) => Exit::Unknown,
+            None => Exit::Failed,
+        })
+    }
+
+    /// `-w` and `--repeat` go to `[load]` alone: no search would end at a load's size.
+    fn overrides(&self) -> Result<Overrides, Failure> {
+        let mut overrides = self.shared.overrides()?;
+        let workers = overrides.workers.take().map(|count| ("load.workers".to_owned(), count.to_string()));
+        let repeat = overrides.repeat.take().map(|count| ("load.repeat".to_owned(), count.to_string()));
+        overrides.set.splice(..0, workers.into_iter().chain(repeat));
+        Ok(overrides)
+    }
+
+    fn candidates(&self, scenario: &Scenario) -> Result<Vec<Candidate>, Diagnostic> {
+        let checks = check_all(scenario, &self.limits.options(self.shared.seed))?;
+        let is_safe =
+            |name: &str| checks.iter().any(|check| check.strategy == name && check.verdict == Verdict::Safe);
+        let loads = self.load(&narrowed(scenario, is_safe))?;
+        Ok(analysis::advise(checks, &loads, self.metric))
+    }
+
+    fn load(&self, scenario: &Scenario) -> Result<Vec<RunResult>, Diagnostic> {
+        let mut jobs = Job::prepare_all(scenario)?;
+        for job in &mut jobs {
+            job.progress = Progress::cancelled_by(interrupt::defer());
+        }
+        let totals = jobs.iter().map(|job| (job.strategy.name.as_str(), job.requests())).collect_vec();
+        let work = || Job::simulate_all(&jobs, self.shared.seed);
+        progress::with_bars(&totals, |index| jobs[index].progress.done(), work)
+    }
+}
+
+/// What `show` prints for the winner.
+fn sql(scenario: &Scenario, winner: &Candidate) -> Result<Report, Diagnostic> {
+    let scenario = narrowed(scenario, |name| name == winner.strategy);
+    Ok(report::show::report(&scenario, &[experiment::rewrite(&scenario, &scenario.strategies[0])?]))
+}
+
+fn narrowed(scenario: &Scenario, keeps: impl Fn(&str) -> bool) -> Scenario {
+    let mut scenario = scenario.clone();
+    scenario.strategies.retain(|strategy| keeps(&strategy.name));
+    scenario
+}

@@ -1,0 +1,101 @@
+//! `racelab sweep`.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use clap::Args;
+use itertools::Itertools;
+
+use super::exit::{Exit, Failure};
+use super::flags::{Shared, word};
+use super::input::Input;
+use super::job::{Job, in_parallel};
+use super::{axis, output, progress};
+use crate::analysis::{self, Axis, Metric, Point, RunResult, Settings};
+use crate::scenario::{Overrides, Scenario};
+use crate::source::Diagnostic;
+use crate::{limits, report};
+
+const EXAMPLES: &str = "\
+Examples:
+  racelab sweep scenarios/auction.toml --vary workers=1,8,64
+  racelab sweep scenarios/occ_vs_locking.toml -s pessimistic,occ --vary documents=1..1024:x4
+  racelab sweep scenarios/ticket_rush.toml --vary rate=100..500:100 --metric p99
+  racelab sweep scenarios/auction.toml --vary lots=1..8 --vary commit=1ms,5ms --format csv";
+
+/// Run a grid of settings on the virtual clock, and show where one strategy overtakes another
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Sweep {
+    /// The scenario file
+    file: PathBuf,
+
+    /// Any name that --set takes, with values and ranges: 1,8,64 or 1..8 or 10..50:10 or 1..64:x2.
+    /// May be repeated; the first is the chart's axis
+    #[arg(long, required = true, value_name = "NAME=VALUES", value_parser = axis::parse)]
+    vary: Vec<Axis>,
+
+    /// What to compare: throughput, goodput, p50, p99 or retries
+    #[arg(long, default_value_t, value_parser = word::<Metric>("metric"))]
+    metric: Metric,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Sweep {
+    pub fn execute(&self) -> Result<Exit, Failure> {
+        let grid = self.grid().map_err(Failure::bad_input)?;
+        let overrides = self.shared.overrides()?;
+        let input = Input::simulated(&self.file, with_settings(&overrides, &grid[0]))?;
+        let points = self.points(&input, &overrides, &grid).map_err(|error| input.failure(error))?;
+        let sweep = analysis::Sweep { axes: self.vary.clone(), points, metric: self.metric };
+        output::print(&report::sweep::report(&input.scenario, self.shared.seed, &sweep), self.shared.format)?;
+        Ok(Exit::Done)
+    }
+
+    fn grid(&self) -> Result<Vec<Settings>, Diagnostic> {
+        if let Some(name) = self.vary.iter().map(|axis| axis.name.to_lowercase()).duplicates().next() {
+            let error = Diagnostic::new(format!("`{name}` is varied twice"));
+            return Err(error.help("give all its values to one --vary, between commas"));
+        }
+        let size = self.vary.iter().map(|axis| axis.values.len()).fold(1, usize::saturating_mul);
+        if size > limits::SWEEP_POINTS {
+            let error = format!("a grid of {size} points is past the limit of {}", limits::SWEEP_POINTS);
+            return Err(Diagnostic::new(error).help("take larger steps, as in 1..1024:x4"));
+        }
+        Ok(analysis::Sweep::grid(&self.vary))
+    }
+
+    fn points(
+        &self,
+        input: &Input,
+        overrides: &Overrides,
+        grid: &[Settings],
+    ) -> Result<Vec<Point>, Diagnostic> {
+        let scenario = |settings: &Settings| input.file.scenario(&with_settings(overrides, settings));
+        // A bad value is refused before any time goes into the good ones.
+        in_parallel(grid, |settings| scenario(settings).map(drop))?;
+        let done = AtomicU64::new(0);
+        let point = |settings: &Settings| {
+            let results = self.run_point(&scenario(settings)?)?;
+            done.fetch_add(1, Relaxed);
+            Ok(Point { settings: settings.clone(), results })
+        };
+        progress::with_bars(
+            &[("points", grid.len() as u64)],
+            |_| done.load(Relaxed),
+            || in_parallel(grid, point),
+        )
+    }
+
+    fn run_point(&self, scenario: &Scenario) -> Result<Vec<RunResult>, Diagnostic> {
+        Job::simulate_all(&Job::prepare_all(scenario)?, self.shared.seed)
+    }
+}
+
+fn with_settings(overrides: &Overrides, settings: &Settings) -> Overrides {
+    let mut overrides = overrides.clone();
+    overrides.set.extend(settings.clone());
+    overrides
+}

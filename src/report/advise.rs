@@ -1,0 +1,78 @@
+//! The report of `advise`: the ranking, why each of the others fell, and the winner's SQL.
+
+use itertools::Itertools;
+
+use super::run::{described, explanation, heading};
+use super::units::figure;
+use super::{Block, Cell, Report, Table, check};
+use crate::analysis::{Candidate, Metric, RunResult};
+use crate::scenario::{Base, Scenario};
+use crate::source::Sources;
+
+/// `sql` is the report of `show` for the winner, who is the first of the candidates, if there is one.
+pub fn report(
+    scenario: &Scenario,
+    sources: &Sources,
+    seed: u64,
+    metric: Metric,
+    candidates: &[Candidate],
+    sql: Option<Report>,
+) -> Report {
+    let mut report = described(Report::new(candidates), scenario, seed)
+        .with("metric", metric.to_string())
+        .with("winner", sql.as_ref().map(|sql| sql.results[0].clone()));
+    report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(table(candidates, metric))];
+    report.blocks.extend(check::scopes(candidates.iter().map(|candidate| &candidate.check)));
+    report.blocks.extend(candidates.iter().flat_map(|candidate| remarks(candidate, sources)));
+    match sql {
+        Some(sql) => {
+            report.blocks.push(Block::Heading(format!("Use {}", candidates[0].strategy)));
+            report.blocks.extend(sql.blocks);
+        }
+        None => report.blocks.extend(no_winner(scenario)),
+    }
+    report
+}
+
+fn table(candidates: &[Candidate], metric: Metric) -> Table {
+    let loaded = |cell: &dyn Fn(&RunResult) -> Cell| {
+        candidates.iter().map(|candidate| candidate.load.as_ref().map_or("-".into(), cell)).collect_vec()
+    };
+    let rank = |candidate: &Candidate| candidate.rank.map_or("-".into(), |rank| rank.to_string());
+    let table = Table::default()
+        .numbers("rank", candidates.iter().map(rank))
+        .words("strategy", candidates.iter().map(|candidate| &candidate.strategy))
+        .words("check", candidates.iter().map(|candidate| Cell::verdict(candidate.check.verdict, &[])))
+        .words("load", loaded(&|run| Cell::verdict(run.verdict, &[])))
+        .numbers("ok", loaded(&|run| run.ok.to_string().into()))
+        .numbers("rejected", loaded(&|run| run.rejected.to_string().into()));
+    [metric, Metric::Throughput, Metric::P99, Metric::Retries].into_iter().unique().fold(
+        table,
+        |table, metric| {
+            table.numbers(&metric.to_string(), loaded(&|run| figure(metric, metric.of(run)).into()))
+        },
+    )
+}
+
+fn remarks(Candidate { strategy, reason, check, load, .. }: &Candidate, sources: &Sources) -> Vec<Block> {
+    let findings = load.as_ref().map_or(&check.findings, |run| &run.findings);
+    let messages = findings.iter().map(|finding| &finding.message);
+    let notes = check.notes.iter().chain(load.iter().flat_map(|run| &run.notes));
+    explanation(
+        strategy,
+        &[],
+        &reason.iter().chain(messages).chain(notes).unique().cloned().collect_vec(),
+        sources,
+    )
+}
+
+fn no_winner(scenario: &Scenario) -> [Block; 2] {
+    let has_serializable = scenario.strategies.iter().any(|strategy| strategy.base == Base::Serializable);
+    let cure = if has_serializable { "Add" } else { "Try `-s serializable`, or add" };
+    [
+        Block::Heading("No strategy is safe and also survives this load".into()),
+        Block::Sentences(format!(
+            "{cure} a `[strategy.NAME]` of your own. `racelab check` shows how each one breaks."
+        )),
+    ]
+}
