@@ -55,6 +55,11 @@ impl Footprint {
         by_writing | by_reading | (self.releases & (future.reads | future.writes)) != 0
     }
 
+    /// Whether it is about a few rows at most.
+    pub fn is_narrow(self) -> bool {
+        self.touches().count_ones() <= 8
+    }
+
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::default() }
     }

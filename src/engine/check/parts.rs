@@ -58,6 +58,8 @@ pub struct Piece {
 /// All that one mover can do on one core.
 #[derive(Default)]
 pub struct Moves {
+    pub can_move: bool,
+    /// Left empty at first for a narrow step, which the search may well never take here.
     pub transitions: SmallVec<[Transition; 1]>,
     pub next: Footprint,
     pub future: Footprint,
@@ -65,6 +67,12 @@ pub struct Moves {
     pub rank: Label,
     /// For an end, what is wrong with it.
     pub violations: Vec<ViolationId>,
+}
+
+impl Moves {
+    pub fn lacks_transitions(&self) -> bool {
+        self.can_move && self.transitions.is_empty()
+    }
 }
 
 pub struct Transition {
@@ -211,16 +219,22 @@ impl<'e> Parts<'e> {
         draft.moves.rank = actor.map(|actor| *world.actors[actor].label).unwrap_or_default();
         let steps: Vec<_> =
             actor.map_or_else(|| world.replica_moves().collect(), |actor| moves_of(&world, actor).collect());
+        let mut outcomes = Vec::new();
         for step in steps {
             let gaps = for_each_outcome(&world, step, &mut |Outcome { world: next, report, .. }| {
                 if let Some(surveyor) = &self.surveyor {
                     draft.moves.next = draft.moves.next | surveyor.step(&world, &next, &report);
                 }
                 if report.is_possible() {
-                    draft.add(self, next, report);
+                    outcomes.push((next, report));
                 }
             });
             draft.sightings.gaps |= gaps;
+        }
+        draft.moves.can_move = !outcomes.is_empty();
+        // Taking a world apart and storing it costs several times what the step did.
+        if !draft.moves.next.is_narrow() || self.moves(state.core, mover).is_some() {
+            outcomes.into_iter().for_each(|(next, report)| draft.add(self, next, report));
         }
         draft
     }
@@ -289,6 +303,7 @@ impl<'e> Draft<'e> {
     fn add(&mut self, parts: &Parts<'e>, world: World<'e>, report: Report) {
         self.sightings.ended_ok |= report.ended_ok;
         self.sightings.latest_clock = self.sightings.latest_clock.max(world.clock_before_leaps());
+        self.moves.can_move = true;
         self.outcomes.push((parts.split(world), report.findings));
     }
 }

@@ -172,7 +172,7 @@ fn choose_movers<'p, 's>(
                     None => missing.push((mover, state)),
                 }
             }
-            missing.len() > was_missing || candidates.iter().any(|(_, moves)| !moves.transitions.is_empty())
+            missing.len() > was_missing || candidates.iter().any(|(_, moves)| moves.can_move)
         };
         let pieces = |timeouts| {
             state
@@ -187,6 +187,14 @@ fn choose_movers<'p, 's>(
             stubborn::reduce(&mut candidates);
         } else if !consider(&mut pieces(true), &mut candidates) {
             consider(&mut std::iter::once(Mover::Nobody((first + place) as StateId)), &mut candidates);
+        }
+        if missing.len() == was_missing {
+            missing.extend(
+                candidates
+                    .iter()
+                    .filter(|(_, moves)| moves.lacks_transitions())
+                    .map(|&(mover, _)| (mover, state)),
+            );
         }
         chosen.extend(candidates.iter().map(|&(mover, moves)| (place, mover, moves)));
     }

@@ -18,12 +18,11 @@ pub fn reduce(candidates: &mut Candidates) {
     let needs_everyone = |moves: &Moves| moves.next.touches() & written_by_all != 0;
     let mut best: Option<((usize, _), Vec<usize>)> = None;
     for (seed, &(_, moves)) in candidates.iter().enumerate() {
-        if moves.transitions.is_empty() || needs_everyone(moves) {
+        if !moves.can_move || needs_everyone(moves) {
             continue;
         }
         let set = closure(candidates, seed);
-        let cost =
-            (set.iter().filter(|&&member| !candidates[member].1.transitions.is_empty()).count(), moves.rank);
+        let cost = (set.iter().filter(|&&member| candidates[member].1.can_move).count(), moves.rank);
         if best.as_ref().is_none_or(|(least, _)| cost < *least) {
             best = Some((cost, set));
         }
