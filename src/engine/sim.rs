@@ -1,8 +1,7 @@
 //! The virtual clock: it jumps from one event to the next, so a run takes as long as its work,
 //! and the same seed gives the same result.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::hint::select_unpredictable;
 
 use super::Progress;
 use super::load::{ClientId, Load, Wait};
@@ -38,19 +37,18 @@ pub(super) fn run_while(
 /// Runs a load until nobody can move, or until `goes_on`, asked now and then, says no.
 pub(super) fn drive(load: &mut Load, mut goes_on: impl FnMut(&Load) -> bool) {
     let mut agenda = Agenda::default();
-    load.waits().enumerate().for_each(|(client, wait)| agenda.add(client, wait));
-    let mut next = agenda.pop(load);
+    load.waits().enumerate().for_each(|(client, wait)| agenda.set(client, wait));
     let mut events = 0_u32;
-    while let Some((now, client)) = next {
-        let wait = load.resume(client, now);
+    while let Some((now, client)) = agenda.first() {
+        load.resume(client, now);
         while let Some(woken) = load.next_woken() {
-            agenda.add(woken, Wait::Until(now));
+            agenda.set(woken, Wait::Until(now));
         }
+        agenda.set(client, load.wait_of(client));
         events = events.wrapping_add(1);
         if load.is_stuck() || (events.is_multiple_of(EVENTS_PER_REPORT) && !goes_on(load)) {
             return;
         }
-        next = agenda.add_and_pop(client, wait, load);
     }
 }
 
@@ -61,6 +59,7 @@ struct Event(u128);
 
 impl Event {
     const CLIENT_BITS: u32 = 23;
+    const NEVER: Self = Self(u128::MAX);
 
     fn time(self) -> Nanos {
         (self.0 >> 64) as Nanos
@@ -71,75 +70,74 @@ impl Event {
     }
 }
 
+/// Each client's next event, in a tournament: a node holds the earlier of its two children, and the
+/// leaves are the clients.
+///
+/// A heap would have to guess its way down at each level. Here the path of a change is known
+/// beforehand, and a wake-up simply overwrites the deadline that it makes void.
 #[derive(Default)]
 struct Agenda {
-    events: BinaryHeap<Reverse<Event>>,
-    /// The deadlines of lock waits. Few of them are ever met, so they are kept out of the way, and
-    /// a client has only its earliest here.
-    deadlines: BinaryHeap<Reverse<Event>>,
-    earliest_deadline: Vec<Option<Nanos>>,
+    /// The root is at 1, the children of `n` are at `2n` and `2n + 1`, and the second half is leaves.
+    nodes: Vec<Event>,
     tickets: u64,
 }
 
 impl Agenda {
     #[inline]
-    fn event(&mut self, time: Nanos, client: ClientId) -> Reverse<Event> {
+    fn first(&self) -> Option<(Nanos, ClientId)> {
+        self.nodes.get(1).filter(|&&event| event != Event::NEVER).map(|event| (event.time(), event.client()))
+    }
+
+    #[inline]
+    fn set(&mut self, client: ClientId, wait: Wait) {
         self.tickets += 1;
-        Reverse(Event(
-            u128::from(time) << 64 | u128::from(self.tickets << Event::CLIENT_BITS | client as u64),
-        ))
+        let event = match wait {
+            Wait::Until(time) | Wait::Woken { deadline: Some(time) } => {
+                Event(u128::from(time) << 64 | u128::from(self.tickets << Event::CLIENT_BITS | client as u64))
+            }
+            Wait::Woken { deadline: None } | Wait::Done => Event::NEVER,
+        };
+        if client >= self.nodes.len() / 2 {
+            self.make_room_for(client);
+        }
+        self.enter(client, event);
     }
 
     #[inline]
-    fn add(&mut self, client: ClientId, wait: Wait) {
-        match wait {
-            Wait::Until(time) => {
-                let event = self.event(time, client);
-                self.events.push(event);
-            }
-            Wait::Woken { deadline: Some(time) } => {
-                self.earliest_deadline.resize(self.earliest_deadline.len().max(client + 1), None);
-                if self.earliest_deadline[client].is_none_or(|earliest| time < earliest) {
-                    self.earliest_deadline[client] = Some(time);
-                    let event = self.event(time, client);
-                    self.deadlines.push(event);
-                }
-            }
-            Wait::Woken { deadline: None } | Wait::Done => {}
+    fn enter(&mut self, client: ClientId, mut winner: Event) {
+        let nodes = &mut self.nodes[..];
+        let mut node = nodes.len() / 2 + client;
+        while node > 1 {
+            nodes[node] = winner;
+            let rival = nodes[node ^ 1];
+            winner = Event(select_unpredictable(rival < winner, rival.0, winner.0));
+            node /= 2;
         }
+        nodes[1] = winner;
     }
 
-    /// Swapping the new event for the first takes one pass through the heap, not two.
-    #[inline]
-    fn add_and_pop(&mut self, client: ClientId, wait: Wait, load: &Load) -> Option<(Nanos, ClientId)> {
-        if let (Wait::Until(time), false) = (wait, self.deadline_comes_first()) {
-            let mut event = self.event(time, client);
-            if let Some(mut first) = self.events.peek_mut().filter(|first| first.0 < event.0) {
-                std::mem::swap(&mut *first, &mut event);
-            }
-            return Some((event.0.time(), event.0.client()));
+    #[cold]
+    fn make_room_for(&mut self, client: ClientId) {
+        let old = std::mem::replace(&mut self.nodes, vec![Event::NEVER; 2 * (client + 1).next_power_of_two()]);
+        for (client, &event) in old[old.len() / 2..].iter().enumerate() {
+            self.enter(client, event);
         }
-        self.add(client, wait);
-        self.pop(load)
     }
+}
 
-    #[inline]
-    fn deadline_comes_first(&self) -> bool {
-        self.deadlines.peek() > self.events.peek()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn pop(&mut self, load: &Load) -> Option<(Nanos, ClientId)> {
-        while self.deadline_comes_first() {
-            let Reverse(event) = self.deadlines.pop()?;
-            let (time, client) = (event.time(), event.client());
-            if self.earliest_deadline[client].take_if(|earliest| *earliest == time).is_some() {
-                match load.wait_of(client) {
-                    Wait::Woken { deadline } if deadline == Some(time) => return Some((time, client)),
-                    later @ Wait::Woken { .. } => self.add(client, later),
-                    Wait::Until(_) | Wait::Done => {}
-                }
-            }
+    #[test]
+    fn events_come_by_time_and_then_in_the_order_in_which_they_were_set() {
+        let mut agenda = Agenda::default();
+        for (client, time) in [(0, 30), (5, 20), (2, 20), (9, 10), (1, 40)] {
+            agenda.set(client, Wait::Woken { deadline: Some(time) });
         }
-        self.events.pop().map(|Reverse(event)| (event.time(), event.client()))
+        agenda.set(1, Wait::Until(5));
+        agenda.set(9, Wait::Woken { deadline: None });
+        let order = std::iter::from_fn(|| agenda.first().inspect(|&(_, client)| agenda.set(client, Wait::Done)));
+        assert_eq!(order.collect::<Vec<_>>(), [(5, 1), (20, 5), (20, 2), (30, 0)]);
     }
 }
