@@ -92,10 +92,10 @@ impl Agenda {
     fn set(&mut self, client: ClientId, wait: Wait) {
         self.tickets += 1;
         let event = match wait {
-            Wait::Until(time) | Wait::Woken { deadline: Some(time) } => {
+            Wait::Until(time) | Wait::WokenBy(time) => {
                 Event(u128::from(time) << 64 | u128::from(self.tickets << Event::CLIENT_BITS | client as u64))
             }
-            Wait::Woken { deadline: None } | Wait::Done => Event::NEVER,
+            Wait::Woken | Wait::Done => Event::NEVER,
         };
         if client >= self.nodes.len() / 2 {
             self.make_room_for(client);
@@ -118,7 +118,8 @@ impl Agenda {
 
     #[cold]
     fn make_room_for(&mut self, client: ClientId) {
-        let old = std::mem::replace(&mut self.nodes, vec![Event::NEVER; 2 * (client + 1).next_power_of_two()]);
+        let old =
+            std::mem::replace(&mut self.nodes, vec![Event::NEVER; 2 * (client + 1).next_power_of_two()]);
         for (client, &event) in old[old.len() / 2..].iter().enumerate() {
             self.enter(client, event);
         }
@@ -133,11 +134,12 @@ mod tests {
     fn events_come_by_time_and_then_in_the_order_in_which_they_were_set() {
         let mut agenda = Agenda::default();
         for (client, time) in [(0, 30), (5, 20), (2, 20), (9, 10), (1, 40)] {
-            agenda.set(client, Wait::Woken { deadline: Some(time) });
+            agenda.set(client, Wait::WokenBy(time));
         }
         agenda.set(1, Wait::Until(5));
-        agenda.set(9, Wait::Woken { deadline: None });
-        let order = std::iter::from_fn(|| agenda.first().inspect(|&(_, client)| agenda.set(client, Wait::Done)));
+        agenda.set(9, Wait::Woken);
+        let order =
+            std::iter::from_fn(|| agenda.first().inspect(|&(_, client)| agenda.set(client, Wait::Done)));
         assert_eq!(order.collect::<Vec<_>>(), [(5, 1), (20, 5), (20, 2), (30, 0)]);
     }
 }

@@ -84,8 +84,8 @@ impl<'e> Stage<'e> {
         while !state.is_over {
             let now = (state.start.elapsed().as_nanos() as f64 * self.speed) as Nanos;
             let due = match state.load.wait_of(client) {
-                Wait::Until(time) | Wait::Woken { deadline: Some(time) } => time,
-                Wait::Woken { deadline: None } | Wait::Done => {
+                Wait::Until(time) | Wait::WokenBy(time) => time,
+                Wait::Woken | Wait::Done => {
                     self.changed.notify_one();
                     state = bell.wait(state).expect("no worker has panicked");
                     continue;

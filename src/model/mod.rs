@@ -23,7 +23,7 @@ mod transaction;
 
 use std::time::Duration;
 
-use triomphe::Arc;
+use triomphe::{Arc, UniqueArc};
 
 pub use inspect::Holding;
 pub use lock::Resource;
@@ -157,6 +157,7 @@ pub struct Reply {
     pub values: Vec<Value>,
     /// The number of rows returned or matched.
     pub count: u64,
+    workspace: Unhashed<exec::Workspace>,
 }
 
 /// What a running statement asks of the world outside the database, and tells it.
@@ -237,7 +238,7 @@ impl RowChange<'_> {
 }
 
 /// A row under construction.
-pub type Cells = smallvec::SmallVec<[Value; 8]>;
+pub type Cells = UniqueArc<[Value]>;
 
 impl<'s> Database<'s> {
     pub fn new(settings: &'s Settings, storage: Storage) -> Self {

@@ -133,6 +133,7 @@ impl Chain {
         self.0[..self.committed_by(view.snapshot)].last()
     }
 
+    #[inline]
     pub fn visible_row(&self, view: View) -> Option<&Row> {
         self.visible(view)?.row.as_ref()
     }

@@ -326,7 +326,7 @@ impl Reads {
             });
             if counts {
                 if new.len() <= cell {
-                    new.resize(cell + 1, Value::Int(0));
+                    *new = (0..=cell).map(|place| new.get(place).cloned().unwrap_or(Value::Int(0))).collect();
                 }
                 new[cell] = after.to_cell();
             }

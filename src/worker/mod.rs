@@ -126,7 +126,7 @@ impl Worker {
     pub fn restart(&mut self, program: &Program) {
         (self.address, self.database, self.open, self.ending) = (0, 0, 0, None);
         self.variables[ROWS] = Value::Int(0);
-        self.variables[program.kept..].fill(Value::Null);
+        self.variables[program.kept..].fill_with(|| Value::Null);
         self.reads.clear();
     }
 

@@ -26,6 +26,8 @@ pub struct Client {
     pub kind: usize,
     pub is_job: bool,
     pub phase: Phase,
+    /// What it does once the clock has caught up with it.
+    deed: Option<Box<Deed>>,
     pub wait: Wait,
     /// Its own clock, which may be ahead of the run's.
     pub time: Nanos,
@@ -56,7 +58,7 @@ struct Attempt {
     idle_until: Nanos,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Phase {
     Arriving,
     Entering,
@@ -64,8 +66,8 @@ pub enum Phase {
     Starting,
     /// Between two steps of its script.
     Ready,
-    Effect(usize, Value),
-    Sending(usize, Vec<(VariableId, Value)>),
+    /// It has a deed to do.
+    Due,
     /// The phases of one statement.
     Connecting,
     Connected,
@@ -74,11 +76,18 @@ pub enum Phase {
     Locked,
     Committing,
     HangingUp,
-    /// `None` is a crash.
-    Ending(Option<Ending>),
     /// A background job that runs again only if it is woken.
     Resting,
     Done,
+}
+
+/// A step that others can see, though it is no statement.
+#[derive(Clone)]
+enum Deed {
+    Effect(usize, Value),
+    Send(usize, Vec<(VariableId, Value)>),
+    /// `None` is a crash.
+    End(Option<Ending>),
 }
 
 /// A client's dice and clock, and whether it has changed anything.
@@ -115,6 +124,7 @@ impl Client {
             kind,
             is_job: matches!(request.trigger, Trigger::Every(_)),
             phase: Phase::Arriving,
+            deed: None,
             wait: Wait::Until(start),
             time: start,
             last_step: 0,
@@ -158,8 +168,10 @@ impl Client {
                 Phase::Queueing => self.queue(site),
                 Phase::Starting => self.start(site),
                 Phase::Ready => self.step(site),
-                Phase::Effect(name, value) => self.effect(site, name, &value),
-                Phase::Sending(kind, arguments) => self.send(site, kind, arguments),
+                Phase::Due => {
+                    let deed = self.deed.take().expect("a deed is due");
+                    self.perform(*deed, false, site)
+                }
                 Phase::Connecting => self.connect(site),
                 Phase::Connected => self.dispatch(site),
                 Phase::Delivered => self.compute(site),
@@ -167,7 +179,6 @@ impl Client {
                 Phase::Locked => self.end_wait(site),
                 Phase::Committing => self.commit_flushed(site),
                 Phase::HangingUp => self.return_connection(site),
-                Phase::Ending(ending) => self.end_attempt(site, ending),
                 Phase::Resting => self.arrive(site),
                 Phase::Done => self.park(Phase::Done, Wait::Done),
             };
@@ -189,6 +200,20 @@ impl Client {
         if matters { self.catch_up(site) } else { Continue(()) }
     }
 
+    /// Does a deed, at its proper time if that `matters`.
+    #[inline]
+    fn perform(&mut self, deed: Deed, matters: bool, site: &mut Site) -> Flow {
+        match deed {
+            _ if matters && self.time > site.now => {
+                self.deed = Some(Box::new(deed));
+                self.park(Phase::Due, Wait::Until(self.time))
+            }
+            Deed::Effect(name, value) => self.effect(site, name, &value),
+            Deed::Send(kind, arguments) => self.send(site, kind, arguments),
+            Deed::End(ending) => self.end_attempt(site, ending),
+        }
+    }
+
     pub fn park(&mut self, phase: Phase, wait: Wait) -> Flow {
         self.phase = phase;
         Break(wait)
@@ -197,7 +222,7 @@ impl Client {
     /// Goes on with `phase` once it has one of the places.
     pub fn take_place(&mut self, places: &mut Places, phase: Phase) -> Flow {
         self.phase = phase;
-        if places.take(self.id) { Continue(()) } else { Break(Wait::Woken { deadline: None }) }
+        if places.take(self.id) { Continue(()) } else { Break(Wait::Woken) }
     }
 
     #[inline]
@@ -277,7 +302,7 @@ impl Client {
         let action = self.worker.next(self.program(site), &mut self.senses);
         if !matches!(action, Action::End(_)) && self.request(site).faults.strikes_steps() && self.suffer(site)
         {
-            return self.then(Phase::Ending(None), true, site);
+            return self.perform(Deed::End(None), true, site);
         }
         match action {
             Action::Sql { database, .. } => self.issue(site, database),
@@ -285,14 +310,14 @@ impl Client {
                 self.pass(site.draw(length));
                 Continue(())
             }
-            Action::Effect { name, value } => self.then(Phase::Effect(name, value), site.is_punctual, site),
-            Action::Send { program, arguments } => self.then(Phase::Sending(program, arguments), true, site),
+            Action::Effect { name, value } => self.perform(Deed::Effect(name, value), site.is_punctual, site),
+            Action::Send { program, arguments } => self.perform(Deed::Send(program, arguments), true, site),
             Action::End(ending) => {
                 let matters = site.is_punctual
                     || !self.connections.is_empty()
                     || self.is_gated(site)
                     || self.request(site).load.rate.is_some();
-                self.then(Phase::Ending(Some(ending)), matters, site)
+                self.perform(Deed::End(Some(ending)), matters, site)
             }
         }
     }
@@ -332,7 +357,7 @@ impl Client {
         }
         if let Some(Ending::Stuck) = ending {
             site.is_stuck = true;
-            return Break(Wait::Woken { deadline: None });
+            return Break(Wait::Woken);
         }
         site.tally.starved += u64::from(matches!(ending, Some(Ending::Retry(_))));
         let (outcome, value, error) = site.tally.findings.conclude(&request.name, ending);
@@ -388,7 +413,7 @@ impl Client {
             }
             Trigger::Every(_) => {
                 site.wind_down.has_changed |= std::mem::take(&mut self.senses.has_changed_rows);
-                self.park(Phase::Resting, Wait::Woken { deadline: None })
+                self.park(Phase::Resting, Wait::Woken)
             }
             Trigger::Message { .. } => {
                 site.wind_down.has_changed |= self.senses.has_changed_rows;
@@ -408,7 +433,7 @@ impl Client {
         });
         match (awaited, &self.phase, self.wait) {
             (Some(resource), ..) => format!("{name} waits for ever for {resource}"),
-            (_, Phase::Connected, Wait::Woken { .. }) => format!("{name} waits for ever for a connection"),
+            (_, Phase::Connected, Wait::Woken) => format!("{name} waits for ever for a connection"),
             (_, Phase::Queueing | Phase::Starting, _) => format!("{name} waits for ever for its turn"),
             _ => format!("{name} goes round a loop for ever"),
         }

@@ -67,7 +67,7 @@ impl Post {
     pub fn note_wait(&mut self, client: &mut Client, wait: Wait) {
         let before = std::mem::replace(&mut client.wait, wait);
         if !client.is_job {
-            let is_blocked = |wait| usize::from(wait == Wait::Woken { deadline: None });
+            let is_blocked = |wait| usize::from(wait == Wait::Woken);
             let is_busy = |wait| usize::from(Wait::is_due(wait));
             self.busy = self.busy + is_busy(wait) - is_busy(before);
             self.blocked = self.blocked + is_blocked(wait) - is_blocked(before);
@@ -92,7 +92,7 @@ impl Client {
             Trigger::Message { when_idle: true, .. } => site.post.timeouts.extend(messages),
             _ => site.post.outgoing.extend(messages),
         }
-        if site.is_stuck { self.park(Phase::Ready, Wait::Woken { deadline: None }) } else { Continue(()) }
+        if site.is_stuck { self.park(Phase::Ready, Wait::Woken) } else { Continue(()) }
     }
 }
 

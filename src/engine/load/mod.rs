@@ -40,17 +40,16 @@ const HOT_ROWS_SHOWN: usize = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Until(Nanos),
+    Woken,
     /// To be woken, or at the latest for this time.
-    Woken {
-        deadline: Option<Nanos>,
-    },
+    WokenBy(Nanos),
     Done,
 }
 
 impl Wait {
     /// Whether it ends by itself.
     fn is_due(self) -> bool {
-        matches!(self, Self::Until(_) | Self::Woken { deadline: Some(_) })
+        matches!(self, Self::Until(_) | Self::WokenBy(_))
     }
 }
 

@@ -248,6 +248,6 @@ impl Client {
         }
         let deadline = wait.search_at.into_iter().chain(wait.give_up_at).min();
         site.settle(database);
-        self.park(Phase::Locked, Wait::Woken { deadline })
+        self.park(Phase::Locked, deadline.map_or(Wait::Woken, Wait::WokenBy))
     }
 }

@@ -33,7 +33,7 @@ pub struct Lookup<'a> {
 impl Executor<'_, '_> {
     /// Fills in generated columns, and checks what the row alone decides.
     #[inline]
-    pub(super) fn complete(&mut self, table: TableId, cells: &mut Cells) -> Result<(), SqlError> {
+    pub(super) fn complete(&mut self, table: TableId, cells: &mut [Value]) -> Result<(), SqlError> {
         let table = &self.catalog.tables[table];
         for (id, column) in table.columns.iter().enumerate() {
             if let Some(formula) = &column.generated {
@@ -241,7 +241,7 @@ impl Executor<'_, '_> {
             cells[column] = definition.ty.assign(value, self.catalog.dialect)?;
         }
         self.complete(table, &mut cells)?;
-        Ok(Some(cells.into_iter().collect()))
+        Ok(Some(cells.shareable()))
     }
 
     /// The parent that has the values of these columns of `row`, unless one is NULL.

@@ -85,7 +85,7 @@ impl Executor<'_, '_> {
             |index| LockingScan { tree: Tree(scan.table, index), scan, slot, conditions, mode, policy };
         self.intend(scan.table, mode);
         match extent {
-            Extent::Point(index, key) => self.walk(&walk(Some(index)), &KeyRange::prefix(key), visit),
+            Extent::Point(index, key) => self.walk(&walk(Some(index)), &KeyRange::prefix(key.into()), visit),
             Extent::Everything => self.walk(&walk(None), &KeyRange::prefix(Key::new()), visit),
             Extent::Ranges(index, ranges) => ranges
                 .iter()

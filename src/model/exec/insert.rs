@@ -105,24 +105,25 @@ impl Executor<'_, '_> {
 
     fn new_row(&mut self, insert: &Insert, given: &[Value]) -> Step<Row> {
         let is_lenient = self.db.is_innodb() && matches!(insert.on_conflict, OnConflict::Skip);
-        let mut cells = Cells::new();
-        for (column, place) in self.catalog.tables[insert.target.table].columns.iter().zip(&insert.places) {
+        let columns = &self.catalog.tables[insert.target.table].columns;
+        let mut cells: Cells = columns.iter().map(|_| Value::Null).collect();
+        for (cell, column, place) in itertools::izip!(cells.iter_mut(), columns, &insert.places) {
             let value = match (place, &column.default) {
                 (Some(place), _) => given[*place].clone(),
                 (None, Some(default)) => default.eval(self)?,
                 (None, None) => Value::Null,
             };
             let value = column.ty.assign(value, self.catalog.dialect)?;
-            cells.push(match column.auto_increment {
+            *cell = match column.auto_increment {
                 Some(counter) => {
                     column.ty.assign(self.auto_increment(counter, &value)?.into(), self.catalog.dialect)?
                 }
                 None if is_lenient && column.not_null && value.is_null() => column.ty.implicit_default(),
                 None => value,
-            });
+            };
         }
         self.complete(insert.target.table, &mut cells)?;
-        Ok(cells.into_iter().collect())
+        Ok(cells.shareable())
     }
 
     fn auto_increment(&mut self, counter: SequenceId, given: &Value) -> Step<i64> {

@@ -77,17 +77,41 @@ impl Executor<'_, '_> {
         &mut self,
         work: impl FnOnce(&mut Self) -> Step<T>,
     ) -> Step<T> {
-        let Cursor { next, depth } = self.cursor;
-        let result = match self.progress.journal.get(next) {
-            Some(note) if note.depth == depth => T::recall(&note.result),
-            _ => {
-                let result = self.unjournaled(work)?;
-                self.progress.journal.push(Note { depth, result: result.clone().into_memo() });
-                result
-            }
-        };
+        if let Some(result) = self.recall() {
+            return Ok(result);
+        }
+        let result = self.unjournaled(work)?;
+        self.progress.journal.push(Note { depth: self.cursor.depth, result: result.clone().into_memo() });
         self.cursor.next += 1;
         Ok(result)
+    }
+
+    /// As [`Executor::once`] followed by `rest`, where nothing follows `rest` within the enclosing
+    /// `once`. The note is then needed only if `rest` stops, and is not made otherwise.
+    #[inline]
+    pub(super) fn once_before<T: Memorable, R>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Step<T>,
+        rest: impl FnOnce(&mut Self, &T) -> Step<R>,
+    ) -> Step<R> {
+        let Cursor { next, depth } = self.cursor;
+        let recalled = self.recall();
+        let is_noted = recalled.is_some();
+        let result = recalled.map_or_else(|| self.unjournaled(work), Ok)?;
+        let outcome = rest(self, &result);
+        if !is_noted && matches!(outcome, Err(Stop::Waits | Stop::Paused)) {
+            self.progress.journal.insert(next, Note { depth, result: result.into_memo() });
+        }
+        outcome
+    }
+
+    /// The result of the work that comes next, if an earlier run finished it.
+    #[inline]
+    fn recall<T: Memorable>(&mut self) -> Option<T> {
+        let note =
+            self.progress.journal.get(self.cursor.next).filter(|note| note.depth == self.cursor.depth)?;
+        self.cursor.next += 1;
+        Some(T::recall(&note.result))
     }
 
     /// Runs `work` and then forgets its notes, for a caller that will not come this way again.

@@ -83,6 +83,39 @@ struct Current {
     id: RowId,
 }
 
+/// The memory that a statement works in. It is blank between two of them.
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    frame: SmallVec<[Current; 2]>,
+    progress: Progress,
+}
+
+impl Workspace {
+    /// Field by field, so that the lists keep their memory for the next statement.
+    #[inline]
+    fn wipe(&mut self) {
+        self.frame.iter_mut().for_each(|current| *current = Current::default());
+        let Progress {
+            journal,
+            results,
+            checks,
+            first_change,
+            started_at,
+            snapshot,
+            pins_snapshot,
+            has_stopped,
+            waited,
+            patience,
+            interruption,
+        } = &mut self.progress;
+        (*first_change, *started_at, *snapshot, *patience, *interruption) = Default::default();
+        (*pins_snapshot, *has_stopped, *waited) = Default::default();
+        journal.clear();
+        results.clear();
+        checks.clear();
+    }
+}
+
 pub struct Executor<'a, 's> {
     pub(super) db: &'a mut Database<'s>,
     pub(super) catalog: &'s Catalog,
@@ -90,8 +123,8 @@ pub struct Executor<'a, 's> {
     pub(super) host: &'a mut dyn Host,
     plan: &'a Plan,
     variables: &'a [Value],
-    frame: SmallVec<[Current; 2]>,
-    progress: Progress,
+    frame: &'a mut [Current],
+    progress: &'a mut Progress,
     cursor: journal::Cursor,
     is_stepwise: bool,
     /// Where reads go instead of to the host.
@@ -113,20 +146,22 @@ impl Database<'_> {
         reply: &mut Reply,
     ) -> Result<Status, SqlError> {
         static NO_PLAN: LazyLock<Plan> = LazyLock::new(Plan::default);
-        let progress = match self.sessions[session].stopped.take() {
-            Some(progress) => *progress,
-            None => {
-                self.purge();
-                let first_change = self.sessions[session].transaction.changes.len();
-                Progress { first_change, started_at: host.now(), ..Progress::default() }
-            }
-        };
-        reply.values.clear();
-        reply.count = 0;
+        let Reply { values, count, workspace } = reply;
+        if let Some(progress) = self.sessions[session].stopped.take() {
+            workspace.progress = *progress;
+        } else {
+            self.purge();
+            workspace.progress.first_change = self.sessions[session].transaction.changes.len();
+            workspace.progress.started_at = host.now();
+        }
+        values.clear();
+        *count = 0;
         let plan = command.plan().unwrap_or_else(|| &NO_PLAN);
-        let mut executor = Executor::new(self, session, plan, variables, host, progress);
-        let outcome = executor.command(command, reply);
-        executor.conclude(outcome)
+        let mut executor = Executor::new(self, session, plan, variables, host, workspace);
+        let outcome = executor.command(command, values, count);
+        let status = executor.conclude(outcome);
+        workspace.wipe();
+        status
     }
 
     /// Runs a query that takes no locks on the last committed state, unnoticed by everyone.
@@ -134,8 +169,9 @@ impl Database<'_> {
         let (session, now) = (self.connect(), host.now());
         self.begin(session, Phase::Autocommit, now);
         self.sessions[session].transaction.options.isolation = Some(Isolation::ReadCommitted);
-        let progress = Progress { started_at: now, ..Progress::default() };
-        let rows = Executor::new(self, session, plan, &[], host, progress).collect(&plan.root, enough);
+        let mut workspace = Workspace::default();
+        workspace.progress.started_at = now;
+        let rows = Executor::new(self, session, plan, &[], host, &mut workspace).collect(&plan.root, enough);
         self.disconnect(session);
         rows.map_err(|stop| match stop {
             Stop::Failed(error) => error,
@@ -164,10 +200,11 @@ impl<'a, 's> Executor<'a, 's> {
         plan: &'a Plan,
         variables: &'a [Value],
         host: &'a mut dyn Host,
-        progress: Progress,
+        Workspace { frame, progress }: &'a mut Workspace,
     ) -> Self {
-        let mut frame = SmallVec::new();
-        frame.resize_with(plan.slots.len(), Current::default);
+        if frame.len() < plan.slots.len() {
+            frame.resize_with(plan.slots.len(), Current::default);
+        }
         Self {
             catalog: db.catalog(),
             is_stepwise: host.is_stepwise(),
@@ -185,7 +222,7 @@ impl<'a, 's> Executor<'a, 's> {
         }
     }
 
-    fn command(&mut self, command: &Command, reply: &mut Reply) -> Step<Status> {
+    fn command(&mut self, command: &Command, values: &mut Vec<Value>, count: &mut u64) -> Step<Status> {
         match self.progress.interruption {
             None => {}
             Some(Condition::LockNotAvailable) if self.progress.patience.is_some() => {}
@@ -204,7 +241,7 @@ impl<'a, 's> Executor<'a, 's> {
             return Err(SqlError::new(Condition::InFailedSqlTransaction, message).into());
         }
         match command {
-            Command::Data(_) => self.data(reply),
+            Command::Data(_) => self.data(values, count),
             Command::Control(control) => self.control(control),
             Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait),
             Command::TwoPhase(step, name) => {
@@ -215,7 +252,7 @@ impl<'a, 's> Executor<'a, 's> {
     }
 
     #[inline]
-    fn data(&mut self, reply: &mut Reply) -> Step<Status> {
+    fn data(&mut self, values: &mut Vec<Value>, count: &mut u64) -> Step<Status> {
         let (plan, session) = (self.plan, self.session);
         if matches!(self.db.sessions[session].phase, Phase::Idle) {
             self.db.begin(session, Phase::Autocommit, self.progress.started_at);
@@ -235,8 +272,8 @@ impl<'a, 's> Executor<'a, 's> {
         if !self.db.is_innodb() {
             self.view();
         }
-        reply.count = self.run(&plan.root, &mut |this, row| {
-            reply.values.extend_from_slice(row);
+        *count = self.run(&plan.root, &mut |this, row| {
+            values.extend_from_slice(row);
             this.host.returned();
             Ok(true)
         })?;
@@ -279,11 +316,11 @@ impl<'a, 's> Executor<'a, 's> {
         let status = match outcome {
             Ok(status) => {
                 self.transaction().checks_a_key = false;
-                self.db.unpin_statement(&self.progress);
+                self.db.unpin_statement(self.progress);
                 return Ok(status);
             }
             Err(Stop::Failed(error)) => {
-                self.db.unpin_statement(&self.progress);
+                self.db.unpin_statement(self.progress);
                 self.db.fail(self.session, error.condition(), self.progress.first_change);
                 self.transaction().checks_a_key = false;
                 return Err(error);
@@ -291,7 +328,7 @@ impl<'a, 's> Executor<'a, 's> {
             Err(Stop::Waits) => Status::Waits,
             Err(Stop::Paused) => Status::Paused,
         };
-        let mut progress = Box::new(std::mem::take(&mut self.progress));
+        let mut progress = Box::new(std::mem::take(self.progress));
         progress.has_stopped = true;
         progress.waited = status == Status::Waits;
         if progress.snapshot.is_some() && self.transaction().snapshot.is_none() && !progress.pins_snapshot {

@@ -40,21 +40,24 @@ impl Executor<'_, '_> {
         let id = self.frame[slot].id;
         // In a join, the row is met again for its next partner.
         let kept = (modify.selection.sources.len() > 1).then(|| self.frame[slot].clone());
-        let revision = self.once(|this| this.decide(modify))?;
-        if let Some(kept) = kept {
-            self.frame[slot] = kept;
-        }
-        let Some(revision) = revision else { return Ok(Written::default()) };
-        let is_changed = self.revise(table, id, &revision)?;
-        let row = (!returning.is_empty()).then(|| (id, revision.new.unwrap_or(revision.old)));
-        Ok(Written { row, count: u64::from(is_changed || !self.db.settings.counts_changed_rows) })
+        let carry_out = |this: &mut Self, revision: &Option<Revision>| {
+            if let Some(kept) = kept {
+                this.frame[slot] = kept;
+            }
+            let Some(revision) = revision else { return Ok(Written::default()) };
+            let is_changed = this.revise(table, id, revision)?;
+            let row =
+                (!returning.is_empty()).then(|| (id, revision.new.as_ref().unwrap_or(&revision.old).clone()));
+            Ok(Written { row, count: u64::from(is_changed || !this.db.settings.counts_changed_rows) })
+        };
+        self.once_before(|this| this.decide(modify), carry_out)
     }
 
     /// InnoDB locked the row when it found it. PostgreSQL does so only now, and may find it changed.
     #[inline]
     fn decide(&mut self, modify: &Modify) -> Step<Option<Revision>> {
         let Target { table, slot, .. } = modify.target;
-        if self.is_written_already(table, self.frame[slot].id) && modify.selection.sources.len() > 1 {
+        if modify.selection.sources.len() > 1 && self.is_written_already(table, self.frame[slot].id) {
             return Ok(None);
         }
         let new = match self.db.is_innodb() {

@@ -62,13 +62,11 @@ impl Executor<'_, '_> {
 
     #[inline]
     pub(super) fn emit(&mut self, outputs: &[Expr], sink: Sink<Self>) -> Step<bool> {
-        let mut row = Values::new();
         self.wants_values = true;
-        for output in outputs {
-            row.push(output.eval(self)?);
-        }
-        self.wants_values = false;
-        sink(self, &row)
+        Expr::with_all(outputs, self, |this, row| {
+            this.wants_values = false;
+            sink(this, row)
+        })
     }
 
     #[inline]

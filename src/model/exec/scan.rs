@@ -1,7 +1,5 @@
 //! Reads one source of a query: a table through a snapshot, or rows from elsewhere.
 
-use smallvec::{SmallVec, smallvec};
-
 use super::query::{Visitor, check_size};
 use super::{Current, Executor, Step};
 use crate::model::RowId;
@@ -13,9 +11,9 @@ use crate::sql::expr::Expr;
 use crate::sql::{Condition, Isolation, Row, SqlError, Value};
 
 /// The part of a table that a scan reads, now that its values are known.
-pub enum Extent {
+pub enum Extent<'k> {
     /// One whole unique key.
-    Point(IndexId, Key),
+    Point(IndexId, &'k [Part]),
     /// Ranges of an index, in the order in which to read them.
     Ranges(IndexId, Vec<KeyRange>),
     Everything,
@@ -117,7 +115,8 @@ impl Executor<'_, '_> {
 
     #[inline]
     fn scan(&mut self, scan: &Scan, slot: Slot, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
-        let extent = self.extent(scan)?;
+        let mut key = Key::new();
+        let extent = self.extent(scan, &mut key)?;
         let is_innodb = self.db.is_innodb();
         if is_innodb && let Some(lock) = self.innodb_read_lock(scan) {
             return self.scan_locking(scan, extent, lock, slot, conditions, visit);
@@ -129,7 +128,17 @@ impl Executor<'_, '_> {
         {
             return self.follow_index(scan, *index, ranges, slot, conditions, visit);
         }
-        for id in self.candidates(scan.table, &extent, view) {
+        let (only, several);
+        let ids = if let Extent::Point(index, key) = extent
+            && let &[id] = self.db.table(scan.table).indexes[index].candidates(key)
+        {
+            only = [id];
+            &only[..]
+        } else {
+            several = self.candidates(scan.table, &extent, view);
+            &several[..]
+        };
+        for &id in ids {
             if let Some(row) =
                 self.snapshot_row(scan.table, id, view, !matches!(extent, Extent::Everything))?
                 && !self.offer(slot, id, row, conditions, visit)?
@@ -141,14 +150,10 @@ impl Executor<'_, '_> {
     }
 
     /// The rows that may lie in an extent, in the order in which they are stored.
-    #[inline]
-    pub(super) fn candidates(&self, table: TableId, extent: &Extent, view: View) -> SmallVec<[RowId; 2]> {
+    pub(super) fn candidates(&self, table: TableId, extent: &Extent, view: View) -> Vec<RowId> {
         let table = self.db.table(table);
-        let mut ids: SmallVec<[RowId; 2]> = match extent {
-            Extent::Point(index, key) => match table.indexes[*index].candidates(key) {
-                &[id] => return smallvec![id],
-                ids => ids.into(),
-            },
+        let mut ids: Vec<RowId> = match extent {
+            Extent::Point(index, key) => table.indexes[*index].candidates(key).into(),
             Extent::Ranges(index, ranges) => ranges
                 .iter()
                 .flat_map(|range| table.indexes[*index].within(range))
@@ -236,14 +241,14 @@ impl Executor<'_, '_> {
         Ok(if reads_dirty { chain.newest_row() } else { chain.visible_row(view) }.cloned())
     }
 
+    /// A point's key is built in `key`, which is empty.
     #[inline]
-    fn extent(&mut self, scan: &Scan) -> Step<Extent> {
+    fn extent<'k>(&mut self, scan: &Scan, key: &'k mut Key) -> Step<Extent<'k>> {
         let access = &scan.access;
         let table = &self.catalog.tables[scan.table];
         let Some(index) = access.index else { return Ok(self.everything(scan)) };
         let keys = &table.indexes[index].keys;
         if access.is_single_row() {
-            let mut key = Key::new();
             for (place, (values, (_, ty))) in access.equal.iter().zip(keys).enumerate() {
                 match ty.search_key(&values[0].eval(self)?, self.catalog.dialect) {
                     Some(Value::Null) => return Ok(Extent::Ranges(index, Vec::new())),
@@ -266,7 +271,7 @@ impl Executor<'_, '_> {
     }
 
     /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
-    fn everything(&self, scan: &Scan) -> Extent {
+    fn everything(&self, scan: &Scan) -> Extent<'static> {
         let clustered = self.catalog.tables[scan.table].primary_key().filter(|_| self.db.is_innodb());
         match scan.access.direction.and(scan.access.index).or(clustered) {
             Some(index) => Extent::Ranges(index, vec![KeyRange::prefix(Key::new())]),

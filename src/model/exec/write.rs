@@ -46,20 +46,22 @@ impl Executor<'_, '_> {
         partners: impl IntoIterator<Item = Slot>,
     ) -> Step<Cells> {
         let columns = &self.catalog.tables[table].columns;
-        let old = self.frame[slot].row.clone().expect("the target has a row");
-        let mut cells: Cells = old.iter().cloned().collect();
+        let mut cells: Cells =
+            self.frame[slot].row.as_ref().expect("the target has a row").iter().cloned().collect();
+        let mut original = None;
         let outer = self.trail.replace(Vec::new());
         partners.into_iter().for_each(|partner| self.report_read(partner));
         self.wants_values = true;
         for (place, Assignment { column, value, .. }) in assignments.iter().enumerate() {
             if place > 0 && self.db.is_innodb() {
-                self.frame[slot].row = Some(cells.iter().cloned().collect());
+                let replaced = self.frame[slot].row.replace(cells.iter().cloned().collect());
+                original = original.or(replaced);
             }
             cells[*column] = columns[*column].ty.assign(value.eval(self)?, self.catalog.dialect)?;
         }
         self.wants_values = false;
         self.set_from = std::mem::replace(&mut self.trail, outer).unwrap_or_default();
-        if self.db.is_innodb() && cells[..] != old[..] {
+        if self.db.is_innodb() && original.as_deref().or(self.frame[slot].row.as_deref()) != Some(&cells) {
             for (id, column) in columns.iter().enumerate() {
                 if let Some(value) =
                     column.on_update.as_ref().filter(|_| assignments.iter().all(|set| set.column != id))
@@ -68,7 +70,9 @@ impl Executor<'_, '_> {
                 }
             }
         }
-        self.frame[slot].row = Some(old);
+        if original.is_some() {
+            self.frame[slot].row = original;
+        }
         self.complete(table, &mut cells)?;
         Ok(cells)
     }
@@ -81,7 +85,7 @@ impl Executor<'_, '_> {
         let place = self.transaction().changes.len();
         let lost_updates =
             self.host.updating(&Update { slot, id, old: &old, place, from: &self.set_from }, &mut cells);
-        Revision { old, new: Some(cells.drain(..).collect()), lost_updates }
+        Revision { old, new: Some(cells.shareable()), lost_updates }
     }
 
     /// Carries out a revision, and returns whether any column changed.

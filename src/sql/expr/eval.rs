@@ -60,6 +60,20 @@ impl Expr {
         })
     }
 
+    /// Lends `apply` the values of a list. Returning them would copy them several times over.
+    #[inline]
+    pub fn with_all<E: Env, T>(
+        list: &[Self],
+        env: &mut E,
+        apply: impl FnOnce(&mut E, &mut [Value]) -> Result<T, E::Stop>,
+    ) -> Result<T, E::Stop> {
+        let mut values = SmallVec::<[Value; 4]>::new();
+        for expr in list {
+            values.push(expr.eval(env)?);
+        }
+        apply(env, &mut values)
+    }
+
     fn compute<E: Env>(&self, env: &mut E) -> Result<Value, E::Stop> {
         match self {
             Self::Arithmetic(arithmetic, left, right) if arithmetic.digits == Digits::Plain => {
@@ -98,14 +112,15 @@ impl Expr {
                 }
                 Ok(Value::Null)
             }
-            Self::Call(call, arguments) => Ok(call.apply(&mut eval_all(arguments, env)?)?),
-            Self::Special(special, arguments) => {
-                let arguments = eval_all(arguments, env)?;
-                if *special != Special::LastId && arguments.iter().any(Value::is_null) {
+            Self::Call(call, arguments) => {
+                Self::with_all(arguments, env, |_, values| Ok(call.apply(values)?))
+            }
+            Self::Special(special, arguments) => Self::with_all(arguments, env, |env, values| {
+                if *special != Special::LastId && values.iter().any(Value::is_null) {
                     return Ok(Value::Null);
                 }
-                env.special(*special, &arguments)
-            }
+                env.special(*special, values)
+            }),
             Self::Subquery(query, usage) => usage.eval(*query, env),
         }
     }
@@ -144,10 +159,6 @@ impl Expr {
             _ => Ok(truth_of(&self.eval(env)?)?),
         }
     }
-}
-
-fn eval_all<E: Env>(list: &[Expr], env: &mut E) -> Result<SmallVec<[Value; 4]>, E::Stop> {
-    list.iter().map(|expr| expr.eval(env)).collect()
 }
 
 /// The elements of an array, or of a variable that holds one as text.
