@@ -20,6 +20,7 @@ mod setup;
 mod ssi;
 mod table;
 mod transaction;
+mod window;
 
 use std::time::Duration;
 

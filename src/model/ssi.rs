@@ -8,11 +8,12 @@
 //! If `last` commits before the other two, one of them is aborted. The pattern is necessary for an
 //! anomaly but not sufficient, so some harmless transactions fail too, here as on the server.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::window::Window;
 use super::{RowId, Time};
 use crate::fingerprint::Unhashed;
 use crate::schema::{IndexId, TableId};
@@ -32,10 +33,9 @@ pub enum Target {
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Ssi {
-    transactions: BTreeMap<SerialId, Transaction>,
+    transactions: Window<Transaction>,
     readers: Unhashed<FxHashMap<Target, SmallVec<[SerialId; 2]>>>,
     committed: Unhashed<VecDeque<(Time, SerialId)>>,
-    next_id: Unhashed<SerialId>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -70,10 +70,7 @@ fn failure() -> SqlError {
 
 impl Ssi {
     pub fn begin(&mut self, snapshot: Time, read_only: bool) -> SerialId {
-        *self.next_id += 1;
-        self.transactions
-            .insert(*self.next_id, Transaction { snapshot, read_only, ..Transaction::default() });
-        *self.next_id
+        self.transactions.push(Transaction { snapshot, read_only, ..Transaction::default() })
     }
 
     pub fn committed_at(&self, time: Time) -> Option<SerialId> {
@@ -82,11 +79,11 @@ impl Ssi {
     }
 
     pub fn check_doomed(&self, id: SerialId) -> Result<(), SqlError> {
-        if self.transactions[&id].doomed { Err(failure()) } else { Ok(()) }
+        if self.transactions[id].doomed { Err(failure()) } else { Ok(()) }
     }
 
     pub fn read(&mut self, id: SerialId, target: Target) {
-        let reads = &mut self.transactions.get_mut(&id).expect("the reader is open").reads;
+        let reads = &mut self.transactions.get_mut(id).expect("the reader is open").reads;
         let readers = self.readers.entry(target).or_default();
         let is_known =
             if reads.len() < readers.len() { reads.contains(&target) } else { readers.contains(&id) };
@@ -103,7 +100,7 @@ impl Ssi {
 
     /// `reader` passed over a version that `writer` made.
     pub fn passed_over(&mut self, reader: SerialId, writer: SerialId) -> Result<(), SqlError> {
-        if self.transactions[&writer].doomed { Ok(()) } else { self.add_conflict(reader, writer, reader) }
+        if self.transactions[writer].doomed { Ok(()) } else { self.add_conflict(reader, writer, reader) }
     }
 
     /// `writer` changes `target`. Only readers whose snapshot is from `since` on saw what it replaces.
@@ -111,9 +108,9 @@ impl Ssi {
         self.check_doomed(writer)?;
         self.edit(writer).wrote = true;
         let Some(readers) = self.readers.get(&target) else { return Ok(()) };
-        let snapshot = self.transactions[&writer].snapshot;
+        let snapshot = self.transactions[writer].snapshot;
         let is_affected = |id: &SerialId| {
-            let reader = &self.transactions[id];
+            let reader = &self.transactions[*id];
             *id != writer && !reader.doomed && reader.order() > snapshot && reader.snapshot >= since
         };
         let affected: SmallVec<[SerialId; 4]> = readers.iter().copied().filter(is_affected).collect();
@@ -126,7 +123,7 @@ impl Ssi {
         writer_id: SerialId,
         actor: SerialId,
     ) -> Result<(), SqlError> {
-        let (reader, writer) = (&self.transactions[&reader_id], &self.transactions[&writer_id]);
+        let (reader, writer) = (&self.transactions[reader_id], &self.transactions[writer_id]);
         if reader.missed.contains(&writer_id) {
             return Ok(());
         }
@@ -155,11 +152,11 @@ impl Ssi {
     /// The last check before a commit, which dooms each pivot that this transaction is `last` to.
     pub fn prepare(&mut self, id: SerialId) -> Result<(), SqlError> {
         self.check_doomed(id)?;
-        if self.transactions[&id].prepared {
+        if self.transactions[id].prepared {
             return Ok(());
         }
-        for pivot_id in self.transactions[&id].missed_by.clone() {
-            let Some(pivot) = self.transactions.get(&pivot_id) else { continue };
+        for pivot_id in self.transactions[id].missed_by.clone() {
+            let Some(pivot) = self.transactions.get(pivot_id) else { continue };
             let is_open = |transaction: &Transaction| transaction.committed.is_none() && !transaction.doomed;
             let has_first = pivot.missed_by.contains(&id)
                 || self.all(&pivot.missed_by).any(|first| is_open(first) && !first.read_only);
@@ -175,9 +172,9 @@ impl Ssi {
     }
 
     pub fn commit(&mut self, id: SerialId, time: Time) {
-        let wrote = self.transactions[&id].wrote;
+        let wrote = self.transactions[id].wrote;
         let missed_a_commit =
-            wrote && self.all(&self.transactions[&id].missed).any(|other| other.committed.is_some());
+            wrote && self.all(&self.transactions[id].missed).any(|other| other.committed.is_some());
         let transaction = self.edit(id);
         (transaction.committed, transaction.read_only, transaction.missed_a_commit) =
             (Some(time), !wrote, missed_a_commit);
@@ -185,7 +182,7 @@ impl Ssi {
     }
 
     pub fn forget(&mut self, id: SerialId) {
-        for target in self.transactions.remove(&id).into_iter().flat_map(|transaction| transaction.reads) {
+        for target in self.transactions.remove(id).into_iter().flat_map(|transaction| transaction.reads) {
             self.forget_read(id, target);
         }
     }
@@ -209,11 +206,11 @@ impl Ssi {
     }
 
     fn all<'a>(&'a self, ids: &'a [SerialId]) -> impl Iterator<Item = &'a Transaction> {
-        ids.iter().filter_map(|id| self.transactions.get(id))
+        ids.iter().filter_map(|&id| self.transactions.get(id))
     }
 
     fn edit(&mut self, id: SerialId) -> &mut Transaction {
-        self.transactions.get_mut(&id).expect("the transaction is remembered")
+        self.transactions.get_mut(id).expect("the transaction is remembered")
     }
 
     /// The times whose order still matters.
@@ -239,7 +236,7 @@ impl Ssi {
         };
         let mut old = std::mem::take(self).transactions;
         for (id, old_id) in (0..).zip(&order) {
-            let mut transaction = old.remove(old_id).expect("the transaction is remembered");
+            let mut transaction = old.remove(*old_id).expect("the transaction is remembered");
             transaction.snapshot = rank(transaction.snapshot);
             transaction.committed = transaction.committed.map(&rank);
             transaction.missed = renumbered(&transaction.missed);
@@ -247,8 +244,7 @@ impl Ssi {
             transaction.reads.sort_unstable();
             transaction.reads.iter().for_each(|&target| self.readers.entry(target).or_default().push(id));
             self.committed.extend(transaction.committed.map(|time| (time, id)));
-            self.transactions.insert(id, transaction);
-            *self.next_id = id;
+            self.transactions.push(transaction);
         }
     }
 }

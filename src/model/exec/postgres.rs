@@ -1,6 +1,8 @@
 //! PostgreSQL's rules. A statement finds its rows in a snapshot, and only then locks them. If one
 //! has changed since, read committed looks at the new version again, and the higher levels fail.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::constraints::{Check, Lookup};
 use super::scan::Extent;
 use super::{Executor, Step};
@@ -391,9 +393,9 @@ impl Executor<'_, '_> {
     #[inline]
     pub(super) fn note_extent(&mut self, table: TableId, extent: &Extent) {
         let Some(reader) = self.transaction().serial else { return };
-        let (index, prefixes) = match extent {
+        let (index, prefixes): (_, SmallVec<[_; 1]>) = match extent {
             Extent::Everything => return self.db.ssi.read(reader, Target::Table(table)),
-            Extent::Point(index, key) => (*index, vec![key.first()]),
+            Extent::Point(index, key) => (*index, smallvec![key.first()]),
             Extent::Ranges(index, ranges) => {
                 let shared_first = |range: &'_ KeyRange| range.start.first() == range.end.first();
                 (
