@@ -105,7 +105,7 @@ impl Conversion<'_> {
                 (_, Some(place))
                     if self.mysql() && (1..=enumeration.labels.len() as i64).contains(&place) =>
                 {
-                    Some(Value::Enum(enumeration.clone(), place as u32 - 1))
+                    Some(Value::member(enumeration, place as u32 - 1))
                 }
                 _ => None,
             }
@@ -163,7 +163,7 @@ impl Conversion<'_> {
                 json => Err(SqlError::invalid_argument(format!("the JSON value {json} is not a number"))),
             },
             _ if !self.mysql() => Err(self.mismatch(value)),
-            Value::Enum(_, place) => Ok((i64::from(*place) + 1).into()),
+            Value::Enum(member) => Ok((i64::from(member.1) + 1).into()),
             Value::Date(_) | Value::Time(_) | Value::Timestamp(_) => {
                 self.parse_number(&value.to_string().replace(['-', ':', ' '], ""))
             }

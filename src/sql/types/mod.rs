@@ -103,7 +103,7 @@ pub struct Enumeration {
 impl Enumeration {
     pub(super) fn value(this: &Arc<Self>, label: &str) -> Option<Value> {
         let place = this.labels.iter().position(|known| this.collation.order(known, label).is_eq())?;
-        Some(Value::Enum(this.clone(), place as u32))
+        Some(Value::member(this, place as u32))
     }
 }
 
@@ -174,7 +174,7 @@ impl Type {
             Value::Text(_) => Self::TEXT,
             Value::Bytes(_) => Self::BYTES,
             Value::Bits(_) => Self::BITS,
-            Value::Enum(enumeration, _) => Self::Enum(enumeration.clone()),
+            Value::Enum(member) => Self::Enum(member.0.clone()),
             Value::Uuid(_) => Self::Uuid,
             Value::Date(_) => Self::Date,
             Value::Timestamp(_) => Self::TIMESTAMPTZ,
@@ -264,7 +264,7 @@ impl Type {
             Self::Float { .. } => Value::float(0.0),
             Self::Text { .. } => "".into(),
             Self::Bytes { limit, fixed } => vec![0_u8; limit.filter(|_| *fixed).unwrap_or(0) as usize].into(),
-            Self::Enum(enumeration) if !enumeration.labels.is_empty() => Value::Enum(enumeration.clone(), 0),
+            Self::Enum(enumeration) if !enumeration.labels.is_empty() => Value::member(enumeration, 0),
             Self::Date => Value::Date(0),
             Self::Time { .. } => Value::Time(0),
             Self::Timestamp { .. } => Value::Timestamp(0),

@@ -24,7 +24,11 @@ pub use range::Range;
 use super::Enumeration;
 
 /// One value, 16 bytes wide and cheap to clone.
+///
+/// The tag fills a word. With a narrower one, a move copies the rest in overlapping pieces, each of
+/// which stalls the processor.
 #[derive(Clone, Debug, Default)]
+#[repr(u64)]
 pub enum Value {
     /// On MySQL, every operator and cast takes it for 0 or 1.
     Bool(bool),
@@ -37,7 +41,7 @@ pub enum Value {
     /// A PostgreSQL bit string, as its digits.
     Bits(ArcStr),
     /// An enumeration, and a place among its labels.
-    Enum(Arc<Enumeration>, u32),
+    Enum(Arc<(Arc<Enumeration>, u32)>),
     Uuid(Arc<u128>),
     /// Days since 1970.
     Date(i32),
@@ -65,6 +69,10 @@ impl Value {
 
     pub fn uuid(bits: u128) -> Self {
         Self::Uuid(Arc::new(bits))
+    }
+
+    pub(super) fn member(enumeration: &Arc<Enumeration>, place: u32) -> Self {
+        Self::Enum(Arc::new((enumeration.clone(), place)))
     }
 
     pub fn interval(duration: Duration) -> Self {
@@ -108,7 +116,7 @@ impl Value {
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Enum(enumeration, place) => Some(&enumeration.labels[*place as usize]),
+            Self::Enum(member) => Some(&member.0.labels[member.1 as usize]),
             _ => None,
         }
     }
@@ -185,7 +193,7 @@ impl Value {
             (Self::Float(a), Self::Float(b)) => OrderedFloat(*a).cmp(&OrderedFloat(*b)),
             (Self::Text(a), Self::Text(b)) | (Self::Bits(a), Self::Bits(b)) => a.cmp(b),
             (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
-            (Self::Enum(_, a), Self::Enum(_, b)) => a.cmp(b).then_with(|| self.as_str().cmp(&other.as_str())),
+            (Self::Enum(a), Self::Enum(b)) => a.1.cmp(&b.1).then_with(|| self.as_str().cmp(&other.as_str())),
             (Self::Uuid(a), Self::Uuid(b)) => a.cmp(b),
             (Self::Date(_) | Self::Timestamp(_), Self::Date(_) | Self::Timestamp(_)) => {
                 self.as_instant().cmp(&other.as_instant())
