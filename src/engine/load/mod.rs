@@ -2,7 +2,7 @@
 //! connections and their turn.
 //!
 //! It is a state machine without a clock. [`Load::resume`] moves one client as far as it can go and
-//! says what it waits for. `sim` answers from an event heap, and `threads` with real sleeps.
+//! says what it waits for. `sim` answers from an agenda of events, and `threads` with real sleeps.
 //!
 //! A client keeps its own time, which runs ahead through delays that concern nobody else. It waits
 //! for the clock to catch up only before it touches something shared.

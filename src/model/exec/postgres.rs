@@ -392,7 +392,12 @@ impl Executor<'_, '_> {
     /// Remembers where a serializable scan looked, so that later writes there count against it.
     #[inline]
     pub(super) fn note_extent(&mut self, table: TableId, extent: &Extent) {
-        let Some(reader) = self.transaction().serial else { return };
+        if let Some(reader) = self.transaction().serial {
+            self.note_extent_of(reader, table, extent);
+        }
+    }
+
+    fn note_extent_of(&mut self, reader: SerialId, table: TableId, extent: &Extent) {
         let (index, prefixes): (_, SmallVec<[_; 1]>) = match extent {
             Extent::Everything => return self.db.ssi.read(reader, Target::Table(table)),
             Extent::Point(index, key) => (*index, smallvec![key.first()]),

@@ -244,13 +244,13 @@ impl Executor<'_, '_> {
     /// A point's key is built in `key`, which is empty.
     #[inline]
     fn extent<'k>(&mut self, scan: &Scan, key: &'k mut Key) -> Step<Extent<'k>> {
-        let access = &scan.access;
+        let (access, dialect) = (&scan.access, self.catalog.dialect);
         let table = &self.catalog.tables[scan.table];
         let Some(index) = access.index else { return Ok(self.everything(scan)) };
         let keys = &table.indexes[index].keys;
         if access.is_single_row() {
             for (place, (values, (_, ty))) in access.equal.iter().zip(keys).enumerate() {
-                match ty.search_key(&values[0].eval(self)?, self.catalog.dialect) {
+                match values[0].with_value(self, |value| ty.search_key(value, dialect))? {
                     Some(Value::Null) => return Ok(Extent::Ranges(index, Vec::new())),
                     Some(value) => key.push(Part::Is(value).turned(self.descends(scan.table, index, place))),
                     None => return Ok(self.everything(scan)),

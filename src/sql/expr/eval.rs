@@ -47,6 +47,15 @@ impl Expr {
         }
     }
 
+    /// Gives `apply` the value, without cloning a leaf.
+    #[inline]
+    pub fn with_value<E: Env, T>(&self, env: &mut E, apply: impl FnOnce(&Value) -> T) -> Result<T, E::Stop> {
+        Ok(match self.leaf(env) {
+            Some(value) => apply(value),
+            None => apply(&self.compute(env)?),
+        })
+    }
+
     /// Gives `apply` the values of two expressions, without cloning two leaves.
     #[inline]
     fn with_both<E: Env, T>(
@@ -140,10 +149,7 @@ impl Expr {
     #[inline(never)]
     fn truth_of_any<E: Env>(&self, env: &mut E) -> Result<Truth, E::Stop> {
         match self {
-            Self::IsNull(value) => Ok(Some(match value.leaf(env) {
-                Some(value) => value.is_null(),
-                None => value.compute(env)?.is_null(),
-            })),
+            Self::IsNull(value) => value.with_value(env, Value::is_null).map(Some),
             Self::InList { value, list, rules } => {
                 let value = value.eval(env)?;
                 any(list, |item| Ok(rules.test(Comparison::Eq, &value, &item.eval(env)?)?))
