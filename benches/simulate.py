@@ -73,13 +73,13 @@ def simpy(case: Case) -> Measurement:
     return peer(SIMPY_REQUESTS, sys.executable, model, case.strategy, case.workers, case.rows, SIMPY_REQUESTS)
 
 
-def event_loop(case: Case) -> Measurement:
-    arguments = f"strategy={case.strategy} w={case.workers} k={case.rows} r={LONG_RUN}"
-    return peer(LONG_RUN, PEERS / "rust/target/release/event_loop", *arguments.split())
+def event_loop(case: Case, requests: int) -> Measurement:
+    arguments = f"strategy={case.strategy} w={case.workers} k={case.rows} r={requests}"
+    return peer(requests, PEERS / "rust/target/release/event_loop", *arguments.split())
 
 
-def racelab(binary: Path, case: Case) -> Measurement:
-    load = f"-w {case.workers} --repeat {LONG_RUN // case.workers} --set counters={case.rows}"
+def racelab(binary: Path, case: Case, requests: int) -> Measurement:
+    load = f"-w {case.workers} --repeat {requests // case.workers} --set counters={case.rows}"
     output, cpu_s = timed(
         binary, "run", HERE / "models/counter.toml", "-s", case.strategy, *load.split(), "--format=json"
     )
@@ -107,11 +107,16 @@ def columns(case: Case, ours: Measurement, theirs: Measurement, loop: Measuremen
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("racelab", type=Path, help="the program to time")
-    binary = parser.parse_args().racelab.resolve()
+    parser.add_argument("--requests", type=int, default=LONG_RUN, help="for racelab and the loop")
+    arguments = parser.parse_args()
+    binary, requests = arguments.racelab.resolve(), arguments.requests
     build = ["cargo", "build", "--release", "--bin", "event_loop", "--target-dir", "target"]
     subprocess.run(build, cwd=PEERS / "rust", check=True)
     cases = [Case(strategy, *size) for size in SIZES for strategy in STRATEGIES]
-    table = [columns(case, racelab(binary, case), simpy(case), event_loop(case)) for case in cases]
+    table = [
+        columns(case, racelab(binary, case, requests), simpy(case), event_loop(case, requests))
+        for case in cases
+    ]
     for cells in [list(table[0]), ["---"] * len(table[0]), *(list(row.values()) for row in table)]:
         print("|", " | ".join(cells), "|")
 
