@@ -70,7 +70,11 @@ impl Experiment {
         strategy: &Strategy,
         lost_updates: LostUpdates,
     ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
-        let options = worker::Options { retry_on: &strategy.retry_on, lost_updates };
+        let options = worker::Options {
+            retry_on: &strategy.retry_on,
+            lost_updates,
+            batches: strategy.batch_size() > 1,
+        };
         let mut setups = vec![Setup::new(scenario.dialect); scenario.databases.len()];
         for (setup, database) in setups.iter_mut().zip(&scenario.databases) {
             run_setup(setup, &database.setup, scenario)?;

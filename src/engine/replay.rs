@@ -154,6 +154,7 @@ impl<'e> Replay<'e> {
                 format!("it is still waiting for {}", this.awaited(&self.world.cluster).unwrap_or_default())
             }
             (State::Queued, _) => "it is still waiting for its turn".to_owned(),
+            (State::InBatch, _) => "it is still waiting for its batch's commit".to_owned(),
             (State::Done | State::Resting, _) => "it has no step left".to_owned(),
             (_, None) => return Ok(()),
             (_, Some(Mark::Timeout)) => "it is not waiting for a lock".to_owned(),

@@ -60,3 +60,10 @@ pub enum Backoff {
     EqualJitter,
     Decorrelated,
 }
+
+impl Strategy {
+    /// How many requests may share one transaction.
+    pub fn batch_size(&self) -> usize {
+        if let Base::Queue { batch } = self.base { batch } else { 1 }
+    }
+}

@@ -17,6 +17,7 @@ mod write;
 
 use itertools::Itertools;
 
+use crate::scenario::Trigger;
 use crate::scenario::{Base, Scenario, SetupStatement, Strategy};
 use crate::schema::Catalog;
 use crate::script::Block;
@@ -57,7 +58,18 @@ pub fn rewrite(
     };
     let subjects = || Subject::all(scenario, strategy, catalogs, &rewrite.scripts);
     let subjects = match strategy.base {
-        Base::Naive | Base::Queue { .. } => Vec::new(),
+        Base::Naive | Base::Queue { batch: 1 } => Vec::new(),
+        Base::Queue { .. } => {
+            let mut subjects = subjects()?;
+            subjects.retain(|subject| subject.request.trigger == Trigger::Load);
+            for subject in &mut subjects {
+                if subject.database_index != 0 {
+                    return Err(NotApplicable("a batch is a transaction of the main database".to_owned()));
+                }
+                transaction::enclose(subject, Framing::default())?;
+            }
+            subjects
+        }
         Base::Transaction | Base::Serializable => {
             let isolation = (strategy.base == Base::Serializable).then_some(Isolation::Serializable);
             let mut subjects = subjects()?;
@@ -70,7 +82,7 @@ pub fn rewrite(
         Base::Occ { ref compare } => occ::rewrite(subjects()?, compare.as_deref(), &mut rewrite.setup)?,
     };
     for mut subject in subjects {
-        if !strategy.retry_on.is_empty() {
+        if !strategy.retry_on.is_empty() && strategy.batch_size() == 1 {
             caveats::of_retrying(&mut subject);
         }
         rewrite.scripts[subject.index] = subject.script;

@@ -1,6 +1,7 @@
 //! The resumable interpreter. A worker is a little plain data; it does no I/O and knows no time.
 //! Asked for its next [`Action`], it runs its script up to the next thing that others could see.
 
+pub mod batch;
 mod compile;
 mod host;
 pub mod lineage;
@@ -41,6 +42,7 @@ pub struct Worker {
     /// For each `CATCH` that it is inside, the error.
     caught: Vec<Failure>,
     reads: Reads,
+    batch: Option<Box<batch::Membership>>,
 }
 
 /// What a worker does next.
@@ -59,6 +61,10 @@ pub enum Action<'p> {
         program: usize,
         arguments: Vec<(VariableId, Value)>,
     },
+    /// Its part of a batch is done: the next member takes over, or it commits.
+    JoinBatch,
+    /// Its batch has committed or failed, and all members must be told.
+    EndBatch(Option<SqlError>),
     End(Ending),
 }
 
@@ -128,6 +134,7 @@ impl Worker {
         self.variables[ROWS] = Value::Int(0);
         self.variables[program.kept..].fill_with(|| Value::Null);
         self.reads.clear();
+        self.batch = program.is_batched.then(Box::default);
     }
 
     /// The request's queue.
@@ -152,6 +159,13 @@ impl Worker {
                 }
                 let message = "the database in use has no such table or column";
                 self.raise(program, SqlError::new(Condition::UndefinedTable, message));
+            } else if let Some(action) = self
+                .batch
+                .as_mut()
+                .filter(|_| self.ending.is_some())
+                .and_then(|batch| batch.next(self.open != 0))
+            {
+                return action;
             } else if let Some(ending) = self.ending.take() {
                 return Action::End(ending);
             } else {
@@ -169,6 +183,7 @@ impl Worker {
         let closing = match (&self.ending, &program.code[self.address].op) {
             (None, Op::Sql(statement)) => return Some((self.database, statement)),
             (None, _) => return None,
+            (Some(ending), _) if let Some(batch) = &self.batch => batch.closing(program, ending)?,
             (Some(Ending::Ok(_)), _) => &program.commit,
             (Some(_), _) => &program.rollback,
         };
@@ -182,8 +197,10 @@ impl Worker {
     }
 
     /// Whether the attempt has no step left.
-    pub fn has_ended(&self) -> bool {
-        self.ending.is_some() && self.open == 0
+    pub fn has_ended(&self, program: &Program) -> bool {
+        self.ending.is_some()
+            && self.statement(program).is_none()
+            && !self.batch.as_ref().is_some_and(|batch| batch.has_steps_left())
     }
 
     pub fn address(&self) -> Address {
@@ -228,7 +245,9 @@ impl Worker {
     #[inline]
     pub fn settle(&mut self, program: &Program, outside: &mut impl Outside) {
         let mut budget = limits::LOCAL_STEPS;
-        while self.ending.is_none() && !program.code[self.address].op.is_step() {
+        while self.ending.is_none()
+            && (!program.code[self.address].op.is_step() || self.must_hold_back(program))
+        {
             if let Err(error) = self.run_local(program, outside) {
                 self.raise(program, error);
             }
@@ -269,7 +288,7 @@ impl Worker {
             Op::Return(value) => self.ending = Some(Ending::Ok(self.evaluate(value, outside)?)),
             Op::Reject(reason) => self.ending = Some(Ending::Rejected(self.evaluate(reason, outside)?)),
             Op::Retry => self.ending = Some(Ending::Retry(None)),
-            _ => unreachable!("steps are not run locally"),
+            _ => return self.hold_back(program, outside),
         }
         if self.ending.is_none() && !matches!(instruction.op, Op::Raise) {
             self.address = next;
@@ -283,6 +302,12 @@ impl Worker {
         let (database, statement) = self.statement(program).expect("the worker asked for a statement");
         self.open = self.open & !(1 << database) | u64::from(standing.changes.is_some()) << database;
         match (result, &statement.forms[database]) {
+            (result, _)
+                if self.ending.is_some()
+                    && let Some(batch) = &mut self.batch =>
+            {
+                batch.closed(result.map(drop))
+            }
             (Err(error), _) => self.raise(program, error),
             (Ok(scratch), Some(form)) if self.ending.is_none() => {
                 if let Some(plan) = form.command.plan() {
@@ -336,11 +361,14 @@ impl Worker {
         self.give_up(program, failure);
     }
 
-    /// Ends the attempt on an uncaught error. Its connections are closed, which rolls them back.
+    /// Ends the attempt on an uncaught error. Its connections are closed, which rolls them back, unless
+    /// they are a batch's.
     fn give_up(&mut self, program: &Program, failure: Failure) {
         let retries = program.retry_on.contains(&failure.error.condition());
         self.ending = Some(if retries { Ending::Retry(Some(failure)) } else { Ending::Failed(failure) });
-        self.open = 0;
+        if self.batch.is_none() {
+            self.open = 0;
+        }
     }
 
     #[inline]

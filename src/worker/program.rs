@@ -37,6 +37,8 @@ pub struct Program {
     pub retry_on: Vec<Condition>,
     /// Whether an error or a crash can start the script again.
     pub may_restart: bool,
+    /// Whether it shares its transaction with others. Its first instruction then begins that.
+    pub is_batched: bool,
     /// Whether lost updates are counted, or only noticed.
     pub counts_lost_updates: bool,
     /// What the end of the script, `REJECT` and `RETRY` send for an open transaction.
@@ -111,6 +113,8 @@ pub struct Statement {
     pub forms: Vec<Option<Form>>,
     /// Whether a `FOR EACH` goes through its rows.
     pub is_loop: bool,
+    /// Whether it travels with its neighbour, as a batch's savepoints do, and so costs nothing.
+    pub rides_along: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -144,7 +148,8 @@ impl Statement {
             assigns: Vec::new(),
             tracking: Tracking::default(),
         };
-        Self { sql: Sql::Control(control), forms: vec![Some(form); databases], is_loop: false }
+        let rides_along = matches!(&control, Control::Savepoint(name) if name == super::batch::SAVEPOINT);
+        Self { sql: Sql::Control(control), forms: vec![Some(form); databases], is_loop: false, rides_along }
     }
 }
 

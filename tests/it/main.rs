@@ -1,6 +1,7 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
 mod advise_command;
+mod batches;
 mod check_command;
 mod cli;
 mod conformance;

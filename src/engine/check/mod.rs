@@ -186,8 +186,10 @@ pub fn run(
 }
 
 fn survey<'e>(rules: &'e Rules<'e>, watch: &Watch) -> Survey {
-    let reduced = search::run(rules, watch.options.reduces, usize::MAX, watch);
-    if !(reduced.has_trap && watch.options.reduces) {
+    // A batch passes its locks from one actor to the next, which footprints do not foresee.
+    let reduces = watch.options.reduces && rules.experiment.strategy.batch_size() == 1;
+    let reduced = search::run(rules, reduces, usize::MAX, watch);
+    if !(reduced.has_trap && reduces) {
         return reduced;
     }
     // Round an endless loop, the reduction may put the other workers off for ever.

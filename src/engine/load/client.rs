@@ -12,7 +12,7 @@ use crate::scenario::{Request, Trigger};
 use crate::script::Delay;
 use crate::sql::Value;
 use crate::sql::expr::VariableId;
-use crate::worker::{Action, Dice, Draw, Ending, Outside, Program, Worker};
+use crate::worker::{Action, Dice, Draw, Ending, Outside, Program, Worker, batch};
 
 /// A loop that touches nothing shared must still hand back to the engine now and then.
 const STEPS_PER_BREATH: u64 = 1 << 16;
@@ -42,7 +42,7 @@ pub struct Client {
     arrived: Nanos,
     attempt: Attempt,
     /// The queue whose turn it has or awaits.
-    key: Option<Value>,
+    pub key: Option<Value>,
     pub message: Option<Box<Message>>,
     /// How far its `now()` is off, in microseconds.
     clock_error: i64,
@@ -64,6 +64,8 @@ pub enum Phase {
     Entering,
     Queueing,
     Starting,
+    /// It has done its part, and waits for the batch's commit.
+    InBatch,
     /// Between two steps of its script.
     Ready,
     /// It has a deed to do.
@@ -167,6 +169,7 @@ impl Client {
                 Phase::Entering => self.enter(site),
                 Phase::Queueing => self.queue(site),
                 Phase::Starting => self.start(site),
+                Phase::InBatch => self.hear_of_batch(site),
                 Phase::Ready => self.step(site),
                 Phase::Due => {
                     let deed = self.deed.take().expect("a deed is due");
@@ -255,7 +258,7 @@ impl Client {
             (self.arrived, self.time) = (*last, self.time.max(*last));
         }
         self.iteration += 1;
-        self.attempt = Attempt::default();
+        self.attempt = Attempt { idle_until: self.arrived, ..Attempt::default() };
         self.read_clock(site);
         let arguments = self.message.as_ref().map_or(&[][..], |message| &message.arguments);
         self.worker.begin(self.program(site), self.iteration, arguments, &mut self.senses);
@@ -275,19 +278,12 @@ impl Client {
         }
     }
 
-    fn queue(&mut self, site: &mut Site) -> Flow {
-        if !site.experiment.queues(self.kind) {
-            return self.start(site);
-        }
-        let key = self.worker.key(self.program(site), &mut self.senses);
-        self.key = Some(key.clone());
-        self.take_place(site.queues.entry(key).or_insert_with(|| Places::new(1)), Phase::Starting)
-    }
-
     #[inline]
     fn start(&mut self, site: &mut Site) -> Flow {
-        site.tally.waits.queue += self.waited(self.arrived);
-        self.attempt.idle_until = self.time;
+        site.tally.waits.queue += self.waited(self.attempt.idle_until);
+        if self.key.is_some() {
+            self.adopt_batch(site);
+        }
         Continue(())
     }
 
@@ -300,7 +296,9 @@ impl Client {
         }
         self.read_clock(site);
         let action = self.worker.next(self.program(site), &mut self.senses);
-        if !matches!(action, Action::End(_)) && self.request(site).faults.strikes_steps() && self.suffer(site)
+        if !matches!(action, Action::End(_) | Action::JoinBatch | Action::EndBatch(_))
+            && self.request(site).faults.strikes_steps()
+            && self.suffer(site)
         {
             return self.perform(Deed::End(None), true, site);
         }
@@ -312,6 +310,12 @@ impl Client {
             }
             Action::Effect { name, value } => self.perform(Deed::Effect(name, value), site.is_punctual, site),
             Action::Send { program, arguments } => self.perform(Deed::Send(program, arguments), true, site),
+            Action::JoinBatch | Action::EndBatch(_) if self.time > site.now => self.catch_up(site),
+            Action::JoinBatch => self.join_batch(site),
+            Action::EndBatch(error) => {
+                self.end_batch(site, error);
+                Continue(())
+            }
             Action::End(ending) => {
                 let matters = site.is_punctual
                     || !self.connections.is_empty()
@@ -349,6 +353,9 @@ impl Client {
         if !self.connections.is_empty() {
             self.hang_up_all(site, Ending::is_orderly(ending.as_ref()));
         }
+        if ending.is_none() && self.program(site).is_batched {
+            self.end_batch(site, Some(batch::rolled_back()));
+        }
         let request = self.request(site);
         if Ending::wants_retry(ending.as_ref(), &request.faults)
             && self.attempt.retries < site.experiment.strategy.retries
@@ -382,17 +389,12 @@ impl Client {
         self.pass(backoff);
         self.attempt = Attempt { retries: retries + 1, backoff, idle_until: self.time };
         self.worker.restart(self.program(site));
-        Continue(())
+        if self.program(site).is_batched { self.then(Phase::Queueing, true, site) } else { Continue(()) }
     }
 
     #[inline]
     fn leave_gates(&mut self, site: &mut Site) {
-        if let Some(key) = self.key.take() {
-            match site.queues.get_mut(&key).and_then(Places::leave) {
-                Some(next) => site.woken.push_back(next),
-                None => drop(site.queues.remove(&key)),
-            }
-        }
+        self.leave_queue(site);
         if site.room.is_some() && self.request(site).trigger == Trigger::Load {
             site.woken.extend(site.room.as_mut().and_then(Places::leave));
         }
@@ -434,7 +436,9 @@ impl Client {
         match (awaited, &self.phase, self.wait) {
             (Some(resource), ..) => format!("{name} waits for ever for {resource}"),
             (_, Phase::Connected, Wait::Woken) => format!("{name} waits for ever for a connection"),
-            (_, Phase::Queueing | Phase::Starting, _) => format!("{name} waits for ever for its turn"),
+            (_, Phase::Queueing | Phase::Starting | Phase::InBatch, _) => {
+                format!("{name} waits for ever for its turn")
+            }
             _ => format!("{name} goes round a loop for ever"),
         }
     }

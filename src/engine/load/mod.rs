@@ -10,6 +10,7 @@
 mod backoff;
 mod client;
 mod messages;
+mod queue;
 mod resources;
 mod statement;
 
@@ -26,7 +27,7 @@ use crate::limits;
 use crate::model::Resource;
 use crate::scenario::{Trigger, When};
 use crate::script::Delay;
-use crate::sql::Value;
+use crate::sql::{SqlError, Value};
 use crate::worker::{Dice, EPOCH, Scratch};
 use client::{Client, Phase};
 use messages::{Message, WindDown};
@@ -68,7 +69,9 @@ struct Site<'e> {
     cluster: Cluster<'e>,
     servers: Vec<Server>,
     room: Option<Places>,
-    queues: FxHashMap<Value, Places>,
+    queues: FxHashMap<Value, queue::Queue>,
+    /// What the members of failed batches have yet to hear.
+    batch_errors: FxHashMap<ClientId, SqlError>,
     /// For each kind of request that arrives at a rate: the last arrival, and how many are to come.
     arrivals: Vec<(Nanos, u64)>,
     /// Draws delays and faults. Inputs come from each client's own dice, so that every strategy
@@ -125,6 +128,7 @@ impl<'e> Load<'e> {
             servers: servers.collect(),
             room: experiment.strategy.admit.map(Places::new),
             queues: FxHashMap::default(),
+            batch_errors: FxHashMap::default(),
             arrivals: Vec::new(),
             dice: Dice::new(seed, 0),
             woken: VecDeque::new(),

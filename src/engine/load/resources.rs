@@ -28,6 +28,10 @@ impl Places {
         true
     }
 
+    pub fn has_line(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Gives a place back, and returns who has it now.
     pub fn leave(&mut self) -> Option<ClientId> {
         let next = self.waiting.pop_front();

@@ -67,6 +67,13 @@ impl Client {
     #[inline]
     pub fn dispatch(&mut self, site: &mut Site) -> Flow {
         site.tally.waits.pool += self.waited(self.trip.since);
+        let program = self.program(site);
+        if program.is_batched
+            && self.worker.statement(program).is_some_and(|(_, statement)| statement.rides_along)
+        {
+            (self.trip.way_back, self.trip.fate) = (0, Fate::Answered);
+            return self.then(Phase::Acting, true, site);
+        }
         let costs = self.costs(site);
         let round_trip = site.draw(costs.latency);
         self.trip.way_back = round_trip / 2;

@@ -45,6 +45,10 @@ pub enum State {
     /// It waits for its turn. A search never stays here: it begins a request only when it can.
     Queued,
     Ready,
+    /// It tries again, and must first get its turn again.
+    Requeued,
+    /// It has done its part of a batch, and another has taken over.
+    InBatch,
     /// Its statement waits for a lock.
     Waiting,
     /// Its statement has stopped half way.

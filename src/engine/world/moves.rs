@@ -26,12 +26,12 @@ impl World<'_> {
             database.awaited(session).is_some() && database.patience(session).is_some()
         };
         match actor.state {
-            State::Idle | State::Ready => std::iter::once(None)
+            State::Idle | State::Requeued | State::Ready => std::iter::once(None)
                 .chain(chances.into_iter().filter(may_strike).map(|(mark, _)| Some(mark)))
                 .collect(),
             State::Paused | State::Committing(_) => vec![None],
             State::Waiting if actor.connections.iter().any(is_impatient) => vec![Some(Mark::Timeout)],
-            State::Waiting | State::Queued | State::Resting | State::Done => Vec::new(),
+            State::Waiting | State::Queued | State::InBatch | State::Resting | State::Done => Vec::new(),
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Compiled {
 pub struct Options<'a> {
     pub retry_on: &'a [Condition],
     pub lost_updates: LostUpdates,
+    /// Whether the load's requests run in batches.
+    pub batches: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,6 +13,7 @@ use crate::script::{self, Block, Control, DatabaseName, Handler, Kind, Pause, Sq
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Expr, Names, Special, Typed, VariableId};
 use crate::sql::{Dialect, Type, Value};
+use crate::worker::batch::SAVEPOINT;
 use crate::worker::lineage::{Carriers, Tracking};
 use crate::worker::program::{
     Address, Assign, Depth, Form, ITERATION, Instruction, Op, Program, Statement, Try,
@@ -36,6 +37,7 @@ struct Compiler<'c, 'a> {
     last_used: Option<usize>,
     /// The columns that become variables, if anything turns out to read them.
     columns: Vec<(Address, Vec<String>)>,
+    is_batched: bool,
 }
 
 pub(super) fn compile(
@@ -60,6 +62,7 @@ pub(super) fn compile(
     for name in &context.arguments[id] {
         variables.define(name, Meaning::Guarded("message's argument"));
     }
+    let is_batched = options.batches && request.trigger == Trigger::Load;
     let mut switches = false;
     script::walk(script, &mut |statement| switches |= matches!(statement.kind, Kind::Use(_)));
     let mut compiler = Compiler {
@@ -73,6 +76,7 @@ pub(super) fn compile(
         span: None,
         last_used: switches.then_some(0),
         columns: Vec::new(),
+        is_batched,
     };
     let mut inputs = Vec::new();
     for (name, value) in &request.inputs {
@@ -81,6 +85,9 @@ pub(super) fn compile(
     }
     let key = request.key.as_ref().map(|key| compiler.local(key)).transpose()?;
     let kept = compiler.variables.slots.len();
+    if is_batched {
+        compiler.open_batch(script);
+    }
     compiler.copy_reassigned(script)?;
     compiler.block(script)?;
     compiler.span = None;
@@ -101,7 +108,11 @@ pub(super) fn compile(
         may_restart: !options.retry_on.is_empty() || request.faults.retry_on_crash,
         counts_lost_updates: options.lost_updates == LostUpdates::Counted,
         commit: Statement::control(Control::Commit, databases.len()),
-        rollback: Statement::control(Control::Rollback, databases.len()),
+        rollback: Statement::control(
+            if is_batched { Control::RollbackTo(SAVEPOINT.to_owned()) } else { Control::Rollback },
+            databases.len(),
+        ),
+        is_batched,
         databases,
         needed_at_start: Vec::new(),
     })
@@ -129,6 +140,26 @@ impl Compiler<'_, '_> {
             self.emit(Op::Let { variable, value });
         }
         Ok(())
+    }
+
+    /// The first member of a batch begins its transaction, as the script would have.
+    fn open_batch(&mut self, script: &Block) {
+        let mut begin = None;
+        script::walk(script, &mut |statement| {
+            if let Kind::Sql(Sql::Control(own @ Control::Begin { .. })) = &statement.kind {
+                begin.get_or_insert(own.clone());
+            }
+        });
+        self.control(begin.unwrap_or(Control::Begin {
+            isolation: None,
+            read_only: false,
+            consistent_snapshot: false,
+        }));
+        self.control(Control::Savepoint(SAVEPOINT.to_owned()));
+    }
+
+    fn control(&mut self, control: Control) {
+        self.emit(Op::Sql(Box::new(Statement::control(control, self.context.catalogs.len()))));
     }
 
     fn emit(&mut self, op: Op) -> Address {
@@ -170,6 +201,17 @@ impl Compiler<'_, '_> {
 
     fn statement(&mut self, kind: &Kind) -> Result<()> {
         let op = match kind {
+            // Within a batch, a script's own transactions are stretches between savepoints.
+            Kind::Sql(Sql::Control(
+                control @ (Control::Begin { .. } | Control::Commit | Control::Rollback),
+            )) if self.is_batched => {
+                match control {
+                    Control::Commit => self.control(Control::Savepoint(SAVEPOINT.to_owned())),
+                    Control::Rollback => self.control(Control::RollbackTo(SAVEPOINT.to_owned())),
+                    _ => {}
+                }
+                return Ok(());
+            }
             Kind::Sql(sql) => return self.sql(sql, false).map(drop),
             Kind::If { branches, otherwise } => return self.branches(branches, otherwise),
             Kind::Try { body, handlers } => return self.attempt(body, handlers),
@@ -328,7 +370,8 @@ impl Compiler<'_, '_> {
                 .filter_map(|(name, is_taken)| is_taken.then_some(name))
                 .collect();
         }
-        let address = self.emit(Op::Sql(Box::new(Statement { sql: sql.clone(), forms, is_loop })));
+        let address =
+            self.emit(Op::Sql(Box::new(Statement { sql: sql.clone(), forms, is_loop, rides_along: false })));
         self.columns.push((address, names.clone()));
         Ok(names)
     }

@@ -1,6 +1,8 @@
 //! One step of a world, with everything that it sets off: woken statements, deadlock victims, the
 //! local code up to each worker's next step, and the ends of requests.
 
+mod gates;
+
 use std::time::Duration;
 
 use super::{Actor, Label, Move, State, Trace, World};
@@ -13,7 +15,7 @@ use crate::scenario::{Request, Trigger, When};
 use crate::schema::TableId;
 use crate::sql::expr::VariableId;
 use crate::sql::{Condition, SqlError, Value};
-use crate::worker::{Action, Draw, Ending, Outside, Program, Scratch, Worker};
+use crate::worker::{Action, Draw, Ending, Outside, Program, Scratch, Worker, batch};
 
 /// Answers the questions that come up in the middle of a step.
 pub trait Chooser {
@@ -211,13 +213,14 @@ impl<'e> Turn<'_, 'e> {
         match (&self.world.actors[actor].state, mark) {
             (State::Idle, Some(mark @ (Mark::Drop | Mark::Duplicate))) => self.mishandle(actor, mark),
             (State::Idle, _) => self.begin(actor, mark),
+            (State::Requeued, _) => self.act_in_turn(actor, mark),
             (State::Ready, _) => self.act(actor, mark),
             (State::Waiting, _) => self.time_out(actor),
             (State::Paused | State::Committing(_), _) => {
                 self.trace(|trace, world| trace.statement(world, actor));
                 self.run(actor, false);
             }
-            (State::Queued | State::Resting | State::Done, _) => self.report.is_void = true,
+            (State::Queued | State::InBatch | State::Resting | State::Done, _) => self.report.is_void = true,
         }
     }
 
@@ -249,30 +252,16 @@ impl<'e> Turn<'_, 'e> {
         self.senses.is_beginning = true;
         self.world.actors[actor].begin(self.world.rules.0, &mut self.senses);
         self.senses.is_beginning = false;
+        self.act_in_turn(actor, mark);
+    }
+
+    fn act_in_turn(&mut self, actor: usize, mark: Option<Mark>) {
         if self.enter(actor) {
             return self.act(actor, mark);
         }
         self.world.actors[actor].state = State::Queued;
         self.report.is_queued = true;
         self.trace(|trace, world| trace.queued(world, actor));
-    }
-
-    /// Lets a request through the waiting room and its queue, if both have a place.
-    fn enter(&mut self, actor: usize) -> bool {
-        let (experiment, program) = (self.world.experiment(), self.program(actor));
-        let (queues, room) = (experiment.queues(self.world.actors[actor].kind), experiment.strategy.admit);
-        if !queues && (room.is_none() || self.request(actor).trigger != Trigger::Load) {
-            return true;
-        }
-        let key =
-            if queues { self.world.actors[actor].worker.key(program, &mut self.senses) } else { Value::Null };
-        let inside = || self.world.actors.iter().filter_map(|other| other.turn.as_ref());
-        let is_free = room.is_none_or(|room| inside().count() < room)
-            && !(queues && inside().any(|other| *other == key));
-        if is_free {
-            (self.world.actors[actor].turn, self.world.actors[actor].state) = (Some(key), State::Ready);
-        }
-        is_free
     }
 
     fn act(&mut self, actor: usize, mark: Option<Mark>) {
@@ -317,6 +306,7 @@ impl<'e> Turn<'_, 'e> {
                 let message = self.post(kind, arguments);
                 self.trace(|trace, world| trace.sent(world, actor, message));
             }
+            Action::JoinBatch | Action::EndBatch(_) => {}
             Action::End(ending) => {
                 self.trace(|trace, world| trace.event(world, actor, "has nothing to do".to_owned()));
                 return self.end_attempt(actor, Some(ending));
@@ -445,10 +435,14 @@ impl<'e> Turn<'_, 'e> {
         self.read_clock(actor);
         let this = &mut self.world.actors[actor];
         this.worker.settle(program, &mut self.senses);
-        if this.worker.has_ended()
-            && let Action::End(ending) = this.worker.next(program, &mut self.senses)
-        {
-            self.end_attempt(actor, Some(ending));
+        while self.world.actors[actor].worker.has_ended(program) {
+            let worker = &mut self.world.actors[actor].worker;
+            match worker.next(program, &mut self.senses) {
+                Action::JoinBatch => worker.commit_batch(),
+                Action::EndBatch(error) => self.end_batch(actor, error.as_ref()),
+                Action::End(ending) => return self.end_attempt(actor, Some(ending)),
+                _ => unreachable!("the worker has no step left"),
+            }
         }
     }
 
@@ -464,12 +458,19 @@ impl<'e> Turn<'_, 'e> {
                 self.report.moved.push((actor, true));
             }
         }
+        if ending.is_none() && program.is_batched {
+            self.end_batch(actor, Some(&batch::rolled_back()));
+        }
+        let this = &self.world.actors[actor];
         let retries = Ending::wants_retry(ending.as_ref(), &request.faults)
             && rules.retries.is_none_or(|limit| this.retries < limit);
         self.trace(|trace, world| trace.ended(world, actor, ending.as_ref(), retries));
         let this = &mut self.world.actors[actor];
         if retries {
             this.retries += u32::from(rules.retries.is_some());
+            if program.is_batched {
+                this.state = State::Requeued;
+            }
             return this.worker.restart(program);
         }
         self.report.starved |= matches!(ending, Some(Ending::Retry(_)));
