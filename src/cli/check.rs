@@ -56,12 +56,27 @@ pub struct Limits {
     /// The most memory to use, in MiB
     #[arg(long, value_name = "MIB", default_value_t = check::Options::default().max_memory >> 20)]
     max_memory: usize,
+
+    /// Go on to the end after a violation, so that the list of them is complete
+    #[arg(long)]
+    all_violations: bool,
+
+    /// Also try the orders of steps that cannot matter; slower, with the same verdict
+    #[arg(long)]
+    no_reduction: bool,
 }
 
 impl Limits {
     pub fn options(&self, seed: u64) -> check::Options {
         let (max_states, max_memory) = (self.max_states as usize, self.max_memory.saturating_mul(1 << 20));
-        check::Options { max_states, timeout: self.timeout, max_memory, seed, ..check::Options::default() }
+        check::Options {
+            max_states,
+            timeout: self.timeout,
+            max_memory,
+            seed,
+            reduces: !self.no_reduction,
+            stops_early: !self.all_violations,
+        }
     }
 }
 

@@ -373,6 +373,13 @@ fn is_divisible(plan: &Plan, catalog: &Catalog) -> bool {
         let Some(target) = query.target() else { continue };
         let table = &catalog.tables[target.table];
         rows_touched += table.foreign_keys.len() + table.referenced_by.len();
+        // Ids and times are drawn before the commit, so rows may appear in another order than theirs.
+        let stamps = |function: Special| function.reads_clock() || matches!(function, Special::NextVal(_));
+        let is_numbered = matches!(query, Query::Insert(_))
+            && table.columns.iter().any(|column| column.auto_increment.is_some());
+        rows_touched += usize::from(
+            is_numbered || plan.calls(stamps) || plan.defaults(catalog).any(|value| value.calls(stamps)),
+        );
         if let Query::Insert(insert) = query {
             rows_touched += if let Query::Values(rows) = &insert.rows { rows.len() } else { 2 };
         }

@@ -144,3 +144,21 @@ fn alike_workers_are_not_told_apart() {
     let scenario = handler("CREATE TABLE t (n INT); INSERT INTO t VALUES (0)", "SELECT n FROM t", "");
     assert_eq!(check(&scenario, "-w 3").1["states"], 4);
 }
+
+/// A reader that remembers the highest id that it has seen would skip the lower one for good.
+#[test]
+fn rows_can_appear_out_of_the_order_of_their_ids() {
+    let rest = "request.poll = { workers = 1, script = 'SELECT count(*) AS seen, max(id) AS last FROM event; RETURN :last - :seen' }\n\
+                invariant.no_gap.no_rows = \"SELECT 1 FROM lab.requests WHERE value = '1'\"";
+    for (model, id) in [("postgres", "SERIAL"), ("mysql", "INT AUTO_INCREMENT")] {
+        let setup = format!("CREATE TABLE event (id {id} PRIMARY KEY, n INT)");
+        assert_breaks(
+            &handler(
+                &setup,
+                "INSERT INTO event (n) VALUES (1)",
+                &format!("database.model = '{model}'\n{rest}"),
+            ),
+            "no_gap",
+        );
+    }
+}
