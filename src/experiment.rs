@@ -70,6 +70,7 @@ impl Experiment {
         strategy: &Strategy,
         lost_updates: LostUpdates,
     ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
+        let scenario = &scenario.under(strategy);
         let options = worker::Options {
             retry_on: &strategy.retry_on,
             lost_updates,

@@ -78,7 +78,7 @@ fn comment(text: &str) -> String {
 
 /// What the application must do besides running the script.
 fn rules(strategy: &Strategy) -> Vec<String> {
-    let mut rules = Vec::new();
+    let mut rules = strategy.params.iter().map(|(name, value)| format!(":{name} is {value}.")).collect_vec();
     if let Base::Queue { batch } = strategy.base {
         rules
             .push("Requests with the same key are served one at a time, in the order of arrival.".to_owned());

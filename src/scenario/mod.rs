@@ -80,6 +80,18 @@ impl Scenario {
         names
     }
 
+    /// This scenario with a strategy's parameters and faults in place of its own.
+    pub fn under(&self, strategy: &Strategy) -> Self {
+        let mut varied = self.clone();
+        varied.params.extend(strategy.params.clone());
+        for request in &mut varied.requests {
+            if let Some(faults) = strategy.faults.get(&request.name) {
+                request.faults = faults.clone();
+            }
+        }
+        varied
+    }
+
     /// This scenario with the workers, repeats and parameters of its scope in place of the load's.
     pub fn at_check_scope(&self) -> Self {
         let Scope { workers, repeat, .. } = self.scope;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use strum::{Display, EnumString, VariantNames};
 
-use super::SetupStatement;
+use super::{Faults, SetupStatement};
 use crate::script::Block;
-use crate::sql::{Condition, Isolation, WaitPolicy};
+use crate::sql::{Condition, Isolation, Value, WaitPolicy};
 
 #[derive(Clone, Debug)]
 pub struct Strategy {
@@ -15,6 +15,10 @@ pub struct Strategy {
     pub base: Base,
     /// Replacement scripts, by request name.
     pub scripts: IndexMap<String, Block>,
+    /// Other values for parameters.
+    pub params: IndexMap<String, Value>,
+    /// Replacement faults, by request name.
+    pub faults: IndexMap<String, Faults>,
     /// More setup for the main database.
     pub setup: Vec<SetupStatement>,
     pub isolation: Option<Isolation>,

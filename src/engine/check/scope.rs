@@ -41,7 +41,7 @@ pub fn is_narrower_than_load(scenario: &Scenario, searched: &Experiment, sightin
         loaded.load.workers > scoped.load.workers || loaded.load.repeat > scoped.load.repeat
     };
     sightings.gaps.sampled_a_range
-        || scenario.params != searched.scenario.params
+        || scenario.under(&searched.strategy).params != searched.scenario.params
         || scenario.requests.iter().zip(&searched.scenario.requests).any(is_larger)
 }
 

@@ -153,8 +153,8 @@ impl<'e> Load<'e> {
                 Trigger::Message { .. } => 0,
                 Trigger::Every(period) => {
                     start = start.saturating_add(nanos(period));
-                    site.wind_down.jobs.push(clients.len());
-                    1
+                    site.wind_down.jobs.extend(clients.len()..clients.len() + request.load.workers);
+                    request.load.workers
                 }
             };
             for number in 1..=workers {

@@ -87,7 +87,9 @@ impl<'e> Rules<'e> {
         let tells_apart = experiment.invariants.ledger.tells_workers_apart();
         Self {
             experiment,
-            reads_clock: experiment.calls(Special::reads_clock),
+            // Only the clock ends a partition.
+            reads_clock: experiment.calls(Special::reads_clock)
+                || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some()),
             draws_ids: experiment.calls(|function| function == Special::Uuid),
             overlap_shows: experiment.is_sensitive_to_overlap(),
             retries: scenario
@@ -112,7 +114,7 @@ impl<'e> World<'e> {
         for (kind, request) in scenario.requests.iter().enumerate() {
             let (workers, requests) = match request.trigger {
                 Trigger::Load => (request.load.workers, request.load.repeat),
-                Trigger::Every(_) => (1, scenario.scope.ticks.into()),
+                Trigger::Every(_) => (request.load.workers, scenario.scope.ticks.into()),
                 Trigger::Message { .. } => (0, 0),
             };
             actors.extend((1..=workers).map(|number| Actor::new(rules, Label { kind, number }, requests)));

@@ -17,8 +17,13 @@ const DETAILS: [(&str, &str); 4] = [
 /// Keys that are no chance, and so may stand beside `faults` as well as in it.
 pub const BESIDE: &[&str] = &["on_crash", "clock_skew"];
 
-pub fn read(request: &Node, trigger: &Trigger, databases: &[Database]) -> Result<Faults, Diagnostic> {
-    let table = request.section("faults");
+/// `request` is the table that `table` stands in, unless that is a strategy's.
+pub fn read(
+    table: &Node,
+    request: Option<&Node>,
+    trigger: &Trigger,
+    databases: &[Database],
+) -> Result<Faults, Diagnostic> {
     table.allow_only(&[CHANCES, &DETAILS.map(|(detail, _)| detail), BESIDE])?;
     for (detail, fault) in DETAILS {
         if let (Some(node), None) = (table.get(detail), table.get(fault)) {
@@ -34,7 +39,7 @@ pub fn read(request: &Node, trigger: &Trigger, databases: &[Database]) -> Result
     if let Some(node) = of_messages.filter(|_| !matches!(trigger, Trigger::Message { .. })) {
         return Err(node.key_error("applies only to a request that has `on = \"message\"`"));
     }
-    let either = |key| match (table.get(key), request.get(key)) {
+    let either = |key| match (table.get(key), request.and_then(|request| request.get(key))) {
         (Some(_), Some(again)) => Err(again.key_error("is set in `faults` too")),
         (inside, beside) => Ok(inside.or(beside)),
     };

@@ -41,12 +41,6 @@ pub fn read(table: &Node, inherited: &Load) -> Result<Load, Diagnostic> {
 
 pub fn scope(table: &Node, load: &Load, known: &IndexMap<String, Value>) -> Result<Scope, Diagnostic> {
     table.allow_only(&[&["workers", "repeat", "faults", "ticks", "retries", "params"]])?;
-    let params = table.section("params");
-    if let Some(stray) = params.entries()?.iter().find(|node| !known.contains_key(&node.key.to_lowercase())) {
-        let mut error = Diagnostic::unknown("parameter", &stray.key, known.keys()).at(stray.key_span);
-        error.help.get_or_insert_with(|| "give it a value under [params] too".into());
-        return Err(error);
-    }
     let times = |key| table.read(key, |node| node.integer(0..=u32::MAX));
     Ok(Scope {
         workers: table.read("workers", count)?.unwrap_or(load.workers.min(Scope::WORKERS)),
@@ -54,7 +48,7 @@ pub fn scope(table: &Node, load: &Load, known: &IndexMap<String, Value>) -> Resu
         faults: times("faults")?.unwrap_or(1),
         ticks: times("ticks")?.unwrap_or(1),
         retries: times("retries")?,
-        params: params::read(&params)?,
+        params: params::changes(&table.section("params"), known)?,
     })
 }
 

@@ -38,7 +38,14 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
     )?;
     let invariants = invariant::read(&root.section("invariant"), dialect)?;
     let violations = violations(&invariants);
-    let context = strategy::Context { dialect, requests: &requests, violations: &violations };
+    let context = strategy::Context {
+        dialect,
+        params: &params,
+        scope: &scope,
+        databases: &databases,
+        requests: &requests,
+        violations: &violations,
+    };
     let strategies = strategy::read(&root, &context, &overrides.strategies, &strategy_options)?;
     let expectations = expect::read(&root.section("expect"), &strategy::names(&root))?;
     let title = root.read("title", Node::text)?.map(str::trim).filter(|title| !title.is_empty());

@@ -16,6 +16,16 @@ pub fn read(table: &Node) -> Result<IndexMap<String, Value>, Diagnostic> {
     sql_names(table, BUILT_IN)?.into_iter().map(|(name, node)| Ok((name, value(node)?))).collect()
 }
 
+/// Other values for some of the `known` parameters.
+pub fn changes(table: &Node, known: &IndexMap<String, Value>) -> Result<IndexMap<String, Value>, Diagnostic> {
+    if let Some(stray) = table.entries()?.iter().find(|node| !known.contains_key(&node.key.to_lowercase())) {
+        let mut error = Diagnostic::unknown("parameter", &stray.key, known.keys()).at(stray.key_span);
+        error.help.get_or_insert_with(|| "give it a value under [params] too".into());
+        return Err(error);
+    }
+    read(table)
+}
+
 fn value(node: &Node) -> Result<Value, Diagnostic> {
     match &node.data {
         Data::Integer(number) => Ok(Value::from(*number)),

@@ -85,7 +85,7 @@ fn request(table: &Node, context: &Context) -> Result<Request, Diagnostic> {
         load: load::read(table, if is_loaded { context.load } else { &load::SINGLE })?,
         has_own_workers: !is_loaded || table.get("workers").is_some(),
         has_own_repeat: !is_loaded || table.get("repeat").is_some(),
-        faults: faults::read(table, &trigger, context.databases)?,
+        faults: faults::read(&table.section("faults"), Some(table), &trigger, context.databases)?,
         trigger,
     })
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{database, load, plain_name, request};
+use super::{database, faults, load, params, plain_name, request};
 use crate::scenario::node::{Node, find_word};
 use crate::scenario::overrides::put;
-use crate::scenario::{Base, Request, Strategy};
+use crate::scenario::{Base, Database, Faults, Request, Scope, Strategy};
 use crate::script::Block;
 use crate::source::Diagnostic;
-use crate::sql::{Condition, Dialect, Isolation, WaitPolicy};
+use crate::sql::{Condition, Dialect, Isolation, Value, WaitPolicy};
 
 /// Each built-in, with the options that only it takes.
 const BUILT_INS: [(&str, &[&str]); 6] = [
@@ -28,6 +28,9 @@ const SHARED_OPTIONS: &[&str] =
 
 pub struct Context<'a> {
     pub dialect: Dialect,
+    pub params: &'a IndexMap<String, Value>,
+    pub scope: &'a Scope,
+    pub databases: &'a [Database],
     pub requests: &'a [Request],
     pub violations: &'a [&'a str],
 }
@@ -100,7 +103,8 @@ fn choose<'a>(root: &'a Node, asked: &[String]) -> Result<Vec<&'a str>, Diagnost
 }
 
 fn strategy(table: &Node, context: &Context, allowed: &[String]) -> Result<Strategy, Diagnostic> {
-    table.allow_only(&[&["base", "script", "setup", "allow"], &options().collect_vec()])?;
+    table
+        .allow_only(&[&["base", "script", "params", "faults", "setup", "allow"], &options().collect_vec()])?;
     let base = base(table)?;
     let retry_on =
         table.read("retry_on", |node| node.list().iter().map(|name| name.word("error")).collect())?;
@@ -114,6 +118,8 @@ fn strategy(table: &Node, context: &Context, allowed: &[String]) -> Result<Strat
     Ok(Strategy {
         name: plain_name(table)?.to_owned(),
         scripts: scripts(&table.section("script"), context)?,
+        params: own_params(&table.section("params"), context)?,
+        faults: own_faults(&table.section("faults"), context)?,
         setup: database::setup(table, context.dialect)?,
         isolation,
         admit: table.read("admit", load::count)?,
@@ -178,16 +184,36 @@ fn retried_by_default(base: &Base) -> Vec<Condition> {
 }
 
 fn scripts(table: &Node, context: &Context) -> Result<IndexMap<String, Block>, Diagnostic> {
-    let requests = context.requests.iter().map(|request| request.name.as_str()).collect_vec();
     if table.text().is_ok() {
         let error = table.key_error("must say which request's script it replaces");
-        return Err(error.help(format!("write `script.{} = …`", requests[0])));
+        return Err(error.help(format!("write `script.{} = …`", context.requests[0].name)));
     }
     let replacement = |node: &Node| {
-        let name = find_word("request", &node.key, &requests).map_err(|error| error.at(node.key_span))?;
-        Ok((name.to_owned(), request::script(node, context.dialect)?))
+        Ok((named_request(node, context)?.name.clone(), request::script(node, context.dialect)?))
     };
     table.entries()?.into_iter().map(replacement).collect()
+}
+
+fn own_params(table: &Node, context: &Context) -> Result<IndexMap<String, Value>, Diagnostic> {
+    let is_scoped = |node: &&Node| context.scope.params.contains_key(&node.key.to_lowercase());
+    match table.entries()?.into_iter().find(is_scoped) {
+        Some(node) => Err(node.key_error("is set in [check.params] too").help("keep one of the two")),
+        None => params::changes(table, context.params),
+    }
+}
+
+fn own_faults(table: &Node, context: &Context) -> Result<IndexMap<String, Faults>, Diagnostic> {
+    let replacement = |node: &Node| {
+        let request = named_request(node, context)?;
+        Ok((request.name.clone(), faults::read(node, None, &request.trigger, context.databases)?))
+    };
+    table.entries()?.into_iter().map(replacement).collect()
+}
+
+fn named_request<'a>(node: &Node, context: &Context<'a>) -> Result<&'a Request, Diagnostic> {
+    let names = context.requests.iter().map(|request| request.name.as_str()).collect_vec();
+    let name = find_word("request", &node.key, &names).map_err(|error| error.at(node.key_span))?;
+    Ok(context.requests.iter().find(|request| request.name == name).expect("the name is a request's"))
 }
 
 fn allow(table: &Node, context: &Context) -> Result<Vec<String>, Diagnostic> {
