@@ -223,7 +223,7 @@ impl Experiment {
         let request = &self.scenario.requests[request];
         match request.trigger {
             Trigger::Message { .. } => format!("{}#{number}", request.name),
-            Trigger::Load if request.load.workers > 1 => format!("{}.{number}", request.name),
+            _ if request.load.workers > 1 => format!("{}.{number}", request.name),
             _ => request.name.clone(),
         }
     }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::schedule::{DRAW, Entry, Mark, Schedule};
-use super::world::{Chooser, Label, Move, Report, Rules, State, Trace, World};
+use super::world::{Actor, Chooser, Label, Move, Report, Rules, State, Trace, World};
 use crate::analysis::{self, Findings, ReplayResult, Verdict};
 use crate::experiment::Experiment;
 use crate::limits;
@@ -112,16 +112,22 @@ impl<'e> Replay<'e> {
             return Err(Diagnostic::new("a step can have only one fault"));
         };
         self.check_can_move(actor, mark)?;
-        self.is_searchable &= !this.is_timeout(&self.world.rules) || self.is_at_a_standstill();
+        self.is_searchable &= !this.is_timeout(&self.world.rules) || self.is_idle();
         self.step(Move::Actor { actor, mark, part: entry.marks.contains(&Mark::Part) }, &entry.values)
     }
 
-    /// Whether nothing but a timeout can move.
+    fn movers(&self) -> impl Iterator<Item = &Actor> {
+        let actors = self.world.actors.iter().enumerate();
+        actors.filter(|&(id, _)| !self.world.options(id).is_empty()).map(|(_, actor)| actor)
+    }
+
+    /// Whether a timeout may fire.
+    fn is_idle(&self) -> bool {
+        self.movers().all(|actor| actor.is_timeout(&self.world.rules) || actor.is_job(&self.world.rules))
+    }
+
     fn is_at_a_standstill(&self) -> bool {
-        let mut actors = self.world.actors.iter().enumerate();
-        self.world.replica_moves().next().is_none()
-            && actors
-                .all(|(id, actor)| actor.is_timeout(&self.world.rules) || self.world.options(id).is_empty())
+        self.world.replica_moves().next().is_none() && self.movers().next().is_none()
     }
 
     fn find_actor(&self, name: &str) -> Option<usize> {
@@ -221,7 +227,9 @@ impl<'e> Replay<'e> {
     pub fn finish(&mut self) {
         let mut seen = FxHashSet::default();
         let budget = self.taken.entries.len() + limits::TIMELINE_STEPS;
-        while self.taken.entries.len() < budget && seen.insert(self.world.identity()) {
+        while self.taken.entries.len() < budget
+            && (seen.insert(self.world.identity()) || self.world.start_round())
+        {
             let before = self.taken.entries.len();
             for actor in 0..self.world.actors.len() {
                 self.run_out(actor);

@@ -148,6 +148,7 @@ fn with_services() -> impl Strategy<Value = String> {
         "request.r0.faults = { crash = 0.1 }",
         "request.r0.faults = { crash = 0.1 }\nrequest.r0.on_crash = 'retry'",
         "request.r1.faults = { unreachable = 0.1 }",
+        "request.r1.faults = { unreachable = 0.1, unreachable_for = '1s', unreachable_database = 'side' }",
     ];
     (scenario([ON_ROWS, ACROSS_SERVICES].concat(), &[SERVICES]), select(FAULTS), any::<bool>()).prop_map(
         |(text, faults, is_lossy)| {

@@ -165,7 +165,11 @@ pub fn run(
                 .gave_up
                 .then(|| "One step makes more random choices than the search can try.".to_owned()),
         );
+        doubts.extend(survey.may_await_a_job.then(|| {
+            "A loop goes on after the background jobs have had their runs, and the search cannot tell whether another run would end it. Give the loop a limit.".to_owned()
+        }));
         if survey.limit == Some(Limit::Depth)
+            || survey.may_await_a_job
             || (is_exhaustive && scope::is_narrower_than_load(scenario, &experiment, &survey.sightings))
         {
             doubts.extend(try_the_load(scenario, &experiment, &watch, &mut result)?);
@@ -187,7 +191,10 @@ pub fn run(
 
 fn survey<'e>(rules: &'e Rules<'e>, watch: &Watch) -> Survey {
     // A batch passes its locks from one actor to the next, which footprints do not foresee.
-    let reduces = watch.options.reduces && rules.experiment.strategy.batch_size() == 1;
+    // Nor do they foresee a timeout, which can fire between any two steps of a job.
+    let reduces = watch.options.reduces
+        && rules.experiment.strategy.batch_size() == 1
+        && !(rules.has_jobs && rules.has_timeouts);
     let reduced = search::run(rules, reduces, usize::MAX, watch);
     if !(reduced.has_trap && reduces) {
         return reduced;

@@ -146,6 +146,15 @@ impl<'e> Parts<'e> {
         self.cores[id as usize].as_ref().expect("the cores of unexpanded states are kept")
     }
 
+    /// Whether a mover is a job or the replicas, for which no timeout waits.
+    pub fn is_background(&self, core: CoreId, mover: Mover) -> bool {
+        match mover {
+            Mover::Attached(actor) => self.core(core).world.actors[actor as usize].is_job(self.rules),
+            Mover::Piece(piece) => self.pieces[piece as usize].actor.is_job(self.rules),
+            Mover::Replicas | Mover::Nobody(_) => true,
+        }
+    }
+
     pub fn cores_kept(&self) -> usize {
         self.core_ids.len()
     }

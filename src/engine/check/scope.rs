@@ -21,11 +21,10 @@ pub fn describe(rules: &Rules, sightings: &Sightings) -> String {
     let workers = loaded.iter().map(|request| request.load.workers as u64).sum();
     let repeat = loaded.iter().map(|request| request.load.repeat).max().unwrap_or(0);
     let mut parts = vec![format!("{} × {}", counted(workers, "worker"), counted(repeat, "request"))];
-    let any = |is_it: fn(&Request) -> bool| scenario.requests.iter().any(is_it);
-    if any(|request| request.faults.are_possible()) {
+    if scenario.requests.iter().any(|request| request.faults.are_possible()) {
         parts.push(format!("up to {}", counted(scenario.scope.faults.into(), "fault")));
     }
-    if any(|request| matches!(request.trigger, Trigger::Every(_))) {
+    if rules.has_jobs {
         parts.push(format!("{} of each job among them", counted(scenario.scope.ticks.into(), "run")));
     }
     parts.extend(rules.retries.map(|retries| format!("retries ≤ {retries}")));

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::graph::{Edges, Graph, StateId};
-use super::parts::{Mover, Parts, Sightings, State, Transition, ViolationId};
+use super::parts::{Mover, Moves, Parts, Sightings, State, Transition, ViolationId};
 use super::stubborn::{self, Candidates};
 use super::{Limit, Watch};
 use crate::analysis::STUCK;
@@ -32,6 +32,8 @@ pub struct Survey {
     /// For each violation, the first state in which, or in a step from which, it happens.
     pub witnesses: BTreeMap<String, StateId>,
     pub has_trap: bool,
+    /// Whether there is a loop that a job might end, if the scope gave it one more run.
+    pub may_await_a_job: bool,
     pub sightings: Sightings,
     pub is_complete: bool,
     pub limit: Option<Limit>,
@@ -92,15 +94,15 @@ pub fn run<'e>(rules: &'e Rules<'e>, reduces: bool, mut budget: usize, watch: &W
     let mut witnesses: BTreeMap<_, _> =
         witnesses.into_iter().map(|(id, state)| (parts.violations[id].clone(), state)).collect();
     let trap = graph.first_trap();
-    if let Some(trap) =
-        trap.filter(|_| !rules.experiment.strategy.allow.iter().any(|allowed| allowed == STUCK))
-    {
+    let loop_found = trap.filter(|_| !rules.experiment.strategy.allow.iter().any(|allowed| allowed == STUCK));
+    if let Some(trap) = loop_found.filter(|_| !rules.has_jobs) {
         witnesses.entry(STUCK.to_owned()).or_insert(trap);
     }
     Survey {
         graph,
         witnesses,
         has_trap: trap.is_some(),
+        may_await_a_job: loop_found.is_some() && rules.has_jobs,
         sightings: parts.sightings,
         is_complete: waiting.is_empty(),
         limit,
@@ -151,7 +153,7 @@ impl Search<'_> {
 }
 
 /// The movers to try in each of some states, by the state's place among them.
-type Chosen<'p> = Vec<(usize, Mover, &'p super::parts::Moves)>;
+type Chosen<'p> = Vec<(usize, Mover, &'p Moves)>;
 
 /// Fails with the moves that must be worked out first.
 fn choose_movers<'p, 's>(
@@ -165,7 +167,6 @@ fn choose_movers<'p, 's>(
         let was_missing = missing.len();
         // Says whether the matter is settled: some can move, or that is not known yet.
         let mut consider = |movers: &mut dyn Iterator<Item = Mover>, candidates: &mut Candidates<'p>| {
-            candidates.clear();
             for mover in movers {
                 match parts.moves(state.core, mover) {
                     Some(moves) => candidates.push((mover, moves)),
@@ -182,10 +183,17 @@ fn choose_movers<'p, 's>(
                 .filter(move |&&piece| parts.pieces[piece as usize].is_timeout == timeouts)
                 .map(|&piece| Mover::Piece(piece))
         };
-        if consider(&mut parts.core(state.core).movers.iter().copied().chain(pieces(false)), &mut candidates)
-        {
+        candidates.clear();
+        let is_settled = consider(
+            &mut parts.core(state.core).movers.iter().copied().chain(pieces(false)),
+            &mut candidates,
+        );
+        let holds_timeouts_back =
+            |&(mover, moves): &(Mover, &Moves)| moves.can_move && !parts.is_background(state.core, mover);
+        if is_settled && (pieces(true).next().is_none() || candidates.iter().any(holds_timeouts_back)) {
             stubborn::reduce(&mut candidates);
         } else if !consider(&mut pieces(true), &mut candidates) {
+            candidates.clear();
             consider(&mut std::iter::once(Mover::Nobody((first + place) as StateId)), &mut candidates);
         }
         if missing.len() == was_missing {

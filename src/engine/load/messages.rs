@@ -5,6 +5,7 @@ use std::ops::ControlFlow::Continue;
 
 use super::client::{Client, Flow, Phase};
 use super::{ClientId, Load, Site, Wait};
+use crate::analysis::Nanos;
 use crate::engine::cluster::{LEAP, LEAPS};
 use crate::limits;
 use crate::scenario::Trigger;
@@ -148,5 +149,6 @@ impl Load<'_> {
             return wind_down.jobs.clear();
         }
         self.site.woken.extend(&wind_down.jobs);
+        self.site.cluster.catch_up(Nanos::MAX);
     }
 }

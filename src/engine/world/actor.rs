@@ -84,10 +84,9 @@ impl Actor {
     /// A request that can begin unseen does so at once, so that a retry is the same state as a
     /// first try.
     pub(super) fn await_next_request(&mut self, rules: &Rules) {
-        let is_job = matches!(rules.experiment.scenario.requests[self.kind].trigger, Trigger::Every(_));
         (self.retries, self.turn) = (0, None);
         self.state = match self.requests_left {
-            0 if is_job => State::Resting,
+            0 if self.is_job(rules) => State::Resting,
             0 => State::Done,
             _ => State::Idle,
         };
@@ -115,7 +114,11 @@ impl Actor {
         );
     }
 
-    /// Whether it is a timeout, which fires only when nothing else can move.
+    pub fn is_job(&self, rules: &Rules) -> bool {
+        matches!(rules.experiment.scenario.requests[self.kind].trigger, Trigger::Every(_))
+    }
+
+    /// Whether it is a timeout, which fires only when nothing but jobs and replicas can move.
     pub fn is_timeout(&self, rules: &Rules) -> bool {
         let trigger = &rules.experiment.scenario.requests[self.kind].trigger;
         matches!((&self.state, trigger), (State::Idle, Trigger::Message { when_idle: true, .. }))

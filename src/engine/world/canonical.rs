@@ -13,10 +13,7 @@ impl World<'_> {
         self.actors.retain(|actor| !matches!(actor.state, State::Done) || actor.is_attached());
         for actor in &mut self.actors {
             let is_running = !matches!(actor.state, State::Idle | State::Resting | State::Done);
-            let is_job = matches!(
-                rules.experiment.scenario.requests[actor.kind].trigger,
-                crate::scenario::Trigger::Every(_)
-            );
+            let is_job = actor.is_job(rules);
             actor.worker.forget_the_past(
                 &rules.experiment.programs[actor.kind],
                 is_running,

@@ -64,6 +64,8 @@ pub struct Rules<'e> {
     pub overlap_shows: bool,
     pub retries: Option<u32>,
     pub draws_ids: bool,
+    pub has_jobs: bool,
+    pub has_timeouts: bool,
     /// For each kind of request, whether it can begin before its first step without anyone knowing.
     begins_unseen: Vec<bool>,
     /// For each kind, whether its workers' numbers are ever looked at.
@@ -84,6 +86,7 @@ impl<'e> Rules<'e> {
                     && program.code[0].op.is_step()
                     && program.inputs.iter().all(|(_, input)| !input.calls(|_| true))
             });
+        let triggers = || scenario.requests.iter().map(|request| &request.trigger);
         let tells_apart = experiment.invariants.ledger.tells_workers_apart();
         Self {
             experiment,
@@ -91,6 +94,9 @@ impl<'e> Rules<'e> {
             reads_clock: experiment.calls(Special::reads_clock)
                 || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some()),
             draws_ids: experiment.calls(|function| function == Special::Uuid),
+            has_jobs: triggers().any(|trigger| matches!(trigger, Trigger::Every(_))),
+            has_timeouts: triggers()
+                .any(|trigger| matches!(trigger, Trigger::Message { when_idle: true, .. })),
             overlap_shows: experiment.is_sensitive_to_overlap(),
             retries: scenario
                 .scope
