@@ -4,21 +4,22 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use smallvec::SmallVec;
 use triomphe::Arc;
 
 /// Wide enough that two of a billion states collide with a chance below 10⁻²⁰.
 pub type Fingerprint = u128;
 
 pub fn fingerprint(value: &(impl Hash + ?Sized)) -> Fingerprint {
-    let mut bytes = Bytes::default();
+    let mut bytes = Bytes(Vec::with_capacity(USUAL_BYTES));
     value.hash(&mut bytes);
     xxhash_rust::xxh3::xxh3_128(&bytes.0)
 }
 
 /// Collects a value's bytes: hashing them in one call is several times faster than streaming.
-#[derive(Default)]
-struct Bytes(SmallVec<[u8; 1024]>);
+struct Bytes(Vec<u8>);
+
+/// Room for a world of a dozen workers.
+const USUAL_BYTES: usize = 8000;
 
 impl Hasher for Bytes {
     #[inline]
