@@ -12,6 +12,7 @@ pub mod report;
 pub mod scenario;
 pub mod schema;
 pub mod script;
+pub mod server;
 pub mod source;
 pub mod sql;
 pub mod strategy;

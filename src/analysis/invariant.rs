@@ -15,7 +15,7 @@ use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
 use crate::sql::traverse;
-use crate::sql::{Row, SqlError, Value};
+use crate::sql::{Dialect, Row, SqlError, Value};
 use crate::worker::{Dice, Plain, prepared_rows, prepared_table};
 
 /// How many offending rows a message shows.
@@ -39,7 +39,7 @@ pub struct Invariant {
     pub plan: Plan,
     /// The subqueries of an `assert`, whose values explain a failure.
     parts: Vec<(String, Plan)>,
-    span: Option<Span>,
+    pub span: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -151,6 +151,15 @@ impl Invariant {
         }
         let scenario::Invariant { name, at, claim, span } = invariant.clone();
         Ok(Self { name, at, claim, plan, parts, span })
+    }
+
+    /// The query that one of its plans was made from.
+    pub fn query_of(&self, plan: &Plan, dialect: Dialect) -> String {
+        match (self.parts.iter().find(|(_, part)| std::ptr::eq(part, plan)), &self.claim) {
+            (Some((text, _)), _) => format!("SELECT {text}"),
+            (None, Claim::Assert(claim)) => format!("SELECT {}", sql_text(&**claim, dialect)),
+            (None, Claim::NoRows(query)) => sql_text(&**query, dialect),
+        }
     }
 
     fn holds(&self, observer: &mut impl Observer) -> bool {

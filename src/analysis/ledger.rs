@@ -92,6 +92,10 @@ impl Ledger {
         Arc::make_mut(&mut self.rows[table]).push(kept.collect());
     }
 
+    pub fn entries(&self) -> usize {
+        self.rows.iter().map(|rows| rows.len()).sum()
+    }
+
     pub fn rows(&self, table: usize) -> Arc<Vec<Row>> {
         self.rows[table].clone()
     }

@@ -21,5 +21,5 @@ pub use metric::Metric;
 pub use result::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
 pub use sweep::{Axis, Overtaking, Point, Settings, Sweep};
 pub use tally::{Nanos, Tally, Waits, seconds};
-pub use timeline::{Dependencies, ReplayResult, Step, Touch, Write};
+pub use timeline::{Confirmation, Dependencies, ReplayResult, Sent, Step, Touch, Write};
 pub use trials::{Interval, Spread, Trials, TrialsResult};

@@ -62,6 +62,9 @@ pub struct RunResult {
     pub failed: u64,
     pub crashed: u64,
     pub lost_updates: u64,
+    /// Set if a server could not tell how many updates were lost.
+    #[serde(skip)]
+    pub is_uncounted: bool,
     pub retries: u64,
     pub deadlocks: u64,
     pub effects: BTreeMap<String, u64>,

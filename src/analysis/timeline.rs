@@ -8,6 +8,7 @@ use crate::model::RowId;
 use crate::schema::TableId;
 use crate::source::Span;
 use crate::sql::Value;
+use crate::worker::Worker;
 
 /// One strategy under one schedule.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -27,6 +28,30 @@ pub struct ReplayResult {
     pub anomaly: Option<Anomaly>,
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
+    /// What a real server made of the same steps.
+    #[serde(flatten)]
+    pub confirmation: Option<Confirmation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "confirmation", content = "reason", rename_all = "lowercase")]
+pub enum Confirmation {
+    Agrees,
+    /// The first difference, as what the server did.
+    Differs(String),
+    Impossible(String),
+}
+
+/// All that it takes to send a step's statement again.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub request: usize,
+    pub database: usize,
+    pub worker: Worker,
+    /// The clock's reading.
+    pub now: i64,
+    /// The step at which it was sent, which is a later one if it had to wait for its turn.
+    pub at: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,6 +89,8 @@ pub struct Step {
     pub span: Option<Span>,
     #[serde(skip)]
     pub dependencies: Dependencies,
+    #[serde(skip)]
+    pub sent: Option<Sent>,
 }
 
 /// What a step read and wrote, from which an anomaly gets its name.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::database::Database;
 use super::exit::Failure;
 use crate::scenario::{Engine, Overrides, Scenario, ScenarioFile};
 use crate::source::Diagnostic;
@@ -17,6 +18,17 @@ impl Input {
         let scenario =
             file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
         Ok(Self { file, scenario })
+    }
+
+    /// For work on a real database, if one is given. That picks the dialect.
+    pub fn for_database(
+        path: &Path,
+        overrides: Overrides,
+        database: Option<&Database>,
+    ) -> Result<Self, Failure> {
+        let mut input = Self::read(path, &Database::overrides(database, overrides)?)?;
+        input.scenario.server = database.map(|database| database.product.clone());
+        Ok(input)
     }
 
     /// For work on the virtual clock, whichever engine the file names.

@@ -5,6 +5,7 @@ use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::exit::Exit;
+use crate::engine::Progress;
 
 static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
 static HAS_COME: AtomicBool = AtomicBool::new(false);
@@ -18,6 +19,11 @@ pub fn listen() {
 pub fn defer() -> &'static AtomicBool {
     IS_DEFERRED.store(true, Relaxed);
     &HAS_COME
+}
+
+/// For work that stops tidily on a Ctrl-C that is deferred.
+pub fn progress() -> Progress {
+    Progress::cancelled_by(&HAS_COME)
 }
 
 pub fn has_come() -> bool {

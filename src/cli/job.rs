@@ -2,10 +2,12 @@
 
 use rayon::prelude::*;
 
+use super::interrupt;
 use crate::analysis::{RunResult, Verdict};
 use crate::engine::{self, Progress};
 use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy};
+use crate::server::{self, Server};
 use crate::source::Diagnostic;
 use crate::strategy::NotApplicable;
 
@@ -20,7 +22,7 @@ impl<'a> Job<'a> {
     pub fn prepare_all(scenario: &'a Scenario) -> Result<Vec<Self>, Diagnostic> {
         in_parallel(&scenario.strategies, |strategy| {
             let experiment = Experiment::prepare(scenario, strategy)?;
-            Ok(Self { strategy, experiment, progress: Progress::default() })
+            Ok(Self { strategy, experiment, progress: interrupt::progress() })
         })
     }
 
@@ -36,14 +38,26 @@ impl<'a> Job<'a> {
         self.run(|experiment| engine::threads::run(experiment, seed, speed, &self.progress))
     }
 
+    /// They take turns, so that each has the server to itself.
+    pub fn all_on_server(
+        jobs: &[Self],
+        server: &Server,
+        seed: u64,
+        speed: f64,
+    ) -> server::Result<Vec<RunResult>> {
+        let wanted = jobs.iter().take_while(|_| !interrupt::has_come());
+        wanted
+            .map(|job| {
+                job.run(|experiment| engine::live::run(server, experiment, seed, speed, &job.progress))
+            })
+            .collect()
+    }
+
     pub fn requests(&self) -> u64 {
         self.experiment.as_ref().map_or(0, Experiment::requests)
     }
 
-    fn run(
-        &self,
-        engine: impl Fn(&Experiment) -> Result<RunResult, Diagnostic>,
-    ) -> Result<RunResult, Diagnostic> {
+    fn run<E>(&self, engine: impl Fn(&Experiment) -> Result<RunResult, E>) -> Result<RunResult, E> {
         match &self.experiment {
             Ok(experiment) => engine(experiment),
             Err(why) => Ok(RunResult {

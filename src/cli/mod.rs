@@ -3,6 +3,7 @@
 mod advise;
 mod axis;
 mod check;
+mod database;
 mod exit;
 mod flags;
 mod input;

@@ -4,23 +4,25 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::database::{self, Database, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
 use super::input::Input;
 use super::job::in_parallel;
-use super::output;
+use super::{interrupt, output};
 use crate::analysis::{ReplayResult, Verdict};
-use crate::engine::replay;
 use crate::engine::schedule::Schedule;
+use crate::engine::{confirm, replay};
 use crate::experiment::Experiment;
-use crate::report;
 use crate::scenario::{Scenario, Strategy};
 use crate::source::Diagnostic;
+use crate::{report, server};
 
 const EXAMPLES: &str = "\
 Examples:
   racelab replay scenarios/inventory.toml -s naive --schedule buy.1,buy.2
   racelab replay scenarios/bank_transfer.toml -s pessimistic --schedule 'ab,ab,ba,ba,ab,ba,ab!victim'
+  racelab replay scenarios/inventory.toml -s naive --schedule buy.1,buy.2 --db postgres://localhost/scratch
 
 Each entry runs that worker's next step. After the last one, the workers finish in order.
 An entry can also say: a(seat=2), a!part, a!victim, a!timeout, a!crash, pay#2, or a replica's name.";
@@ -37,14 +39,24 @@ pub struct Replay {
     schedule: String,
 
     #[command(flatten)]
+    database: DatabaseFlag,
+
+    #[command(flatten)]
     shared: Shared,
 }
 
 impl Replay {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let input = Input::read(&self.file, &self.shared.overrides()?)?;
+        let database = self.database.connect()?;
+        let input = Input::for_database(&self.file, self.shared.overrides()?, database.as_ref())?;
         let scenario = input.scenario.at_check_scope();
-        let results = self.results(&scenario).map_err(|error| input.failure(error))?;
+        let mut results = self.results(&scenario).map_err(|error| input.failure(error))?;
+        if let Some(database) = &database {
+            database::unless_interrupted(
+                input.file.sources(),
+                confirm_all(database, &scenario, &mut results),
+            )?;
+        }
         let report = report::replay::report(&scenario, input.file.sources(), self.shared.seed, &results);
         output::print(&report, self.shared.format)?;
         Ok(Exit::Done)
@@ -69,6 +81,20 @@ impl Replay {
         });
         Ok(results.collect())
     }
+}
+
+fn confirm_all(database: &Database, scenario: &Scenario, results: &mut [ReplayResult]) -> server::Result<()> {
+    let replayed = results
+        .iter_mut()
+        .zip(&scenario.strategies)
+        .filter(|(result, _)| result.verdict != Verdict::NotApplicable);
+    for (result, strategy) in replayed.take_while(|_| !interrupt::has_come()) {
+        if let Ok(experiment) = Experiment::stepwise(scenario, strategy)? {
+            result.confirmation =
+                Some(confirm::run(&database.server, &experiment, result, &interrupt::progress())?);
+        }
+    }
+    Ok(())
 }
 
 fn not_applicable(strategy: &Strategy, why: String) -> ReplayResult {

@@ -6,6 +6,7 @@ use std::thread;
 use clap::Args;
 use itertools::Itertools;
 
+use super::database::{self, Database, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
@@ -15,7 +16,7 @@ use crate::analysis::{RunResult, Verdict};
 use crate::report::Block;
 use crate::scenario::{Engine, Overrides, Scenario};
 use crate::source::Diagnostic;
-use crate::{limits, report};
+use crate::{limits, report, server};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,7 +24,8 @@ Examples:
   racelab run scenarios/double_submit.toml --speed 10 -w 7
   racelab run scenarios/hot_seat.toml --engine sim -s occ --set backoff=full_jitter --details
   racelab run scenarios/occ_vs_locking.toml -w 2 --trials 200
-  racelab run scenarios/inventory.toml --format json";
+  racelab run scenarios/inventory.toml --format json
+  racelab run scenarios/inventory.toml --db postgres://localhost/scratch";
 
 /// Run a scenario under each strategy, and compare lost updates, retries and throughput
 #[derive(Args)]
@@ -33,7 +35,7 @@ pub struct Run {
     file: PathBuf,
 
     /// threads (real sleeps) or sim (a virtual clock, repeatable), in place of the file's choice
-    #[arg(long, value_parser = word::<Engine>("engine"))]
+    #[arg(long, value_parser = word::<Engine>("engine"), conflicts_with = "db")]
     engine: Option<Engine>,
 
     /// Divide real sleeps by this, on threads
@@ -45,9 +47,12 @@ pub struct Run {
     details: bool,
 
     /// Run this many seeds on the virtual clock, from --seed on, and tell how often each strategy breaks
-    #[arg(long, value_name = "N", conflicts_with_all = ["speed", "details"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["speed", "details", "db"])]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=limits::TRIALS))]
     trials: Option<u64>,
+
+    #[command(flatten)]
+    database: DatabaseFlag,
 
     #[command(flatten)]
     shared: Shared,
@@ -58,8 +63,11 @@ impl Run {
         if let Some(count) = self.trials {
             return self.execute_trials(count);
         }
-        let input = Input::read(&self.file, &Overrides { engine: self.engine, ..self.shared.overrides()? })?;
-        let results = self.results(&input.scenario).map_err(|error| input.failure(error))?;
+        let overrides = Overrides { engine: self.engine, ..self.shared.overrides()? };
+        let database = if self.engine.is_none() { self.database.connect()? } else { None };
+        let input = Input::for_database(&self.file, overrides, database.as_ref())?;
+        let results = self.results(&input.scenario, database.as_ref());
+        let results = database::unless_interrupted(input.file.sources(), results)?;
         let mut report =
             report::run::report(&input.scenario, input.file.sources(), self.shared.seed, &results);
         if let Some(broken) = results.iter().find(|result| result.verdict == Verdict::Broken) {
@@ -83,11 +91,11 @@ impl Run {
         Ok(Exit::Done)
     }
 
-    fn results(&self, scenario: &Scenario) -> Result<Vec<RunResult>, Diagnostic> {
+    fn results(&self, scenario: &Scenario, database: Option<&Database>) -> server::Result<Vec<RunResult>> {
         let (seed, speed) = (self.shared.seed, self.speed);
         let jobs = Job::prepare_all(scenario)?;
         let totals = jobs.iter().map(|job| (job.strategy.name.as_str(), job.requests())).collect_vec();
-        let work = || match scenario.engine {
+        let on_model = || match scenario.engine {
             Engine::Sim => Job::simulate_all(&jobs, seed),
             // These mostly sleep, so they all go at once, however few cores there are.
             Engine::Threads => thread::scope(|scope| {
@@ -95,6 +103,10 @@ impl Run {
                     jobs.iter().map(|job| scope.spawn(move || job.on_threads(seed, speed))).collect_vec();
                 threads.into_iter().map(|thread| thread.join().expect("an engine does not panic")).collect()
             }),
+        };
+        let work = || match database {
+            Some(database) => Job::all_on_server(&jobs, &database.server, seed, speed),
+            None => Ok(on_model()?),
         };
         progress::with_bars(&totals, |index| jobs[index].progress.done(), work)
     }

@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use clap::Args;
 use itertools::Itertools;
 
+use super::database::{self, Database, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::{Job, in_parallel};
 use super::{axis, output, progress};
-use crate::analysis::{self, Axis, Metric, Point, RunResult, Settings};
-use crate::scenario::{Overrides, Scenario};
+use crate::analysis::{self, Axis, Metric, Point, Settings};
+use crate::scenario::{Engine, Overrides};
 use crate::source::Diagnostic;
-use crate::{limits, report};
+use crate::{limits, report, server};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,7 +24,7 @@ Examples:
   racelab sweep scenarios/ticket_rush.toml --vary rate=100..500:100 --metric p99
   racelab sweep scenarios/auction.toml --vary lots=1..8 --vary commit=1ms,5ms --format csv";
 
-/// Run a grid of settings on the virtual clock, and show where one strategy overtakes another
+/// Run a grid of settings on the virtual clock or a server, and show where one strategy overtakes another
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Sweep {
@@ -40,15 +41,21 @@ pub struct Sweep {
     metric: Metric,
 
     #[command(flatten)]
+    database: DatabaseFlag,
+
+    #[command(flatten)]
     shared: Shared,
 }
 
 impl Sweep {
     pub fn execute(&self) -> Result<Exit, Failure> {
         let grid = self.grid().map_err(Failure::bad_input)?;
-        let overrides = self.shared.overrides()?;
-        let input = Input::simulated(&self.file, with_settings(&overrides, &grid[0]))?;
-        let points = self.points(&input, &overrides, &grid).map_err(|error| input.failure(error))?;
+        let database = self.database.connect()?;
+        let overrides = Overrides { engine: Some(Engine::Sim), ..self.shared.overrides()? };
+        let overrides = Database::overrides(database.as_ref(), overrides)?;
+        let input = Input::for_database(&self.file, with_settings(&overrides, &grid[0]), database.as_ref())?;
+        let points = self.points(&input, &overrides, &grid, database.as_ref());
+        let points = database::unless_interrupted(input.file.sources(), points)?;
         let sweep = analysis::Sweep { axes: self.vary.clone(), points, metric: self.metric };
         output::print(&report::sweep::report(&input.scenario, self.shared.seed, &sweep), self.shared.format)?;
         Ok(Exit::Done)
@@ -72,25 +79,31 @@ impl Sweep {
         input: &Input,
         overrides: &Overrides,
         grid: &[Settings],
-    ) -> Result<Vec<Point>, Diagnostic> {
+        database: Option<&Database>,
+    ) -> server::Result<Vec<Point>> {
         let scenario = |settings: &Settings| input.file.scenario(&with_settings(overrides, settings));
         // A bad value is refused before any time goes into the good ones.
         in_parallel(grid, |settings| scenario(settings).map(drop))?;
         let done = AtomicU64::new(0);
-        let point = |settings: &Settings| {
-            let results = self.run_point(&scenario(settings)?)?;
+        let point = |settings: &Settings, results| {
             done.fetch_add(1, Relaxed);
-            Ok(Point { settings: settings.clone(), results })
+            Point { settings: settings.clone(), results }
         };
-        progress::with_bars(
-            &[("points", grid.len() as u64)],
-            |_| done.load(Relaxed),
-            || in_parallel(grid, point),
-        )
-    }
-
-    fn run_point(&self, scenario: &Scenario) -> Result<Vec<RunResult>, Diagnostic> {
-        Job::simulate_all(&Job::prepare_all(scenario)?, self.shared.seed)
+        let seed = self.shared.seed;
+        let simulated = |settings| {
+            Ok(point(settings, Job::simulate_all(&Job::prepare_all(&scenario(settings)?)?, seed)?))
+        };
+        let live = |settings, server| {
+            Ok(point(
+                settings,
+                Job::all_on_server(&Job::prepare_all(&scenario(settings)?)?, server, seed, 1.0)?,
+            ))
+        };
+        let work = || match database {
+            Some(database) => grid.iter().map(|settings| live(settings, &database.server)).collect(),
+            None => Ok(in_parallel(grid, simulated)?),
+        };
+        progress::with_bars(&[("points", grid.len() as u64)], |_| done.load(Relaxed), work)
     }
 }
 

@@ -2,6 +2,8 @@
 
 pub mod check;
 mod cluster;
+pub mod confirm;
+pub mod live;
 mod load;
 pub mod replay;
 pub mod schedule;

@@ -95,7 +95,7 @@ impl Agenda {
             Wait::Until(time) | Wait::WokenBy(time) => {
                 Event(u128::from(time) << 64 | u128::from(self.tickets << Event::CLIENT_BITS | client as u64))
             }
-            Wait::Woken | Wait::Done => Event::NEVER,
+            Wait::Woken | Wait::Away | Wait::Done => Event::NEVER,
         };
         if client >= self.nodes.len() / 2 {
             self.make_room_for(client);

@@ -22,7 +22,8 @@ mod units;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::analysis::Verdict;
+use crate::analysis::{RunResult, Verdict};
+use crate::scenario::Scenario;
 
 /// The columns that text for a terminal fits in.
 const WIDTH: u16 = 100;
@@ -95,6 +96,15 @@ impl Report {
 
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.context.insert(field.to_owned(), value.into());
+        self
+    }
+
+    /// Names the real database, if there is one, and blanks the counts that it could not give.
+    fn on_server<'a>(mut self, scenario: &Scenario, runs: impl Iterator<Item = &'a RunResult>) -> Self {
+        for (record, _) in self.results.iter_mut().zip(runs).filter(|(_, run)| run.is_uncounted) {
+            record["lost_updates"] = Value::Null;
+        }
+        self.context.extend(scenario.server.clone().map(|server| ("server".to_owned(), server.into())));
         self
     }
 

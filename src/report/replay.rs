@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::run::explanation;
 use super::{Block, Cell, Report, Table, Tone};
-use crate::analysis::{ReplayResult, Step, Verdict};
+use crate::analysis::{Confirmation, ReplayResult, Step, Verdict};
 use crate::scenario::Scenario;
 use crate::source::Sources;
 use crate::sql::Value;
@@ -22,7 +22,8 @@ pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[Repl
         .with("engine", "replay")
         .with("seed", seed)
         .with("model", model.to_string())
-        .with("isolation", isolation.to_string());
+        .with("isolation", isolation.to_string())
+        .on_server(scenario, std::iter::empty());
     for result in results {
         let verdict =
             Cell::verdict(result.verdict, &result.violations.iter().map(String::as_str).collect_vec());
@@ -38,8 +39,20 @@ pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[Repl
         }
         report.blocks.extend(explanation(&result.strategy, &result.findings, &result.notes, sources));
         report.blocks.extend(name_of_anomaly(result));
+        report.blocks.extend(confirmation(scenario, result));
     }
     report
+}
+
+fn confirmation(scenario: &Scenario, result: &ReplayResult) -> Option<Block> {
+    let server = scenario.server.as_ref()?;
+    Some(Block::Sentences(match result.confirmation.as_ref()? {
+        Confirmation::Agrees => {
+            format!("Confirmed on {server}: every wait, answer and final row was the same.")
+        }
+        Confirmation::Differs(how) => format!("Not confirmed: on {server}, {how}."),
+        Confirmation::Impossible(why) => format!("Not tried on {server}: {why}."),
+    }))
 }
 
 pub fn name_of_anomaly(result: &ReplayResult) -> Option<Block> {

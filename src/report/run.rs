@@ -10,6 +10,7 @@ use crate::source::{Sources, Span};
 
 pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[RunResult]) -> Report {
     let mut report = described(Report::new(results), scenario, seed);
+    report = report.on_server(scenario, results.iter());
     report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(summary(results))];
     for result in results {
         let notes = result.notes.iter().cloned().chain(effects(result)).collect_vec();
@@ -94,6 +95,9 @@ pub fn heading(scenario: &Scenario) -> String {
         Engine::Threads => "threads",
     };
     let (model, isolation) = (scenario.dialect.product_name(), scenario.databases[0].isolation);
+    if let Some(server) = &scenario.server {
+        return format!("{} · {workers} on {server}, {isolation}", scenario.title);
+    }
     format!("{} · {workers} on {engine} · {model} model, {isolation}", scenario.title)
 }
 
@@ -107,11 +111,15 @@ fn summary(results: &[RunResult]) -> Table {
         table = table.numbers("crashed", count(|result| result.crashed));
     }
     table
-        .numbers("lost updates", count(|result| result.lost_updates))
+        .numbers("lost updates", figures(results, lost_updates))
         .numbers("retries", count(|result| result.retries))
         .numbers("req/s", figures(results, |result| three_digits(result.throughput)))
         .numbers("p99", figures(results, |result| duration(result.latency_s.p99)))
         .words("verdict", results.iter().map(verdict))
+}
+
+fn lost_updates(result: &RunResult) -> String {
+    if result.is_uncounted { "?".to_owned() } else { result.lost_updates.to_string() }
 }
 
 fn strategies(results: &[RunResult]) -> Table {

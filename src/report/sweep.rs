@@ -29,12 +29,14 @@ pub fn report(scenario: &Scenario, seed: u64, sweep: &Sweep) -> Report {
     });
     let records = sweep.points.iter().flat_map(|point| records(point, sweep.metric));
     let mut report = described(Report::new(records), scenario, seed)
+        .on_server(scenario, sweep.points.iter().flat_map(|point| &point.results))
         .with("metric", sweep.metric.to_string())
         .with("axes", axes.collect_vec())
         .with("overtakes", overtakings.iter().map(overtaking_record).collect_vec());
     let names = sweep.axes.iter().map(|axis| &axis.name).join(" and ");
+    let server = scenario.server.as_ref().map(|server| format!(" on {server}")).unwrap_or_default();
     report.blocks = vec![
-        Block::Heading(format!("{} · {} by {names}", scenario.title, sweep.metric)),
+        Block::Heading(format!("{} · {} by {names}{server}", scenario.title, sweep.metric)),
         Block::Table(table(sweep)),
     ];
     report.blocks.extend(overtakings.iter().map(sentence).chain(faults(sweep)).map(Block::Sentences));

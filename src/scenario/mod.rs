@@ -33,6 +33,8 @@ pub struct Scenario {
     pub topic: Option<String>,
     pub engine: Engine,
     pub dialect: Dialect,
+    /// The name and version of the real database that it runs on, if it does.
+    pub server: Option<String>,
     /// By lower-case name. A fixed duration is an interval; a distribution stays text.
     pub params: IndexMap<String, Value>,
     /// `[load]` itself, which setup and invariants read as `:workers` and `:repeat`.

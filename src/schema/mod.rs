@@ -8,7 +8,7 @@ mod setup;
 
 use sqlparser::ast;
 
-pub use setup::{SetupStatement, parse_setup};
+pub use setup::{SetupStatement, parse_setup, unqualified};
 
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};

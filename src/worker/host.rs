@@ -15,7 +15,7 @@ use crate::sql::{Row, SqlError, Value};
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Scratch {
     pub reply: Reply,
-    pub(super) reads: Reads,
+    pub reads: Reads,
 }
 
 impl Worker {

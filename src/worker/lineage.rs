@@ -129,23 +129,33 @@ struct OwnWrite {
 
 /// A column's history in two numbers.
 #[derive(Clone, Copy, Default)]
-struct Lineage {
+pub struct Lineage {
     writes: u32,
-    depth: u32,
+    pub depth: u32,
 }
 
 impl Lineage {
-    fn in_cell(cell: Option<&Value>) -> Self {
+    pub fn in_cell(cell: Option<&Value>) -> Self {
         let bits = cell.and_then(Value::as_int).unwrap_or(0);
         Self { writes: (bits >> 32) as u32, depth: bits as u32 }
     }
 
-    fn to_cell(self) -> Value {
+    /// After one more write, which if it is `stale` descends from a version of that depth.
+    #[inline]
+    pub fn after(self, stale: Option<u32>) -> Self {
+        match stale {
+            // The row may have been deleted and made anew, with a shorter history.
+            Some(depth) => Self { writes: self.writes.max(depth + 1) + 1, depth: depth + 1 },
+            None => Self { writes: self.writes + 1, depth: self.depth + 1 },
+        }
+    }
+
+    pub fn to_cell(self) -> Value {
         Value::Int(i64::from(self.writes) << 32 | i64::from(self.depth))
     }
 
     /// A row counts its worst column.
-    fn lost_in(cells: &[Value]) -> i64 {
+    pub fn lost_in(cells: &[Value]) -> i64 {
         let lost = cells
             .iter()
             .map(|cell| Self::in_cell(Some(cell)))
@@ -291,28 +301,9 @@ impl Reads {
         let mut is_any_stale = false;
         for write in &site.columns {
             let Tracked { id, column, cell } = write.tracked;
-            let is_about_it = |read: &&Read| (read.column as usize, read.row) == (id, row) && read.is_used;
-            let source = inline.all.iter().find(is_about_it);
-            let source = source
-                .or_else(|| self.all.iter().filter(is_about_it).find(|read| read.carriers.meets(write.from)));
-            let basis = source.or_else(|| self.all.iter().rfind(is_about_it));
-            let takes_account = write.builds_on_it || (write.tests_it && source.is_none());
-            let is_harmless = || {
-                let is_constant =
-                    source.is_none() && !self.all.iter().any(|read| read.carriers.meets(write.from));
-                is_constant && new[..site.width] == old[..site.width]
-            };
-            let stale = basis.filter(|_| !takes_account).and_then(|read| {
-                let (written, depth) = read.after(if read.is_inline { &[] } else { &self.pending });
-                (!read.is_current(written, &old[column]) && !is_harmless()).then_some(depth)
-            });
-
+            let stale = self.stale_basis(inline, write, row, &old[..site.width], &new[..site.width]);
             let before = Lineage::in_cell(old.get(cell));
-            let after = match stale {
-                // The row may have been deleted and made anew, with a shorter history.
-                Some(depth) => Lineage { writes: before.writes.max(depth + 1) + 1, depth: depth + 1 },
-                None => Lineage { writes: before.writes + 1, depth: before.depth + 1 },
-            };
+            let after = before.after(stale);
             let is_stale = stale.is_some();
             is_any_stale |= is_stale;
             self.pending.push(OwnWrite {
@@ -335,6 +326,63 @@ impl Reads {
             true => Lineage::lost_in(&new[site.width..]) - Lineage::lost_in(&old[site.width..]),
             false => is_any_stale.into(),
         }
+    }
+
+    /// Judges an update where depths are not known yet, and `marks` stand in for those of the old
+    /// and the new version. Returns each tracked cell, with the mark that was read if the write is stale.
+    pub fn update_marked(
+        &mut self,
+        site: &WriteSite,
+        database: usize,
+        &Update { id, old, place, .. }: &Update,
+        new: &[Value],
+        marks: [u32; 2],
+    ) -> Vec<(usize, Option<u32>)> {
+        let row = identity(&site.key, id, old);
+        let judge = |write: &ColumnWrite| {
+            let Tracked { id, column, cell } = write.tracked;
+            let stale = self.stale_basis(&Self::default(), write, row, old, new);
+            let (old, new) = ((old[column].clone(), marks[0]), (new[column].clone(), marks[1]));
+            self.pending.push(OwnWrite {
+                column: id as u32,
+                row,
+                database,
+                place,
+                old,
+                new,
+                is_stale: stale.is_some(),
+            });
+            (cell, stale)
+        };
+        site.columns.iter().map(judge).collect()
+    }
+
+    /// The rule itself: if a write is stale, the depth of the version that its request had read.
+    #[inline]
+    fn stale_basis(
+        &self,
+        inline: &Self,
+        write: &ColumnWrite,
+        row: u64,
+        old: &[Value],
+        new: &[Value],
+    ) -> Option<u32> {
+        let Tracked { id, column, .. } = write.tracked;
+        let is_about_it = |read: &&Read| (read.column as usize, read.row) == (id, row) && read.is_used;
+        let source = inline.all.iter().find(is_about_it);
+        let source = source
+            .or_else(|| self.all.iter().filter(is_about_it).find(|read| read.carriers.meets(write.from)));
+        let basis = source.or_else(|| self.all.iter().rfind(is_about_it));
+        let takes_account = write.builds_on_it || (write.tests_it && source.is_none());
+        let is_harmless = || {
+            let is_constant =
+                source.is_none() && !self.all.iter().any(|read| read.carriers.meets(write.from));
+            is_constant && new == old
+        };
+        basis.filter(|_| !takes_account).and_then(|read| {
+            let (written, depth) = read.after(if read.is_inline { &[] } else { &self.pending });
+            (!read.is_current(written, &old[column]) && !is_harmless()).then_some(depth)
+        })
     }
 }
 

@@ -207,6 +207,11 @@ impl Worker {
         self.address
     }
 
+    /// For whoever runs its statements somewhere other than on the model.
+    pub fn reads(&mut self) -> &mut Reads {
+        &mut self.reads
+    }
+
     pub fn variables(&self) -> &[Value] {
         &self.variables
     }

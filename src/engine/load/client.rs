@@ -35,6 +35,8 @@ pub struct Client {
     pub worker: Worker,
     pub senses: Senses,
     pub connections: Connections,
+    /// Set once a real server has reset them at the end of an attempt, if it keeps some.
+    pub has_hung_up: bool,
     pub trip: super::statement::Trip,
     number: usize,
     iteration: u64,
@@ -78,6 +80,9 @@ pub enum Phase {
     Locked,
     Committing,
     HangingUp,
+    /// The same, on a real server.
+    Leaving,
+    Answered,
     /// A background job that runs again only if it is woken.
     Resting,
     Done,
@@ -95,7 +100,7 @@ enum Deed {
 /// A client's dice and clock, and whether it has changed anything.
 #[derive(Clone)]
 pub struct Senses {
-    dice: Dice,
+    pub dice: Dice,
     pub has_changed_rows: bool,
 }
 
@@ -136,6 +141,7 @@ impl Client {
                 has_changed_rows: false,
             },
             connections: Connections::default(),
+            has_hung_up: false,
             trip: Default::default(),
             number,
             iteration: 0,
@@ -182,6 +188,8 @@ impl Client {
                 Phase::Locked => self.end_wait(site),
                 Phase::Committing => self.commit_flushed(site),
                 Phase::HangingUp => self.return_connection(site),
+                Phase::Leaving => self.leave(site),
+                Phase::Answered => self.go_on(site),
                 Phase::Resting => self.arrive(site),
                 Phase::Done => self.park(Phase::Done, Wait::Done),
             };
@@ -350,7 +358,11 @@ impl Client {
 
     #[inline]
     fn end_attempt(&mut self, site: &mut Site, ending: Option<Ending>) -> Flow {
-        if !self.connections.is_empty() {
+        if !self.connections.is_empty() && !std::mem::take(&mut self.has_hung_up) {
+            if site.is_remote {
+                self.deed = Some(Box::new(Deed::End(ending)));
+                return self.park(Phase::Due, Wait::Away);
+            }
             self.hang_up_all(site, Ending::is_orderly(ending.as_ref()));
         }
         if ending.is_none() && self.program(site).is_batched {
@@ -376,6 +388,12 @@ impl Client {
         }
         self.leave_gates(site);
         self.next_request(site)
+    }
+
+    /// If its attempt is about to end, whether the script itself chose that.
+    pub fn is_ending_orderly(&self) -> Option<bool> {
+        let Deed::End(ending) = self.deed.as_deref()? else { return None };
+        Some(Ending::is_orderly(ending.as_ref()))
     }
 
     fn retry(&mut self, site: &mut Site) -> Flow {
@@ -435,6 +453,7 @@ impl Client {
         });
         match (awaited, &self.phase, self.wait) {
             (Some(resource), ..) => format!("{name} waits for ever for {resource}"),
+            (.., Wait::Away) => format!("{name} waits for ever for a lock"),
             (_, Phase::Connected, Wait::Woken) => format!("{name} waits for ever for a connection"),
             (_, Phase::Queueing | Phase::Starting | Phase::InBatch, _) => {
                 format!("{name} waits for ever for its turn")

@@ -9,6 +9,7 @@
 
 mod backoff;
 mod client;
+mod errand;
 mod messages;
 mod queue;
 mod resources;
@@ -30,6 +31,7 @@ use crate::script::Delay;
 use crate::sql::{SqlError, Value};
 use crate::worker::{Dice, EPOCH, Scratch};
 use client::{Client, Phase};
+pub use errand::Errand;
 use messages::{Message, WindDown};
 use resources::{Cores, Places};
 
@@ -44,13 +46,15 @@ pub enum Wait {
     Woken,
     /// To be woken, or at the latest for this time.
     WokenBy(Nanos),
+    /// For a real server: see [`Load::hand_out`].
+    Away,
     Done,
 }
 
 impl Wait {
     /// Whether it ends by itself.
     fn is_due(self) -> bool {
-        matches!(self, Self::Until(_) | Self::WokenBy(_))
+        matches!(self, Self::Until(_) | Self::WokenBy(_) | Self::Away)
     }
 }
 
@@ -86,6 +90,11 @@ struct Site<'e> {
     /// Whether there are neither messages nor background jobs.
     is_closed: bool,
     has_standing_invariants: bool,
+    /// Whether a real server runs the statements, and whether it has standing invariants to judge.
+    is_remote: bool,
+    wants_judging: bool,
+    /// What `now()` says at the start.
+    epoch: i64,
     post: messages::Post,
     wind_down: WindDown,
     steps: u64,
@@ -138,6 +147,9 @@ impl<'e> Load<'e> {
             is_punctual: is_watched || has_standing_invariants || !is_closed,
             is_closed,
             has_standing_invariants,
+            is_remote: false,
+            wants_judging: false,
+            epoch: EPOCH,
             post: messages::Post::new(scenario.requests.len()),
             wind_down: WindDown::default(),
             steps: 0,
@@ -228,6 +240,7 @@ impl<'e> Load<'e> {
             unfinished.sorted_by_key(|client| (client.is_job, !matches!(client.phase, Phase::Locked)));
         match unfinished.map(|client| client.plight(&self.site)).next() {
             Some(plight) => self.site.tally.findings.add_stuck(&plight),
+            None if self.site.is_remote => {}
             None => {
                 self.site.cluster.catch_up(Nanos::MAX);
                 self.site.check_standing_invariants();
@@ -257,7 +270,7 @@ impl Site<'_> {
     /// What `now()` says at a time of the run.
     #[inline]
     fn clock(&self, time: Nanos) -> i64 {
-        self.wind_down.clock.unwrap_or(EPOCH + (time / 1000) as i64)
+        self.wind_down.clock.unwrap_or(self.epoch + (time / 1000) as i64)
     }
 
     /// Passes on what a statement has set off in its database.
@@ -273,7 +286,9 @@ impl Site<'_> {
 
     #[inline]
     fn check_standing_invariants(&mut self) {
-        if self.has_standing_invariants {
+        if self.is_remote {
+            self.wants_judging |= self.has_standing_invariants;
+        } else if self.has_standing_invariants {
             self.cluster.catch_up(self.now);
             let broken =
                 self.cluster.broken(When::Always, self.clock(self.now), |name| self.tally.findings.has(name));

@@ -18,19 +18,19 @@ use crate::worker::Scratch;
 
 #[derive(Clone, Default)]
 pub struct Trip {
-    database: usize,
+    pub database: usize,
     session: SessionId,
     /// When its present wait began.
     since: Nanos,
     way_back: Nanos,
-    fate: Fate,
+    pub fate: Fate,
     /// The reply, while it waits for the flush.
     reply: Option<Box<Scratch>>,
     lock_wait: Option<Box<LockWait>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Fate {
+pub enum Fate {
     #[default]
     Answered,
     LostOnTheWayThere,
@@ -67,6 +67,9 @@ impl Client {
     #[inline]
     pub fn dispatch(&mut self, site: &mut Site) -> Flow {
         site.tally.waits.pool += self.waited(self.trip.since);
+        if site.is_remote {
+            return self.then(Phase::Leaving, true, site);
+        }
         let program = self.program(site);
         if program.is_batched
             && self.worker.statement(program).is_some_and(|(_, statement)| statement.rides_along)
@@ -85,7 +88,7 @@ impl Client {
     }
 
     #[inline]
-    fn draw_fate(&mut self, site: &mut Site) -> Fate {
+    pub fn draw_fate(&mut self, site: &mut Site) -> Fate {
         let faults = &self.request(site).faults;
         let is_exposed = faults.unreachable > 0.0
             && faults.unreachable_database.is_none_or(|database| database == self.trip.database);
@@ -137,7 +140,7 @@ impl Client {
     }
 
     #[inline]
-    fn open_session(&mut self, site: &mut Site) -> SessionId {
+    pub fn open_session(&mut self, site: &mut Site) -> SessionId {
         let database = self.trip.database;
         let (session, owners) =
             (site.cluster.databases[database].connect(), &mut site.servers[database].owners);
@@ -200,12 +203,16 @@ impl Client {
     pub fn hang_up_all(&mut self, site: &mut Site, is_orderly: bool) {
         for (database, session) in self.connections.clone().iter() {
             if !(is_orderly && site.cluster.databases[database].holds_locks(session)) {
-                self.connections.remove(database);
-                site.cluster.databases[database].disconnect(session);
-                site.settle(database);
-                site.woken.extend(site.servers[database].pool.as_mut().and_then(|pool| pool.leave()));
+                self.hang_up(site, database, session);
             }
         }
+    }
+
+    pub fn hang_up(&mut self, site: &mut Site, database: usize, session: SessionId) {
+        self.connections.remove(database);
+        site.cluster.databases[database].disconnect(session);
+        site.settle(database);
+        site.woken.extend(site.servers[database].pool.as_mut().and_then(|pool| pool.leave()));
     }
 
     fn begin_wait(&mut self, site: &mut Site) -> Flow {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Label, State, World};
-use crate::analysis::{Finding, LOST_UPDATE, STUCK, Step, Touch, Write};
+use crate::analysis::{Finding, LOST_UPDATE, STUCK, Sent, Step, Touch, Write};
 use crate::model::{RowChange, RowId};
 use crate::plan::{Command, Query};
 use crate::scenario::When;
@@ -110,7 +110,8 @@ impl Trace {
     }
 
     pub(super) fn event(&mut self, world: &World, actor: usize, text: String) {
-        self.step(world, actor).sql = text;
+        let step = self.step(world, actor);
+        (step.sql, step.sent) = (text, None);
         self.finish("ok");
     }
 
@@ -146,9 +147,11 @@ impl Trace {
     pub(super) fn statement(&mut self, world: &World, actor: usize) {
         let (experiment, this) = (world.experiment(), &world.actors[actor]);
         let program = &experiment.programs[this.kind];
-        let step = self.step(world, actor);
+        let (at, step) = (self.steps.len() - 1, self.step(world, actor));
         step.span = this.worker.instruction(program).and_then(|instruction| instruction.span);
         let Some((database, statement)) = this.worker.statement(program) else { return };
+        let now = world.now() + this.clock_error;
+        step.sent = Some(Sent { request: this.kind, database, worker: this.worker.clone(), now, at });
         let value = |name: &str| match program.variables.iter().rposition(|known| known == name) {
             Some(variable) => Some(this.worker.variables()[variable].clone()),
             None => program.constants.get(name).cloned(),

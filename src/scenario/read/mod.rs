@@ -55,6 +55,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
         topic: root.read("topic", Node::text)?.map(str::to_owned),
         engine: root.read("engine", |node| node.word("engine"))?.unwrap_or_default(),
         dialect,
+        server: None,
         params,
         load,
         scope,

@@ -115,6 +115,11 @@ fn printable(statement: SetupStatement, dialect: Dialect) -> Result<SetupStateme
     }
 }
 
+/// Parses a statement that racelab has printed, without the schemas that a scenario's names imply.
+pub fn unqualified(text: &str, dialect: Dialect) -> Result<Statement> {
+    parse_tokens(confine::unqualify(&tokenize(&Snippet::detached(text), dialect)?, dialect)?, dialect)
+}
+
 /// Parses a statement that racelab wrote.
 fn parse_text(text: String, dialect: Dialect) -> Result<Statement> {
     parse_tokens(tokenize(&Snippet::detached(text), dialect)?, dialect)

@@ -1,0 +1,221 @@
+//! Real databases. A [`Server`] is where one is; a [`Sandbox`] is an experiment set up in private
+//! schemas of it; a [`Session`] is one connection to those, which runs a worker's statements.
+
+mod address;
+mod history;
+mod mysql;
+mod observer;
+mod postgres;
+mod sandbox;
+mod session;
+mod sql;
+mod sqlite;
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+pub use observer::Observer;
+pub use sandbox::{Purpose, Sandbox};
+pub use session::{Session, Visit};
+pub use sqlite::SQLITE_LOCKS;
+
+use crate::source::{Diagnostic, Span};
+use crate::sql::{Dialect, SqlError, Value};
+use address::Address;
+
+/// How long a server may take to let someone in, or to show that it is still there.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The names of racelab's schemas: a run's name, then the number of a scenario's database.
+const SCHEMA_PATTERN: &str = "^racelab_[0-9a-f]{12}_[0-9]+$";
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug)]
+pub enum Error {
+    /// A statement failed in a way that scripts can catch.
+    Statement(SqlError),
+    /// The scenario asks for something that this server cannot do.
+    Refused(Diagnostic),
+    /// The server cannot be reached or used.
+    Unusable(Diagnostic),
+}
+
+impl Error {
+    fn at(self, span: Option<Span>) -> Self {
+        match self {
+            Self::Refused(error) => Self::Refused(error.at(span)),
+            other => other,
+        }
+    }
+
+    fn rejected(kind: Kind, message: impl std::fmt::Display) -> Self {
+        Self::Refused(Diagnostic::new(format!("{kind} does not take this statement: {message}")))
+    }
+
+    fn unusable(message: impl std::fmt::Display, cure: &str) -> Self {
+        Self::Unusable(Diagnostic::new(message.to_string()).help(cure))
+    }
+
+    fn lost(cause: impl std::fmt::Display) -> Self {
+        Self::unusable(format!("the connection to the server was lost: {cause}"), "see the server's log")
+    }
+
+    fn crowded(message: &str) -> Self {
+        Self::unusable(message, "use a smaller pool, such as `--set connections=20`")
+    }
+}
+
+impl From<Diagnostic> for Error {
+    fn from(error: Diagnostic) -> Self {
+        Self::Refused(error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Kind {
+    #[strum(serialize = "PostgreSQL")]
+    Postgres,
+    #[strum(serialize = "MySQL")]
+    Mysql,
+    #[strum(serialize = "SQLite")]
+    Sqlite,
+}
+
+impl Kind {
+    /// SQLite takes scenarios that are written for PostgreSQL.
+    pub fn dialect(self) -> Dialect {
+        if self == Self::Mysql { Dialect::Mysql } else { Dialect::Postgres }
+    }
+}
+
+/// What a statement returned.
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub rows: Vec<Vec<Value>>,
+    /// The number of rows returned or matched.
+    pub count: u64,
+}
+
+impl Answer {
+    fn first_column(&self) -> impl Iterator<Item = &Value> {
+        self.rows.iter().map(|row| &row[0])
+    }
+
+    fn ids(&self) -> Vec<i64> {
+        self.first_column().filter_map(Value::as_int).collect()
+    }
+
+    /// Its only value, as text.
+    fn text(&self) -> String {
+        self.first_column().map(Value::to_string).collect()
+    }
+}
+
+trait Connection: Send {
+    /// Runs statements that take no values and return no rows.
+    fn run(&mut self, sql: &str) -> Result<()>;
+
+    /// Runs one statement, which is prepared the first time.
+    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer>;
+
+    /// What the server's lock views call it.
+    fn id(&self) -> i64;
+}
+
+/// What a connection is for.
+#[derive(Clone, Default)]
+struct Login {
+    /// The run that it belongs to.
+    run: String,
+    /// The only schema that it sees. The connection that makes and removes them has none.
+    schema: Option<String>,
+    counts_changed_rows: bool,
+    /// What the tables of an SQLite database call back into.
+    layout: Option<Arc<sqlite::Layout>>,
+}
+
+/// All that differs between servers, apart from their SQL. `admin` is a connection without a schema.
+trait Driver: Send + Sync {
+    fn connect(&self, login: &Login) -> Result<Box<dyn Connection>>;
+
+    /// Such as "PostgreSQL 17.2".
+    fn product(&self, admin: &mut dyn Connection) -> Result<String>;
+
+    fn create(&self, admin: &mut dyn Connection, run: &str, schema: &str) -> Result<()>;
+
+    /// The run's connections that wait for a lock.
+    fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>>;
+
+    /// Ends the run's other connections, whatever they are doing.
+    fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()>;
+
+    /// The commands that remove a schema.
+    fn removal(&self, admin: &mut dyn Connection, schema: &str) -> Result<Vec<String>>;
+
+    fn remove(&self, admin: &mut dyn Connection, schema: &str) -> Result<()> {
+        self.removal(admin, schema)?.iter().try_for_each(|command| admin.run(command))
+    }
+
+    /// The schemas whose runs are no longer connected.
+    fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>>;
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub kind: Kind,
+    /// Its URL without user, password and options.
+    place: String,
+    driver: Arc<dyn Driver>,
+}
+
+/// What a first look at a server shows.
+pub struct Greeting {
+    pub product: String,
+    /// The commands that remove what killed runs have left behind.
+    pub leftovers: Vec<String>,
+}
+
+impl Server {
+    /// No message of this, or of anything else here, holds the password.
+    pub fn parse(url: &str) -> std::result::Result<Self, Diagnostic> {
+        let address = Address::parse(url)?;
+        let driver: Arc<dyn Driver> = match address.kind {
+            Kind::Postgres => Arc::new(postgres::Postgres::new(&address)?),
+            Kind::Mysql => Arc::new(mysql::Mysql::new(&address)?),
+            Kind::Sqlite => Arc::new(sqlite::Sqlite::new(&address)),
+        };
+        Ok(Self { kind: address.kind, place: address.place, driver })
+    }
+
+    pub fn greet(&self) -> Result<Greeting> {
+        let admin = &mut *self.connect(Login { run: "racelab".to_owned(), ..Login::default() })?;
+        let mut leftovers = Vec::new();
+        for schema in self.driver.abandoned(admin)? {
+            leftovers.extend(self.driver.removal(admin, &schema)?);
+        }
+        Ok(Greeting { product: self.driver.product(admin)?, leftovers })
+    }
+
+    /// The client libraries would wait for ever for a server that accepts and then says nothing.
+    fn connect(&self, login: Login) -> Result<Box<dyn Connection>> {
+        let (driver, (sender, receiver)) = (self.driver.clone(), mpsc::channel());
+        thread::spawn(move || sender.send(driver.connect(&login)).ok());
+        let silence = |_| Err(unreachable(format!("it did not answer within {} s", PATIENCE.as_secs())));
+        receiver.recv_timeout(PATIENCE).unwrap_or_else(silence).map_err(|error| match error {
+            Error::Unusable(error) | Error::Refused(error) => {
+                let message = format!("cannot connect to {}: {}", self.place, error.message);
+                Error::Unusable(Diagnostic { message, ..error })
+            }
+            other => other,
+        })
+    }
+}
+
+fn unreachable(cause: impl std::fmt::Display) -> Error {
+    Error::unusable(
+        cause,
+        "check that the server runs, and the URL's host, port, user, password and database",
+    )
+}

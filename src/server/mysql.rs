@@ -1,0 +1,240 @@
+//! MySQL and MariaDB. Each of a scenario's databases is a database.
+
+use itertools::Itertools;
+use mysql::consts::{CapabilityFlags, ColumnType};
+use mysql::prelude::{Protocol, Queryable};
+use mysql::{Column, Conn, DriverError, Opts, OptsBuilder, QueryResult, SslOpts};
+
+use super::address::{Address, Tls, malformed};
+use super::{Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, unreachable};
+use crate::source::Diagnostic;
+use crate::sql::{Condition, Dialect, SqlError, Type, Value};
+
+/// The stock settings, which the model and the quoting of strings assume.
+const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, default_storage_engine = InnoDB, \
+    sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION'";
+
+const BINARY_CHARSET: u16 = 63;
+const UNKNOWN_THREAD: &str = "Unknown thread id";
+
+pub struct Mysql {
+    options: OptsBuilder,
+    tls: Tls,
+}
+
+impl Mysql {
+    pub fn new(address: &Address) -> std::result::Result<Self, Diagnostic> {
+        let given = Opts::from_url(&address.url).map_err(|_| malformed())?;
+        let password = given.get_pass().map(str::to_owned).or_else(|| std::env::var("MYSQL_PWD").ok());
+        let tls = SslOpts::default()
+            .with_root_cert_path(address.roots.clone())
+            .with_danger_accept_invalid_certs(address.tls != Tls::Verified);
+        let options = OptsBuilder::from_opts(given)
+            .pass(password)
+            .prefer_socket(false)
+            .stmt_cache_size(128)
+            .tcp_keepalive_time_ms(Some(PATIENCE.as_millis() as u32))
+            .ssl_opts((address.tls != Tls::Off).then_some(tls));
+        Ok(Self { options, tls: address.tls })
+    }
+}
+
+impl Driver for Mysql {
+    fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
+        let mut found_rows = CapabilityFlags::empty();
+        found_rows.set(CapabilityFlags::CLIENT_FOUND_ROWS, !login.counts_changed_rows);
+        let options = self.options.clone().db_name(login.schema.clone()).additional_capabilities(found_rows);
+        let connected = match Conn::new(options.clone()) {
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if self.tls == Tls::IfOffered => {
+                Conn::new(options.ssl_opts(None))
+            }
+            other => other,
+        };
+        let mut connection = connected.map_err(|error| match error {
+            mysql::Error::MySqlError(ref report) if report.code != 1045 => failure(error),
+            _ => unreachable(cause(&error)),
+        })?;
+        connection.run(SETTINGS)?;
+        Ok(Box::new(connection))
+    }
+
+    fn product(&self, admin: &mut dyn Connection) -> Result<String> {
+        let version = admin.query("SELECT version()", &[])?.text();
+        let name = if version.contains("MariaDB") { "MariaDB" } else { "MySQL" };
+        Ok(format!("{name} {}", version.split('-').next().unwrap_or_default()))
+    }
+
+    /// The named lock tells other runs that this one is alive.
+    fn create(&self, admin: &mut dyn Connection, _: &str, schema: &str) -> Result<()> {
+        admin.run(&format!("DO get_lock('{schema}', 0); CREATE DATABASE {schema} CHARACTER SET utf8mb4"))
+    }
+
+    /// InnoDB's tables of waits are cached for a tenth of a second, and its status is not.
+    fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
+        let status = admin.query("SHOW ENGINE INNODB STATUS", &[])?.rows.iter().flatten().join("\n");
+        let transactions =
+            status.split("\n---TRANSACTION ").skip(1).filter(|text| text.contains("\nLOCK WAIT"));
+        let for_rows = transactions
+            .filter_map(|text| text.split_once(" thread id ")?.1.split_once(',')?.0.parse::<i64>().ok())
+            .collect_vec();
+        let mut waiting = threads(admin, run, "state = 'User lock' OR state LIKE 'Waiting for table%lock'")?;
+        waiting.extend(threads(admin, run, "true")?.into_iter().filter(|id| for_rows.contains(id)));
+        Ok(waiting)
+    }
+
+    fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()> {
+        for id in threads(admin, run, "true")? {
+            match admin.run(&format!("KILL {id}")) {
+                Err(Error::Refused(error)) if error.message.contains(UNKNOWN_THREAD) => {}
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    fn removal(&self, _: &mut dyn Connection, schema: &str) -> Result<Vec<String>> {
+        Ok(vec![format!("DROP DATABASE IF EXISTS {schema};")])
+    }
+
+    fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT schema_name FROM information_schema.schemata \
+             WHERE CASE WHEN schema_name REGEXP '{SCHEMA_PATTERN}' THEN is_free_lock(schema_name) END"
+        );
+        Ok(admin.query(&sql, &[])?.first_column().map(|name| name.to_text(Dialect::Mysql)).collect())
+    }
+}
+
+/// Those of a run's connections that meet a condition.
+fn threads(admin: &mut dyn Connection, run: &str, condition: &str) -> Result<Vec<i64>> {
+    let sql = format!(
+        "SELECT id FROM information_schema.processlist WHERE instr(db, '{run}') = 1 AND ({condition})"
+    );
+    Ok(admin.query(&sql, &[])?.ids())
+}
+
+impl Connection for Conn {
+    fn run(&mut self, sql: &str) -> Result<()> {
+        Connection::query(self, sql, &[]).map(drop)
+    }
+
+    /// Without values there may be several statements. Their rows and counts are added up.
+    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
+        let answer = match values {
+            [] => self.query_iter(sql).and_then(collect),
+            _ => self.exec_iter(sql, values.iter().map(encode).collect_vec()).and_then(collect),
+        };
+        answer.map_err(failure)
+    }
+
+    fn id(&self) -> i64 {
+        self.connection_id().into()
+    }
+}
+
+fn collect(mut results: QueryResult<impl Protocol>) -> mysql::Result<Answer> {
+    let mut answer = Answer::default();
+    while let Some(result) = results.iter() {
+        answer.count += result.affected_rows();
+        for row in result {
+            let row = row?;
+            let columns = row.columns();
+            answer.rows.push(row.unwrap().into_iter().zip(columns.iter()).map(decode).collect());
+            answer.count += 1;
+        }
+    }
+    Ok(answer)
+}
+
+fn encode(value: &Value) -> mysql::Value {
+    match value {
+        Value::Null => mysql::Value::NULL,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Int(int) => (*int).into(),
+        Value::Float(float) => (*float).into(),
+        Value::Bytes(bytes) => bytes.to_vec().into(),
+        other => other.to_text(Dialect::Mysql).into(),
+    }
+}
+
+fn decode((value, column): (mysql::Value, &Column)) -> Value {
+    use ColumnType::*;
+    let ty = match column.column_type() {
+        MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG | MYSQL_TYPE_YEAR => {
+            Type::BIGINT
+        }
+        MYSQL_TYPE_LONGLONG | MYSQL_TYPE_BIT => Type::BIGINT,
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => Type::NUMERIC,
+        MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => Type::DOUBLE,
+        MYSQL_TYPE_DATE => Type::Date,
+        MYSQL_TYPE_TIME => Type::TIME,
+        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => Type::Timestamp { zoned: false, precision: Some(6) },
+        MYSQL_TYPE_JSON => Type::Json,
+        _ if column.character_set() == BINARY_CHARSET => Type::BYTES,
+        _ => Type::TEXT,
+    };
+    let text = Value::from(match value {
+        mysql::Value::NULL => return Value::Null,
+        mysql::Value::Int(int) => return int.into(),
+        mysql::Value::Bytes(bytes) if ty == Type::BYTES => return bytes.into(),
+        mysql::Value::Bytes(bytes) if column.column_type() == MYSQL_TYPE_BIT => {
+            bytes.iter().fold(0_u64, |bits, &byte| bits << 8 | u64::from(byte)).to_string()
+        }
+        mysql::Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+        other => other.as_sql(true).trim_matches('\'').to_owned(),
+    });
+    // An unsigned integer may be too large for `BIGINT`.
+    let read = |ty: Type| ty.assign(text.clone(), Dialect::Mysql).ok();
+    let is_integer = ty == Type::BIGINT;
+    read(ty).or_else(|| read(Type::NUMERIC).filter(|_| is_integer)).unwrap_or(text)
+}
+
+fn cause(error: &mysql::Error) -> String {
+    match error {
+        mysql::Error::MySqlError(report) => report.message.clone(),
+        mysql::Error::DriverError(DriverError::CouldNotConnect(Some((_, cause, _)))) => cause.clone(),
+        mysql::Error::DriverError(error) => error.to_string(),
+        mysql::Error::IoError(error) => error.to_string(),
+        mysql::Error::CodecError(error) => error.to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn failure(error: mysql::Error) -> Error {
+    let message = cause(&error);
+    let mysql::Error::MySqlError(report) = error else { return Error::lost(message) };
+    match (condition(report.code), report.code) {
+        (Some(condition), _) => Error::Statement(SqlError::new(condition, message)),
+        (_, 1040 | 1203 | 1226) => Error::crowded(&message),
+        (_, 1044 | 1142 | 1227) => Error::unusable(
+            message,
+            "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and `GRANT PROCESS ON *.* TO …` to see waits",
+        ),
+        (_, 1053 | 1317 | 1927 | 4031) => Error::lost(message),
+        (_, 1021 | 1114 | 1290) => Error::unusable(message, "see the server's log"),
+        _ => Error::rejected(Kind::Mysql, message),
+    }
+}
+
+fn condition(code: u16) -> Option<Condition> {
+    Some(match code {
+        1020 => Condition::SerializationFailure,
+        1048 | 1364 => Condition::NotNullViolation,
+        1062 | 1586 => Condition::UniqueViolation,
+        1099 | 1100 => Condition::ObjectNotInPrerequisiteState,
+        1205 | 3572 => Condition::LockNotAvailable,
+        1213 | 3058 => Condition::DeadlockDetected,
+        1242 => Condition::CardinalityViolation,
+        1264 | 1690 => Condition::NumericValueOutOfRange,
+        1265 | 1366 | 3140 | 3141 => Condition::InvalidTextRepresentation,
+        1292 => Condition::InvalidDatetimeFormat,
+        1305 => Condition::InvalidSavepointSpecification,
+        1365 => Condition::DivisionByZero,
+        1406 => Condition::StringDataRightTruncation,
+        1451 | 1452 => Condition::ForeignKeyViolation,
+        1568 => Condition::ActiveSqlTransaction,
+        1792 => Condition::ReadOnlySqlTransaction,
+        3819 | 4025 => Condition::CheckViolation,
+        _ => return None,
+    })
+}

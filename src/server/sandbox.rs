@@ -1,0 +1,339 @@
+//! An experiment, set up in schemas that have random names and go when it does.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use itertools::Itertools;
+
+use super::history::History;
+use super::sql::notes::Notes;
+use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, quoted};
+use super::sqlite::Layout;
+use super::{Answer, Connection, Error, Kind, Login, Result, Server};
+use crate::experiment::Experiment;
+use crate::model::Database;
+use crate::plan::Command;
+use crate::scenario::Trigger;
+use crate::script::Control;
+use crate::source::Diagnostic;
+use crate::sql::expr::Special;
+use crate::sql::{Isolation, Row, Value};
+use crate::worker::{Dice, Program, Worker};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Lost updates are counted, and the server tells the time.
+    Load,
+    /// The statements go as they are, at the times of the model's clock.
+    Replay,
+}
+
+pub struct Sandbox<'e> {
+    pub experiment: &'e Experiment,
+    pub(super) scripts: Scripts,
+    /// For each database, if lost updates are counted.
+    pub(super) notes: Vec<Notes<'e>>,
+    pub(super) history: Mutex<History>,
+    purpose: Purpose,
+    /// Whether some statement keeps lost updates from being counted.
+    is_uncountable: bool,
+    layout: Option<Arc<Layout>>,
+    schemas: Schemas<'e>,
+}
+
+/// What has been made on the server, and has to be removed.
+struct Schemas<'e> {
+    server: &'e Server,
+    run: String,
+    names: Vec<String>,
+    admin: Mutex<Box<dyn Connection>>,
+}
+
+impl<'e> Sandbox<'e> {
+    pub fn create(server: &'e Server, experiment: &'e Experiment, purpose: Purpose) -> Result<Self> {
+        let (kind, scenario) = (server.kind, &experiment.scenario);
+        refuse_the_impossible(kind, experiment, purpose)?;
+        let run = format!("{OWN_PREFIX}{:012x}", RandomState::new().hash_one(SystemTime::now()) >> 16);
+        let names = (0..scenario.databases.len()).map(|database| format!("{run}_{database}")).collect_vec();
+        let binds_clock = purpose == Purpose::Replay || kind == Kind::Sqlite;
+        let main = Target { kind, scenario, schemas: &names, database: 0, binds_clock };
+
+        let mut notes = if purpose == Purpose::Load { notes_of(kind, experiment) } else { Vec::new() };
+        let mut is_uncountable = false;
+        let scripts = loop {
+            match Scripts::new(experiment, main, &notes) {
+                Ok(scripts) => break scripts,
+                Err(Obstacle::Refused(error)) => return Err(error.into()),
+                Err(Obstacle::Uncountable) => (notes, is_uncountable) = (Vec::new(), true),
+            }
+        };
+
+        let admin = Mutex::new(server.connect(Login { run: run.clone(), ..Login::default() })?);
+        let mut schemas = Schemas { server, run, names: Vec::new(), admin };
+        for name in names {
+            server.driver.create(&mut **schemas.admin(), &schemas.run, &name)?;
+            schemas.names.push(name);
+        }
+        let history = Mutex::default();
+        let mut sandbox =
+            Self { experiment, scripts, notes, history, purpose, is_uncountable, layout: None, schemas };
+        match kind {
+            Kind::Sqlite => sandbox.copy_the_model()?,
+            _ => (0..scenario.databases.len()).try_for_each(|id| sandbox.set_up(id))?,
+        }
+        Ok(sandbox)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.schemas.server.kind
+    }
+
+    pub(super) fn target(&self, database: usize) -> Target<'_> {
+        let (kind, scenario) = (self.kind(), &self.experiment.scenario);
+        let binds_clock = self.purpose == Purpose::Replay || kind == Kind::Sqlite;
+        Target { kind, scenario, schemas: &self.schemas.names, database, binds_clock }
+    }
+
+    pub(super) fn connect(&self, database: usize) -> Result<Box<dyn Connection>> {
+        self.schemas.server.connect(Login {
+            run: self.schemas.run.clone(),
+            schema: Some(self.schemas.names[database].clone()),
+            counts_changed_rows: self.experiment.databases[database].0.counts_changed_rows,
+            layout: self.layout.clone(),
+        })
+    }
+
+    /// What `now()` says there, in microseconds since 1970.
+    pub fn now(&self) -> i64 {
+        let real = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
+        self.layout.as_ref().map_or_else(real, |layout| layout.now())
+    }
+
+    /// Sends a statement that no worker runs.
+    pub(super) fn send(&self, connection: &mut dyn Connection, template: &Template) -> Result<Answer> {
+        let mut dice = Dice { now: self.now(), ..Dice::new(0, 0) };
+        let values = template.values(&Worker::default(), &mut dice).map_err(Error::Statement)?;
+        let (text, bound) = template.fill(&values, self.kind(), false);
+        connection.query(&text, &bound)
+    }
+
+    fn set_up(&self, database: usize) -> Result<()> {
+        let Experiment { scenario, strategy, rewrite, .. } = self.experiment;
+        let (connection, target) = (&mut *self.connect(database)?, self.target(database));
+        if self.kind() == Kind::Postgres {
+            self.prepare_postgres(connection, database)?;
+        }
+        let own = strategy.setup.iter().filter(|_| database == 0);
+        for statement in scenario.databases[database].setup.iter().chain(own).chain(&rewrite.setup[database])
+        {
+            let template = target.setup(statement).map_err(|error| error.at(statement.span))?;
+            self.send(connection, &template).map_err(|error| in_setup(error).at(statement.span))?;
+        }
+        let mut alterations = self.notes.get(database).into_iter().flat_map(Notes::alterations);
+        alterations.try_for_each(|alteration| connection.run(&alteration).map_err(in_setup))
+    }
+
+    fn prepare_postgres(&self, connection: &mut dyn Connection, database: usize) -> Result<()> {
+        let schema = &self.schemas.names[database];
+        if self.commands().any(|command| matches!(command, Command::TwoPhase(..)))
+            && connection.query("SHOW max_prepared_transactions", &[])?.text() == "0"
+        {
+            let cure = "start it with `max_prepared_transactions` above 0";
+            return Err(Error::unusable("this server takes no prepared transactions", cure));
+        }
+        // The server's own view is behind this one in the search path.
+        connection.run(&format!(
+            "CREATE VIEW pg_prepared_xacts AS SELECT substr(gid, {}) AS gid \
+             FROM pg_catalog.pg_prepared_xacts WHERE starts_with(gid, '{schema}:')",
+            schema.len() + 2
+        ))?;
+        let tables = &self.experiment.databases[database].0.catalog.tables;
+        if tables.iter().any(|table| !table.exclusions.is_empty()) {
+            // If it cannot be made, a constraint that needs it says so.
+            connection.run(&format!("CREATE EXTENSION IF NOT EXISTS btree_gist SCHEMA {schema}")).ok();
+        }
+        Ok(())
+    }
+
+    fn copy_the_model(&mut self) -> Result<()> {
+        let (settings, storage) = &self.experiment.databases[0];
+        let tables = &settings.catalog.tables;
+        let extras = (0..tables.len())
+            .map(|id| self.notes.first().map(|notes| notes.extra_columns(id)).unwrap_or_default());
+        let (layout, statements) = Layout::new(&settings.catalog, &extras.collect_vec())?;
+        self.layout = Some(Arc::new(layout));
+        let (connection, model) = (&mut *self.connect(0)?, Database::new(settings, storage.clone()));
+        connection.run("PRAGMA foreign_keys = OFF; BEGIN")?;
+        statements.iter().try_for_each(|statement| connection.run(statement).map_err(in_setup))?;
+        for (id, table) in tables.iter().enumerate() {
+            let columns = table.columns.iter().map(|column| column.name.as_str()).collect_vec();
+            self.insert(connection, &table.name, &columns, &model.committed_rows(id)).map_err(in_setup)?;
+        }
+        connection.run("COMMIT")?;
+        // SQLite lacks much of PostgreSQL's SQL, and it is kinder to say so before the run.
+        for (program, statements) in self.experiment.programs.iter().zip(&self.scripts.statements) {
+            for (instruction, forms) in program.code.iter().zip(statements) {
+                let text = forms.iter().flatten().map(|prepared| prepared.template.outline()).join("");
+                if !text.is_empty() {
+                    connection.run(&format!("EXPLAIN {text}")).map_err(|error| error.at(instruction.span))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn insert(
+        &self,
+        connection: &mut dyn Connection,
+        table: &str,
+        columns: &[&str],
+        rows: &[Row],
+    ) -> Result<()> {
+        const VALUES_AT_ONCE: usize = 2000;
+        let dialect = self.kind().dialect();
+        let names = columns.iter().map(|name| quoted(name, dialect)).join(", ");
+        let head = format!("INSERT INTO {} ({names})", quoted(table, dialect));
+        for rows in rows.chunks(VALUES_AT_ONCE.div_ceil(columns.len().max(1))) {
+            self.send(connection, &Template::of_rows(&head, rows))?;
+        }
+        Ok(())
+    }
+
+    fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.experiment.programs.iter().flat_map(Program::forms).map(|(_, form)| &form.command)
+    }
+
+    /// The connections that wait for a lock, by the server's own account.
+    pub fn waiting(&self) -> Result<Vec<i64>> {
+        self.schemas.server.driver.waiting(&mut **self.schemas.admin(), &self.schemas.run)
+    }
+
+    /// How long a wait can last and still be ended by a timer of the server's.
+    pub fn patience(&self) -> Result<Duration> {
+        const NAMED_LOCKS: Duration = Duration::from_secs(60);
+        let timeouts = self.commands().filter_map(|command| match command {
+            Command::Control(Control::SetLockTimeout { timeout, .. }) => *timeout,
+            other => other.plan()?.calls(|function| function == Special::GetLock).then_some(NAMED_LOCKS),
+        });
+        let longest = timeouts.chain(self.experiment.strategy.lock_timeout).max().unwrap_or_default();
+        Ok(longest + self.deadlock_timeout()? + Duration::from_secs(2))
+    }
+
+    /// How long a statement waits before the server looks for a deadlock.
+    pub fn deadlock_timeout(&self) -> Result<Duration> {
+        if self.kind() != Kind::Postgres {
+            return Ok(Duration::ZERO);
+        }
+        let setting =
+            self.schemas.admin().query("SELECT current_setting('deadlock_timeout')::interval", &[])?;
+        Ok(setting.first_column().find_map(Value::as_duration).unwrap_or_default())
+    }
+
+    /// Ends all sessions, so that no thread waits for one any more.
+    pub fn disconnect(&self) -> Result<()> {
+        self.schemas.with_admin(|admin| self.schemas.server.driver.disconnect(admin, &self.schemas.run))
+    }
+
+    /// The updates that were lost, or why that cannot be told exactly.
+    pub fn lost_updates(&self) -> std::result::Result<i64, &'static str> {
+        let mut history = self.history.lock().expect("no session has panicked");
+        let reads_dirty =
+            self.kind() == Kind::Mysql && self.experiment.levels().contains(&Isolation::ReadUncommitted);
+        if self.is_uncountable {
+            Err("a statement takes values from rows in a way that a server does not report")
+        } else if reads_dirty && history.has_undone_writes {
+            Err("a request may have read a write that was then rolled back")
+        } else {
+            Ok(history.lost_updates())
+        }
+    }
+
+    /// Removes it, and gives the outcome of what was done in it unless that fails.
+    pub fn remove<T>(mut self, outcome: Result<T>) -> Result<T> {
+        match (outcome, self.schemas.remove()) {
+            (outcome, Ok(())) => outcome,
+            (Err(Error::Unusable(cause)), Err(left)) => Err(Error::Unusable(cause.help(left))),
+            (_, Err(left)) => Err(Error::unusable("the run could not be removed from the server", &left)),
+        }
+    }
+}
+
+impl Schemas<'_> {
+    fn admin(&self) -> MutexGuard<'_, Box<dyn Connection>> {
+        self.admin.lock().expect("no session has panicked")
+    }
+
+    /// Tries a new connection if the old one is lost.
+    fn with_admin(&self, work: impl Fn(&mut dyn Connection) -> Result<()>) -> Result<()> {
+        let mut admin = self.admin();
+        work(&mut **admin).or_else(|_| {
+            *admin = self.server.connect(Login { run: self.run.clone(), ..Login::default() })?;
+            work(&mut **admin)
+        })
+    }
+
+    /// On failure, says what is left.
+    fn remove(&mut self) -> std::result::Result<(), String> {
+        let (names, driver) = (std::mem::take(&mut self.names), &self.server.driver);
+        if names.is_empty() {
+            return Ok(());
+        }
+        let removed = self.with_admin(|admin| {
+            driver.disconnect(admin, &self.run)?;
+            names.iter().try_for_each(|name| driver.remove(admin, name))
+        });
+        removed
+            .map_err(|_| format!("{} is left behind; the next run prints how to remove it", names.join(", ")))
+    }
+}
+
+impl Drop for Schemas<'_> {
+    fn drop(&mut self) {
+        // This is the way out of a failure, which is the news. The next run reports what is left.
+        self.remove().ok();
+    }
+}
+
+fn notes_of(kind: Kind, experiment: &Experiment) -> Vec<Notes<'_>> {
+    let notes = experiment.databases.iter().enumerate().map(|(id, (settings, _))| {
+        let forms =
+            experiment.programs.iter().flat_map(Program::forms).filter(|&(database, _)| database == id);
+        Notes::new(kind, &settings.catalog, forms.map(|(_, form)| form))
+    });
+    notes.collect()
+}
+
+fn in_setup(error: Error) -> Error {
+    let Error::Statement(error) = error else { return error };
+    Diagnostic::new(format!("on the server, the setup fails with {}: {error}", error.condition())).into()
+}
+
+fn refuse_the_impossible(
+    kind: Kind,
+    experiment: &Experiment,
+    purpose: Purpose,
+) -> std::result::Result<(), Diagnostic> {
+    let scenario = &experiment.scenario;
+    let bends_time = scenario.requests.iter().any(|request| {
+        matches!(request.trigger, Trigger::Every(_))
+            || request.faults.clock_skew != 0
+            || request.faults.clock_step > 0.0
+    });
+    let is_clock = |function| matches!(function, Special::Now | Special::Clock);
+    let problem = if let Some(replica) = scenario.databases.iter().find(|database| database.follows.is_some())
+    {
+        format!("`{}` is a replica, and a server cannot be made to lag", replica.name)
+    } else if kind == Kind::Sqlite && scenario.databases.len() > 1 {
+        "SQLite takes scenarios with one database".to_owned()
+    } else if purpose == Purpose::Load
+        && bends_time
+        && experiment.plans().any(|(_, plan)| plan.calls(is_clock))
+    {
+        "background jobs and clock faults move the clock that this SQL reads, and a server's cannot be moved"
+            .to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Diagnostic::new(problem).help("leave out `--db`, and the model runs it"))
+}

@@ -1,0 +1,184 @@
+//! The statements that steer a transaction or a session, in each server's words.
+
+use std::time::Duration;
+
+use sqlparser::ast::{Expr, Ident};
+
+use super::{Session, State};
+use crate::schema::TableId;
+use crate::script::{Control, Sql, TwoPhase};
+use crate::server::sql::quoted;
+use crate::server::sqlite::SET_TIMEOUT;
+use crate::server::{Connection, Error, Kind, Result};
+use crate::sql::{Dialect, TableLock, Value};
+
+/// Sets how long a connection waits for any lock. `None` is for ever.
+pub(in crate::server) fn set_timeout(
+    connection: &mut dyn Connection,
+    kind: Kind,
+    timeout: Option<Duration>,
+) -> Result<()> {
+    let rows = Sql::Control(Control::SetLockTimeout { timeout, local: false }).to_text(kind.dialect());
+    connection.run(&match (kind, timeout) {
+        (Kind::Sqlite, _) => {
+            format!("{SET_TIMEOUT}{}", timeout.map_or(u128::MAX, |length| length.as_millis()))
+        }
+        (Kind::Mysql, Some(_)) => format!("{rows}; SET lock_wait_timeout = @@innodb_lock_wait_timeout"),
+        _ => rows,
+    })
+}
+
+impl Session<'_> {
+    pub(super) fn apply_settings(&mut self) -> Result<()> {
+        let isolation = Some(self.sandbox.experiment.databases[self.database].0.isolation);
+        self.send(&Control::SetTransaction { isolation, read_only: Some(false), session: true })?;
+        set_timeout(&mut *self.connection, self.sandbox.kind(), self.lock_timeout)
+    }
+
+    /// Makes it fit for another request. After an `orderly` end, a lock that the script forgot to
+    /// release stays held, as it would on a pooled connection.
+    pub fn reset(&mut self, is_orderly: bool) -> Result<()> {
+        if self.state != State::Idle {
+            self.roll_back()?;
+        }
+        let was_marked = std::mem::take(&mut self.is_marked);
+        if was_marked {
+            self.apply_settings()?;
+        }
+        if !is_orderly && (was_marked || self.holds_locks()) {
+            (self.has_locked_tables, self.named_locks) = (false, 0);
+            match self.sandbox.kind() {
+                Kind::Postgres => self.connection.run("SELECT pg_advisory_unlock_all()")?,
+                Kind::Mysql => self.connection.run("UNLOCK TABLES; DO release_all_locks()")?,
+                Kind::Sqlite => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, control: &Control) -> Result<()> {
+        let kind = self.sandbox.kind();
+        match (kind, control) {
+            // It has one level, which is serializable.
+            (Kind::Sqlite, Control::SetTransaction { .. }) => Ok(()),
+            (Kind::Sqlite, Control::SetLockTimeout { timeout, .. }) => {
+                set_timeout(&mut *self.connection, kind, *timeout)
+            }
+            (_, Control::Commit | Control::Rollback) if std::mem::take(&mut self.is_manual) => {
+                self.connection.run(&format!(
+                    "{}; SET autocommit = 1",
+                    Sql::Control(control.clone()).to_text(Dialect::Mysql)
+                ))
+            }
+            _ => self.connection.run(&Sql::Control(control.clone()).to_text(kind.dialect())),
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) -> Result<()> {
+        self.ended_without_commit();
+        self.send(&Control::Rollback)
+    }
+
+    fn ended_without_commit(&mut self) {
+        self.undo(0);
+        self.state = State::Idle;
+        self.savepoints.clear();
+    }
+
+    /// `locks` is whether the script asks for any lock.
+    pub(super) fn control(&mut self, control: &Control, locks: bool) -> Result<()> {
+        let (kind, is_idle) = (self.sandbox.kind(), self.state == State::Idle);
+        match (control, kind) {
+            (Control::Begin { .. }, Kind::Sqlite) if is_idle => {
+                self.connection.run(if locks { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
+            }
+            (Control::Begin { .. }, Kind::Sqlite) => {}
+            (Control::Commit | Control::Rollback, Kind::Sqlite) if is_idle => {}
+            (Control::Commit, _) if self.state == State::Open => {
+                return match self.send(control) {
+                    Ok(()) => {
+                        self.committed();
+                        Ok(())
+                    }
+                    Err(Error::Statement(error)) => self.roll_back().and(Err(Error::Statement(error))),
+                    Err(other) => Err(other),
+                };
+            }
+            (Control::Commit | Control::Rollback, _) => return self.roll_back(),
+            _ => self.send(control)?,
+        }
+        let place_of = |name: &String| self.savepoints.iter().rposition(|(known, _)| known == name);
+        match control {
+            Control::Begin { .. } => {
+                if kind == Kind::Mysql && !is_idle {
+                    self.committed();
+                }
+                (self.state, self.has_locked_tables) = (State::Open, false);
+            }
+            Control::Savepoint(name) if !is_idle => {
+                self.savepoints.push((name.clone(), self.uncommitted.len()))
+            }
+            Control::RollbackTo(name) if let Some(place) = place_of(name) => {
+                self.undo(self.savepoints[place].1);
+                self.savepoints.truncate(place + 1);
+                self.state = State::Open;
+            }
+            Control::Release(name) if let Some(place) = place_of(name) => self.savepoints.truncate(place),
+            Control::SetTransaction { session, .. } => self.is_marked |= *session || kind == Kind::Mysql,
+            Control::SetLockTimeout { local, .. } => self.is_marked |= !local || kind == Kind::Sqlite,
+            Control::UnlockTables if std::mem::take(&mut self.has_locked_tables) && !is_idle => {
+                return self.control(&Control::Commit, locks);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn lock_tables(&mut self, tables: &[(TableId, TableLock)], nowait: bool) -> Result<()> {
+        let (kind, catalog) =
+            (self.sandbox.kind(), &self.sandbox.experiment.databases[self.database].0.catalog);
+        let name =
+            |table: TableId| vec![Ident::new(quoted(&catalog.tables[table].name, kind.dialect()))].into();
+        let tables = tables.iter().map(|&(table, lock)| (name(table), lock)).collect();
+        let text = Sql::LockTables { tables, nowait }.to_text(kind.dialect());
+        match kind {
+            Kind::Postgres => self.connection.run(&text),
+            Kind::Sqlite => Ok(()),
+            Kind::Mysql => {
+                // `LOCK TABLES` would end a transaction that `BEGIN` began. With autocommit off, another follows.
+                self.is_manual = self.state == State::Open;
+                if self.is_manual {
+                    self.committed();
+                    self.state = State::Open;
+                }
+                self.has_locked_tables = true;
+                self.connection.run(&if self.is_manual {
+                    format!("SET autocommit = 0; {text}")
+                } else {
+                    text
+                })
+            }
+        }
+    }
+
+    /// The names of prepared transactions are the whole server's, so each gets its schema's in front.
+    pub(super) fn two_phase(&mut self, step: TwoPhase, name: &Value) -> Result<()> {
+        let name = format!("{}:{name}", self.sandbox.target(self.database).schemas[self.database]);
+        let literal = Expr::value(sqlparser::ast::Value::SingleQuotedString(name.clone()));
+        let text = Sql::TwoPhase(step, Box::new(literal)).to_text(Dialect::Postgres);
+        let result = self.connection.run(&text);
+        match (step, &result) {
+            (TwoPhase::Prepare, Ok(())) if self.state == State::Open => {
+                self.history().prepared.insert(name, std::mem::take(&mut self.uncommitted));
+                self.committed();
+            }
+            (TwoPhase::Prepare, _) => self.ended_without_commit(),
+            (_, Ok(())) => {
+                let writes = self.history().prepared.remove(&name);
+                self.history().commit(writes.filter(|_| step == TwoPhase::Commit).unwrap_or_default());
+            }
+            (_, Err(_)) => {}
+        }
+        result
+    }
+}

@@ -1,0 +1,93 @@
+//! Hands the notes that a statement returned to the worker's rule on lost updates.
+
+use itertools::Itertools;
+
+use super::Session;
+use crate::model::Update;
+use crate::plan::{Plan, Query, Slot};
+use crate::server::history::{Note, Write};
+use crate::server::sql::Prepared;
+use crate::sql::Value;
+use crate::worker::program::Form;
+use crate::worker::{Scratch, Worker};
+
+impl Session<'_> {
+    /// The notes are the last columns of `rows`.
+    pub(super) fn judge_returned(
+        &mut self,
+        rows: &[Vec<Value>],
+        prepared: &Prepared,
+        form: &Form,
+        plan: &Plan,
+        worker: &mut Worker,
+        scratch: &mut Scratch,
+    ) {
+        for (place, row) in rows.iter().enumerate() {
+            for (column, &slot) in (plan.columns.len()..).zip(&prepared.noted) {
+                let Some(note) = self.notes(&row[column], plan, slot).pop() else { continue };
+                if !form.tracking.writes.is_empty()
+                    && let Some(old) = self.notes(&row[column + 1], plan, slot).pop()
+                {
+                    self.judge_write(&old, &note, form, worker);
+                }
+                // Outside a loop, only the first row reaches a variable.
+                if place == 0 || prepared.is_loop {
+                    self.note_read(note, slot, form, scratch);
+                }
+            }
+        }
+    }
+
+    /// Takes the notes that MySQL has gathered, and returns the count that it would have given if
+    /// the new version had not made a change of every write.
+    pub(super) fn judge_gathered(
+        &mut self,
+        notes: &Value,
+        count: u64,
+        form: &Form,
+        plan: &Plan,
+        worker: &mut Worker,
+    ) -> u64 {
+        let mut unchanged = 0;
+        for (old, new) in self.notes(notes, plan, form.tracking.writes[0].slot).iter().tuples() {
+            self.judge_write(old, new, form, worker);
+            unchanged += u64::from(old.values == new.values);
+        }
+        let counts_changed = self.sandbox.experiment.databases[self.database].0.counts_changed_rows;
+        count - unchanged * (u64::from(counts_changed) + u64::from(matches!(plan.root, Query::Insert(_))))
+    }
+
+    fn notes(&self, text: &Value, plan: &Plan, slot: Slot) -> Vec<Note> {
+        let table = plan.slots[slot].expect("only tables have notes");
+        let width = self.sandbox.experiment.databases[self.database].0.catalog.tables[table].columns.len();
+        Note::all_in(text, &self.sandbox.notes[self.database].columns[table], width)
+    }
+
+    fn note_read(&self, Note { version, mut values }: Note, slot: Slot, form: &Form, scratch: &mut Scratch) {
+        let watches = &form.tracking.reads;
+        let Some(last) =
+            watches.iter().filter(|watch| watch.slot == slot).map(|watch| watch.tracked.cell).max()
+        else {
+            return;
+        };
+        let mut history = self.history();
+        values.resize(last + 1, Value::Int(history.mark(version).into()));
+        scratch.reads.note(watches, slot, history.mark(version.first()) as usize, &values);
+    }
+
+    fn judge_write(&mut self, old: &Note, new: &Note, form: &Form, worker: &mut Worker) {
+        let (site, mut history) = (&form.tracking.writes[0], self.history());
+        let [id, before, after] =
+            [old.version.first(), old.version, old.version.next()].map(|version| history.mark(version));
+        let update = Update {
+            slot: site.slot,
+            id: id as usize,
+            old: &old.values,
+            place: self.uncommitted.len(),
+            from: &[],
+        };
+        let columns =
+            worker.reads().update_marked(site, self.database, &update, &new.values, [before, after]);
+        self.uncommitted.push(Write { replaced: old.version, columns });
+    }
+}

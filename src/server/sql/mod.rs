@@ -1,0 +1,50 @@
+//! The SQL that is sent. It is always printed from what racelab has parsed, with every name kept
+//! inside the run's own schemas.
+
+pub mod notes;
+mod scripts;
+mod template;
+mod translate;
+
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{self, Ident};
+
+pub use scripts::{Obstacle, Prepared, Scripts};
+pub use template::Template;
+pub use translate::Target;
+
+use crate::script::sql_text;
+use crate::sql::{Dialect, Type, Value};
+
+/// What stands for `lab.requests` is `racelab_requests`, and so on.
+pub const OWN_PREFIX: &str = "racelab_";
+
+const GO_ON: ControlFlow<Infallible> = ControlFlow::Continue(());
+
+fn quoted_ident(name: &str, dialect: Dialect) -> Ident {
+    Ident::with_quote(if dialect == Dialect::Mysql { '`' } else { '"' }, name)
+}
+
+pub fn quoted(name: &str, dialect: Dialect) -> String {
+    sql_text(&quoted_ident(name, dialect), dialect)
+}
+
+/// An expression that prints as this text.
+fn verbatim(text: impl Into<String>) -> ast::Expr {
+    ast::Expr::value(ast::Value::Placeholder(text.into()))
+}
+
+/// A value that a server sent, as the model would hold it. Servers send some types as text, and
+/// SQLite has only four.
+pub fn as_typed(value: Value, ty: &Type, dialect: Dialect) -> Value {
+    match (&value, ty) {
+        (_, Type::Text { .. }) => value,
+        (Value::Int(int), Type::Bool) if dialect == Dialect::Postgres => Value::Bool(*int != 0),
+        (Value::Text(_), _) | (Value::Float(_), Type::Decimal { .. }) => {
+            ty.assign(value.clone(), dialect).unwrap_or(value)
+        }
+        _ => value,
+    }
+}

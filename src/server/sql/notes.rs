@@ -1,0 +1,363 @@
+//! Makes statements tell which version of a row they read or replace, so that lost updates can be
+//! counted on a server.
+//!
+//! A table that could lose an update gets a number for each row and a count of its writes. A *note*
+//! is a JSON array of those two and the row's values. A query returns its rows' notes in one more
+//! column, and a write the notes from before and after, in the same round trip and under the locks
+//! that it takes anyway. The user's `*` and `INSERT`s are spelled out, so that they see none of this.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use itertools::Itertools;
+use sqlparser::ast::{
+    self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, OnConflictAction, OnInsert, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins, VisitMut,
+    VisitorMut,
+};
+
+use super::{GO_ON, quoted, quoted_ident, verbatim};
+use crate::plan::{Plan, Query, Slot};
+use crate::schema::{Catalog, ColumnId, TableId};
+use crate::script::sql_text;
+use crate::server::Kind;
+use crate::sql::Type;
+use crate::worker::lineage::Tracking;
+use crate::worker::program::Form;
+
+const ROW: &str = "racelab_row";
+const VERSION: &str = "racelab_version";
+/// Keeps the old note for `RETURNING`, which sees only the new row.
+const BEFORE: &str = "racelab_before";
+
+/// MySQL has no `RETURNING`, so there a write gathers its notes in a variable, between these two.
+pub const MYSQL_START: &str = "SET @racelab_notes = '', @racelab_before = ''";
+pub const MYSQL_END: &str = "SELECT @racelab_notes";
+
+/// The notes of one database.
+pub struct Notes<'a> {
+    kind: Kind,
+    catalog: &'a Catalog,
+    /// For each table, the columns in its notes. With none, it has no notes.
+    pub columns: Vec<BTreeSet<ColumnId>>,
+}
+
+impl<'a> Notes<'a> {
+    pub fn new<'f>(kind: Kind, catalog: &'a Catalog, forms: impl Iterator<Item = &'f Form>) -> Self {
+        let mut columns = vec![BTreeSet::new(); catalog.tables.len()];
+        for (tracking, plan) in forms.filter_map(|form| Some((&form.tracking, form.command.plan()?))) {
+            for site in plan.update_sites() {
+                if let Some(write) = tracking.writes.iter().find(|write| write.slot == site.target.slot) {
+                    let assigned = site.assignments.iter().map(|set| set.column);
+                    columns[site.target.table].extend(assigned.chain(write.key.iter().copied()));
+                }
+            }
+        }
+        Self { kind, catalog, columns }
+    }
+
+    /// The definitions of the columns that a table gains.
+    pub fn extra_columns(&self, table: TableId) -> Vec<String> {
+        let row = match self.kind {
+            _ if self.columns[table].is_empty() => return Vec::new(),
+            Kind::Postgres => "bigint DEFAULT (random() * 4e15)::bigint",
+            Kind::Mysql => "BIGINT UNSIGNED",
+            Kind::Sqlite => "INTEGER DEFAULT (abs(random() / 2))",
+        };
+        let before = (self.kind != Kind::Mysql).then(|| format!("{BEFORE} text"));
+        [format!("{ROW} {row}"), format!("{VERSION} bigint NOT NULL DEFAULT 0")]
+            .into_iter()
+            .chain(before)
+            .collect()
+    }
+
+    /// The statements that add them on a server, once the setup has run.
+    pub fn alterations(&self) -> Vec<String> {
+        let mut statements = Vec::new();
+        for (id, table) in
+            self.catalog.tables.iter().enumerate().filter(|(id, _)| !self.columns[*id].is_empty())
+        {
+            let name = self.quoted(&table.name);
+            statements.push(format!("ALTER TABLE {name} ADD {}", self.extra_columns(id).join(", ADD ")));
+            if self.kind == Kind::Mysql {
+                // With a binary log, MySQL refuses to fill a new column from such a default.
+                let stamped = table.columns.iter().filter(|column| column.on_update.is_some());
+                let kept = stamped.map(|column| format!(", {0} = {0}", self.quoted(&column.name))).join("");
+                statements.push(format!("UPDATE {name} SET {ROW} = uuid_short(){kept}"));
+                statements.push(format!("ALTER TABLE {name} ALTER {ROW} SET DEFAULT (uuid_short())"));
+            }
+        }
+        statements
+    }
+
+    /// Keeps the extra columns from a statement. Fails if it cannot.
+    pub fn hide(&self, statement: &mut Statement) -> Option<()> {
+        let mut hider = Hider { notes: self, has_failed: false };
+        let ControlFlow::Continue(()) = statement.visit(&mut hider);
+        (!hider.has_failed).then_some(())
+    }
+
+    /// Makes a statement return its notes, and gives the slots whose notes follow its own columns.
+    /// Fails for a statement whose reads or writes do not reach its result one for one.
+    pub fn ask(&self, statement: &mut Statement, plan: &Plan, tracking: &Tracking) -> Option<Vec<Slot>> {
+        let read = tracking.reads.iter().map(|watch| watch.slot).unique().collect_vec();
+        let written = tracking.writes.iter().map(|site| site.slot).collect_vec();
+        if !tracking.inline_reads.is_empty() {
+            return None;
+        } else if read.is_empty() && written.is_empty() {
+            return Some(read);
+        }
+        let Some(target) = plan.root.target() else {
+            return self.ask_query(statement, plan, &read).filter(|()| written.is_empty()).map(|()| read);
+        };
+        if read.iter().chain(&written).any(|&slot| slot != target.slot) {
+            return None;
+        }
+        let (name, assignments, returning) = match statement {
+            Statement::Update(update) => {
+                (visible_name(&update.table.relation)?, Some(&mut update.assignments), &mut update.returning)
+            }
+            Statement::Delete(delete) => {
+                let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+                (visible_name(&from.first()?.relation)?, None, &mut delete.returning)
+            }
+            Statement::Insert(insert) => {
+                let name = inserted_name(insert)?;
+                let assignments = match &mut insert.on {
+                    Some(OnInsert::DuplicateKeyUpdate(assignments)) => Some(assignments),
+                    Some(OnInsert::OnConflict(ast::OnConflict {
+                        action: OnConflictAction::DoUpdate(update),
+                        ..
+                    })) => Some(&mut update.assignments),
+                    _ => None,
+                };
+                (name, assignments, &mut insert.returning)
+            }
+            _ => return None,
+        };
+        let (name, is_write) = (sql_text(&name, self.kind.dialect()), !written.is_empty());
+        let note = self.note(target.table, &name);
+        if self.kind == Kind::Mysql {
+            // Only an update of a single table assigns from left to right.
+            let is_joined = matches!(&plan.root, Query::Modify(_)) && plan.sources().count() > 1;
+            if is_joined || !read.is_empty() {
+                return None;
+            }
+            self.gather(assignments?, plan, target.table, &name);
+            return Some(read);
+        }
+        let returning = returning.get_or_insert_default();
+        returning.push(SelectItem::UnnamedExpr(verbatim(&note)));
+        if is_write {
+            assignments?.extend([assign(BEFORE, note), assign(VERSION, format!("{name}.{VERSION} + 1"))]);
+            returning.push(SelectItem::UnnamedExpr(verbatim(format!("{name}.{BEFORE}"))));
+        }
+        Some(vec![target.slot])
+    }
+
+    fn ask_query(&self, statement: &mut Statement, plan: &Plan, slots: &[Slot]) -> Option<()> {
+        let (Statement::Query(query), Query::Select(bound)) = (statement, &plan.root) else { return None };
+        let SetExpr::Select(select) = &mut *query.body else { return None };
+        let (written, sources) = (relations(&select.from).collect_vec(), &bound.selection.sources);
+        if bound.grouping.is_some() || bound.distinct.is_some() || written.len() != sources.len() {
+            return None;
+        }
+        for &slot in slots {
+            let relation = written[sources.iter().position(|source| source.slot == slot)?];
+            let table = self.table_of(relation).filter(|&table| plan.slots[slot] == Some(table))?;
+            let name = sql_text(&visible_name(relation)?, self.kind.dialect());
+            select.projection.push(SelectItem::UnnamedExpr(verbatim(self.note(table, &name))));
+        }
+        Some(())
+    }
+
+    fn gather(&self, assignments: &mut Vec<Assignment>, plan: &Plan, table: TableId, name: &str) {
+        let note = self.note(table, name);
+        assignments
+            .insert(0, assign(ROW, format!("if(length(@racelab_before := {note}) > 0, {name}.{ROW}, 0)")));
+        // The new version must not set off `ON UPDATE` where the user's own write would not.
+        for (id, column) in self.catalog.tables[table].columns.iter().enumerate() {
+            let is_assigned =
+                plan.update_sites().flat_map(|site| site.assignments).any(|set| set.column == id);
+            if let (Some(_), Type::Timestamp { precision, .. }, false) =
+                (&column.on_update, &column.ty, is_assigned)
+            {
+                let (column, digits) = (self.quoted(&column.name), precision.unwrap_or(0));
+                let value = format!("if(hex(@racelab_before) = hex({note}), {name}.{column}, now({digits}))");
+                assignments.push(assign(&column, value));
+            }
+        }
+        let gathered = format!("@racelab_notes := concat(@racelab_notes, @racelab_before, {note})");
+        assignments.push(assign(VERSION, format!("{name}.{VERSION} + sign(length({gathered}))")));
+    }
+
+    /// The note of the row that goes by `name`.
+    fn note(&self, table: TableId, name: &str) -> String {
+        let values = self.columns[table].iter().map(|&column| {
+            let column = &self.catalog.tables[table].columns[column];
+            let is_binary = self.kind != Kind::Postgres && matches!(column.ty, Type::Bytes { .. });
+            format!("{}({name}.{})", if is_binary { "hex" } else { "" }, self.quoted(&column.name))
+        });
+        let all = format!("{name}.{ROW}, {name}.{VERSION}, {}", values.format(", "));
+        match self.kind {
+            Kind::Postgres => format!("json_build_array({all})::text"),
+            Kind::Mysql => format!("CAST(json_array({all}) AS CHAR)"),
+            Kind::Sqlite => format!("json_array({all})"),
+        }
+    }
+
+    fn quoted(&self, name: &str) -> String {
+        quoted(name, self.kind.dialect())
+    }
+
+    /// The table that a relation is, if it has notes.
+    fn table_of(&self, relation: &TableFactor) -> Option<TableId> {
+        let TableFactor::Table { name, .. } = relation else { return None };
+        self.table_named(name)
+    }
+
+    fn table_named(&self, name: &ObjectName) -> Option<TableId> {
+        self.catalog.find_table(name).filter(|&table| !self.columns[table].is_empty())
+    }
+
+    fn own_columns(&self, table: TableId) -> impl Iterator<Item = Ident> {
+        self.catalog.tables[table]
+            .columns
+            .iter()
+            .map(|column| quoted_ident(&column.name, self.kind.dialect()))
+    }
+}
+
+struct Hider<'n> {
+    notes: &'n Notes<'n>,
+    has_failed: bool,
+}
+
+impl Hider<'_> {
+    fn spell_out(&mut self, items: &mut Vec<SelectItem>, relations: &[(Option<Ident>, Option<TableId>)]) {
+        if relations.iter().all(|(_, table)| table.is_none()) {
+            return;
+        }
+        let dialect = self.notes.kind.dialect();
+        for item in std::mem::take(items) {
+            let only = match &item {
+                SelectItem::Wildcard(_) => None,
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                    last_part(name)
+                }
+                _ => {
+                    items.push(item);
+                    continue;
+                }
+            };
+            for (name, table) in relations {
+                let Some(name) = name else {
+                    self.has_failed = true;
+                    continue;
+                };
+                if only.as_ref().is_some_and(|only| !dialect.refers_to(only, &dialect.name_of(name))) {
+                    continue;
+                }
+                let qualified = |column| {
+                    SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(vec![name.clone(), column]))
+                };
+                match *table {
+                    Some(table) => items.extend(self.notes.own_columns(table).map(qualified)),
+                    None => items.push(qualified(Ident::new("*"))),
+                }
+            }
+        }
+    }
+
+    fn spell_out_from(&mut self, items: &mut Vec<SelectItem>, from: &[TableWithJoins]) {
+        let named = relations(from)
+            .map(|relation| (visible_name(relation), self.notes.table_of(relation)))
+            .collect_vec();
+        // A join on common columns lists those once, and first.
+        let merges = || {
+            let mut joins = from.iter().flat_map(|table| &table.joins).map(ToString::to_string);
+            joins.any(|join| join.contains("NATURAL ") || join.contains(" USING"))
+        };
+        self.has_failed |= items.iter().any(|item| matches!(item, SelectItem::Wildcard(_)))
+            && named.iter().any(|(_, table)| table.is_some())
+            && merges();
+        self.spell_out(items, &named);
+    }
+}
+
+impl VisitorMut for Hider<'_> {
+    type Break = Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
+        self.spell_out_from(&mut select.projection, &select.from);
+        GO_ON
+    }
+
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Infallible> {
+        match statement {
+            Statement::Update(update) => {
+                let mut from = vec![update.table.clone()];
+                if let Some(ast::UpdateTableFromKind::AfterSet(more)) = &update.from {
+                    from.extend_from_slice(more);
+                }
+                update.returning.iter_mut().for_each(|items| self.spell_out_from(items, &from));
+            }
+            Statement::Delete(delete) => {
+                let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+                let from = from.iter().chain(delete.using.iter().flatten()).cloned().collect_vec();
+                delete.returning.iter_mut().for_each(|items| self.spell_out_from(items, &from));
+            }
+            Statement::Insert(insert) => {
+                let TableObject::TableName(name) = &insert.table else { return GO_ON };
+                let Some(table) = self.notes.table_named(name) else { return GO_ON };
+                let relation = [(inserted_name(insert), Some(table))];
+                insert.returning.iter_mut().for_each(|items| self.spell_out(items, &relation));
+                // PostgreSQL gives the columns that are left over their defaults.
+                let is_empty = |source: &ast::Query| matches!(&*source.body, SetExpr::Values(values) if values.rows.iter().all(|row| row.is_empty()));
+                if self.notes.kind != Kind::Postgres
+                    && insert.columns.is_empty()
+                    && insert.source.as_deref().is_some_and(|source| !is_empty(source))
+                {
+                    insert.columns = self.notes.own_columns(table).map(|name| vec![name].into()).collect();
+                }
+            }
+            _ => {}
+        }
+        GO_ON
+    }
+}
+
+fn assign(column: &str, value: String) -> Assignment {
+    Assignment {
+        target: AssignmentTarget::ColumnName(vec![Ident::new(column)].into()),
+        value: verbatim(value),
+    }
+}
+
+fn relations(from: &[TableWithJoins]) -> impl Iterator<Item = &TableFactor> {
+    from.iter()
+        .flat_map(|table| [&table.relation].into_iter().chain(table.joins.iter().map(|join| &join.relation)))
+}
+
+fn last_part(name: &ObjectName) -> Option<Ident> {
+    name.0.last()?.as_ident().cloned()
+}
+
+fn visible_name(relation: &TableFactor) -> Option<Ident> {
+    match relation {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(alias.name.clone())
+        }
+        TableFactor::Table { name, .. } => last_part(name),
+        _ => None,
+    }
+}
+
+fn inserted_name(insert: &ast::Insert) -> Option<Ident> {
+    match (&insert.table_alias, &insert.table) {
+        (Some(alias), _) => Some(alias.alias.clone()),
+        (None, TableObject::TableName(name)) => last_part(name),
+        _ => None,
+    }
+}

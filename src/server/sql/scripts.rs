@@ -1,0 +1,188 @@
+//! Every statement of an experiment, made ready for one server.
+
+use itertools::Itertools;
+
+use super::notes::Notes;
+use super::translate::{Target, Translator, Variables};
+use super::{Template, quoted};
+use crate::experiment::Experiment;
+use crate::plan::{Command, Plan, Relation, Slot};
+use crate::schema::{SetupStatement, unqualified};
+use crate::script::{Sql, sql_text};
+use crate::server::Kind;
+use crate::source::Diagnostic;
+use crate::sql::expr::{Expr, Special};
+use crate::worker::Program;
+use crate::worker::program::{Form, Instruction, Op};
+
+type Result<T> = std::result::Result<T, Diagnostic>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Prepared {
+    pub template: Template,
+    /// The slots whose notes follow its own columns.
+    pub noted: Vec<Slot>,
+    /// Whether it leaves something in the session that a later statement may need.
+    pub marks_session: bool,
+    /// Whether it takes a lock that outlasts transactions.
+    pub takes_named_lock: bool,
+    /// Whether a `FOR EACH` goes through its rows.
+    pub is_loop: bool,
+}
+
+pub struct Scripts {
+    /// By request, instruction and database.
+    pub statements: Vec<Vec<Vec<Option<Prepared>>>>,
+    /// For each request, whether it asks for any lock.
+    pub locks: Vec<bool>,
+}
+
+/// Why a statement cannot be prepared.
+pub enum Obstacle {
+    Refused(Diagnostic),
+    /// It would run, but not with notes.
+    Uncountable,
+}
+
+impl Scripts {
+    /// With `notes`, one for each database, lost updates can be counted.
+    pub fn new(
+        experiment: &Experiment,
+        main: Target,
+        notes: &[Notes],
+    ) -> std::result::Result<Self, Obstacle> {
+        let recalls_ids = experiment.databases.iter().any(|(settings, _)| settings.recalls_ids);
+        let instruction = |program: &Program, instruction: &Instruction| {
+            let Op::Sql(statement) = &instruction.op else { return Ok(Vec::new()) };
+            let forms = statement.forms.iter().enumerate().map(|(database, form)| {
+                let Some(form) = form else { return Ok(None) };
+                let place = Place { target: Target { database, ..main }, program, instruction };
+                match place.prepare(&statement.sql, form, notes.get(database), recalls_ids) {
+                    Ok(Some(prepared)) => Ok(Some(Prepared { is_loop: statement.is_loop, ..prepared })),
+                    Ok(None) => Err(Obstacle::Uncountable),
+                    Err(error) => Err(Obstacle::Refused(error.at(instruction.span))),
+                }
+            });
+            forms.collect()
+        };
+        let statements = experiment.programs.iter().map(|program| {
+            program
+                .code
+                .iter()
+                .map(|one| instruction(program, one))
+                .collect::<std::result::Result<Vec<_>, _>>()
+        });
+        Ok(Self {
+            statements: statements.try_collect()?,
+            locks: experiment.programs.iter().map(asks_for_locks).collect(),
+        })
+    }
+}
+
+fn asks_for_locks(program: &Program) -> bool {
+    program.forms().any(|(_, form)| match &form.command {
+        Command::Data(plan) => {
+            let selections = plan.queries().into_iter().filter(|query| query.target().is_none());
+            let mut sources =
+                selections.filter_map(|query| query.selection()).flat_map(|chosen| &chosen.sources);
+            plan.calls(Special::takes_lock) || sources.any(|source| source.locks())
+        }
+        other => matches!(other, Command::LockTables { .. }),
+    })
+}
+
+struct Place<'a> {
+    target: Target<'a>,
+    program: &'a Program,
+    instruction: &'a Instruction,
+}
+
+impl Place<'_> {
+    /// `None` if it cannot have the notes that it needs.
+    fn prepare(
+        &self,
+        sql: &Sql,
+        form: &Form,
+        notes: Option<&Notes>,
+        recalls_ids: bool,
+    ) -> Result<Option<Prepared>> {
+        let (kind, dialect) = (self.target.kind, self.target.kind.dialect());
+        let (written, plan) = match (sql, &form.command) {
+            (Sql::Data(written), Command::Data(plan)) => (written, plan),
+            (Sql::TwoPhase(..), _) if kind == Kind::Sqlite => {
+                return Err(Diagnostic::new("SQLite has no prepared transactions").help("use PostgreSQL"));
+            }
+            _ => return Ok(Some(Prepared::default())),
+        };
+        let mut statement = unqualified(&sql_text(&**written, dialect), dialect)?;
+        let lookup = |name: &str| {
+            let used =
+                self.instruction.uses.iter().find(|&&variable| self.program.variables[variable] == name);
+            let constant = || self.program.constants.get(name).cloned().unwrap_or_default();
+            Ok(used.map_or_else(|| Expr::Const(constant()), |&variable| Expr::Variable(variable)))
+        };
+        let mut translator = Translator::new(self.target, Variables(dialect, &lookup), has_one_row(plan));
+        let noted = match notes {
+            Some(notes) => {
+                notes.hide(&mut statement).and_then(|()| notes.ask(&mut statement, plan, &form.tracking))
+            }
+            None => Some(Vec::new()),
+        };
+        let Some(noted) = noted else { return Ok(None) };
+        translator.translate(&mut statement);
+        let holds_lock =
+            |function| matches!(function, Special::GetLock | Special::Lock { until_commit: false, .. });
+        let takes_named_lock = plan.calls(holds_lock);
+        let marks_session = takes_named_lock || (recalls_ids && (plan.writes || plan.calls(|_| true)));
+        Ok(Some(Prepared {
+            template: translator.finish(&sql_text(&statement, dialect))?,
+            noted,
+            marks_session,
+            takes_named_lock,
+            is_loop: false,
+        }))
+    }
+}
+
+fn has_one_row(plan: &Plan) -> bool {
+    plan.sources().all(|source| match &source.relation {
+        Relation::Table(scan) => scan.access.is_single_row(),
+        other => matches!(other, Relation::Query(_)),
+    })
+}
+
+impl Target<'_> {
+    pub fn setup(self, statement: &SetupStatement) -> Result<Template> {
+        let mut statement = statement.clone();
+        self.with_constants(|translator| {
+            translator.translate(&mut statement.sql);
+            statement.to_text(self.kind.dialect())
+        })
+    }
+
+    /// One of an invariant's queries.
+    pub fn query(self, query: &str, notes: Option<&Notes>) -> Result<Template> {
+        let mut query = unqualified(query, self.kind.dialect())?;
+        if notes.is_some_and(|notes| notes.hide(&mut query).is_none()) {
+            return Err(
+                Diagnostic::new("on a server, `*` cannot stand for this join").help("name the columns")
+            );
+        }
+        self.with_constants(|translator| {
+            translator.translate(&mut query);
+            sql_text(&query, self.kind.dialect())
+        })
+    }
+
+    fn with_constants(self, translate: impl FnOnce(&mut Translator) -> String) -> Result<Template> {
+        let lookup = |name: &str| self.scenario.constant(name).map(Expr::Const);
+        let mut translator = Translator::new(self, Variables(self.kind.dialect(), &lookup), false);
+        let text = translate(&mut translator);
+        translator.finish(&text)
+    }
+
+    pub fn table(self, name: &str) -> String {
+        let name = quoted(name, self.kind.dialect());
+        if self.kind == Kind::Sqlite { name } else { format!("{}.{name}", self.schemas[self.database]) }
+    }
+}

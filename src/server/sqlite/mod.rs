@@ -1,0 +1,230 @@
+//! SQLite, in a file of a private folder. It has one lock, which a writer holds on everything.
+
+mod schema;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rusqlite::types::{Value as Stored, ValueRef};
+use rusqlite::{ErrorCode, ffi};
+use rustc_hash::FxHashMap;
+
+pub use schema::Layout;
+
+use super::address::Address;
+use super::{Answer, Connection, Driver, Error, Kind, Login, Result, SCHEMA_PATTERN};
+use crate::sql::{Condition, SqlError, Value};
+
+pub const SQLITE_LOCKS: &str = "SQLite has no row, table or advisory locks, so a script that asks for one \
+    starts its transactions with BEGIN IMMEDIATE, which locks the whole database.";
+
+/// The pseudo-statement by which a session sets how long it waits for the lock.
+pub const SET_TIMEOUT: &str = "PRAGMA busy_timeout = ";
+
+/// SQLite tells nobody when its lock comes free.
+const POLL: Duration = Duration::from_micros(500);
+
+/// Held locked by the run that owns the folder.
+const OWNER_FILE: &str = "owner";
+
+pub struct Sqlite {
+    folder: PathBuf,
+    runs: Arc<Runs>,
+    last_id: AtomicI64,
+}
+
+#[derive(Default)]
+struct Runs(Mutex<FxHashMap<String, Run>>);
+
+struct Run {
+    waiting: Vec<i64>,
+    is_cut: bool,
+    _owner: File,
+}
+
+impl Runs {
+    fn lock(&self) -> MutexGuard<'_, FxHashMap<String, Run>> {
+        self.0.lock().expect("no connection has panicked")
+    }
+}
+
+impl Sqlite {
+    /// A path only chooses the disk: the file that it names is never opened.
+    pub fn new(address: &Address) -> Self {
+        let path = Path::new(&address.place);
+        let folder = match address.place.as_str() {
+            "" | ":memory:" => std::env::temp_dir(),
+            _ if path.is_dir() => path.to_owned(),
+            _ => Path::new(".").join(path.parent().unwrap_or(path)),
+        };
+        Self { folder, runs: Arc::default(), last_id: AtomicI64::new(0) }
+    }
+
+    fn trouble(&self, error: &std::io::Error) -> Error {
+        let message = format!("cannot keep a database in {}: {error}", self.folder.display());
+        Error::unusable(message, "`sqlite:` alone uses the temporary folder")
+    }
+}
+
+impl Driver for Sqlite {
+    fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
+        let file = login.schema.as_ref().map(|schema| self.folder.join(schema).join("data.sqlite"));
+        let database = rusqlite::Connection::open(file.unwrap_or(":memory:".into())).map_err(failure)?;
+        database.set_prepared_statement_cache_capacity(128);
+        database.busy_timeout(Duration::ZERO).map_err(failure)?;
+        if let Some(layout) = &login.layout {
+            layout.install(&database).map_err(failure)?;
+        }
+        let (id, run) = (self.last_id.fetch_add(1, Relaxed), login.run.clone());
+        let mut link = Link { database, id, run, runs: self.runs.clone(), timeout: None };
+        link.run("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA case_sensitive_like = ON")?;
+        Ok(Box::new(link))
+    }
+
+    fn product(&self, _: &mut dyn Connection) -> Result<String> {
+        Ok(format!("SQLite {}", rusqlite::version()))
+    }
+
+    fn create(&self, _: &mut dyn Connection, run: &str, schema: &str) -> Result<()> {
+        let folder = self.folder.join(schema);
+        let owner = fs::create_dir(&folder).and_then(|()| File::create(folder.join(OWNER_FILE)));
+        let owner =
+            owner.and_then(|file| file.lock().map(|()| file)).map_err(|error| self.trouble(&error))?;
+        self.runs.lock().insert(run.to_owned(), Run { waiting: Vec::new(), is_cut: false, _owner: owner });
+        Ok(())
+    }
+
+    fn waiting(&self, _: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
+        Ok(self.runs.lock().get(run).map(|run| run.waiting.clone()).unwrap_or_default())
+    }
+
+    fn disconnect(&self, _: &mut dyn Connection, run: &str) -> Result<()> {
+        self.runs.lock().entry(run.to_owned()).and_modify(|run| run.is_cut = true);
+        Ok(())
+    }
+
+    fn removal(&self, _: &mut dyn Connection, schema: &str) -> Result<Vec<String>> {
+        Ok(vec![shell_words::join(["rm", "-r", &self.folder.join(schema).to_string_lossy()])])
+    }
+
+    fn remove(&self, _: &mut dyn Connection, schema: &str) -> Result<()> {
+        self.runs.lock().retain(|run, _| !schema.starts_with(run));
+        fs::remove_dir_all(self.folder.join(schema)).map_err(|error| self.trouble(&error))
+    }
+
+    fn abandoned(&self, _: &mut dyn Connection) -> Result<Vec<String>> {
+        let pattern = regex::Regex::new(SCHEMA_PATTERN).expect("the pattern is valid");
+        let entries = fs::read_dir(&self.folder).map_err(|error| self.trouble(&error))?;
+        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let is_free = |name: &String| {
+            File::open(self.folder.join(name).join(OWNER_FILE)).is_ok_and(|owner| owner.try_lock().is_ok())
+        };
+        Ok(names.filter(|name| pattern.is_match(name) && is_free(name)).collect())
+    }
+}
+
+struct Link {
+    database: rusqlite::Connection,
+    id: i64,
+    run: String,
+    runs: Arc<Runs>,
+    timeout: Option<Duration>,
+}
+
+impl Link {
+    /// Waits here, and not in SQLite's own handler, so that the wait can be seen and cut short.
+    fn patiently<T>(&self, attempt: impl Fn() -> rusqlite::Result<T>) -> Result<T> {
+        let is_busy = |result: &rusqlite::Result<T>| {
+            matches!(result, Err(rusqlite::Error::SqliteFailure(error, _))
+                if error.code == ErrorCode::DatabaseBusy && error.extended_code.get() != ffi::SQLITE_BUSY_SNAPSHOT)
+        };
+        let (start, mut result) = (Instant::now(), attempt());
+        if is_busy(&result) {
+            self.runs.lock().entry(self.run.clone()).and_modify(|run| run.waiting.push(self.id));
+            while is_busy(&result)
+                && self.timeout.is_none_or(|timeout| start.elapsed() < timeout)
+                && self.runs.lock().get(&self.run).is_some_and(|run| !run.is_cut)
+            {
+                thread::sleep(POLL);
+                result = attempt();
+            }
+            self.runs
+                .lock()
+                .entry(self.run.clone())
+                .and_modify(|run| run.waiting.retain(|&id| id != self.id));
+        }
+        result.map_err(failure)
+    }
+}
+
+impl Connection for Link {
+    fn run(&mut self, sql: &str) -> Result<()> {
+        if let Some(millis) = sql.strip_prefix(SET_TIMEOUT) {
+            self.timeout = millis.parse().ok().map(Duration::from_millis);
+            return Ok(());
+        }
+        self.patiently(|| self.database.execute_batch(sql))
+    }
+
+    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
+        self.patiently(|| {
+            let mut statement = self.database.prepare_cached(sql)?;
+            let width = statement.column_count();
+            let read =
+                |row: &rusqlite::Row| (0..width).map(|column| row.get_ref(column).map(decode)).collect();
+            let rows: Vec<Vec<Value>> = statement
+                .query_map(rusqlite::params_from_iter(values.iter().map(encode)), read)?
+                .collect::<rusqlite::Result<_>>()?;
+            Ok(Answer { count: if width == 0 { self.database.changes() } else { rows.len() as u64 }, rows })
+        })
+    }
+
+    fn id(&self) -> i64 {
+        self.id
+    }
+}
+
+fn encode(value: &Value) -> Stored {
+    match (value, value.as_f64()) {
+        (Value::Null, _) => Stored::Null,
+        (Value::Bool(flag), _) => Stored::Integer((*flag).into()),
+        (Value::Int(int), _) => Stored::Integer(*int),
+        (Value::Bytes(bytes), _) => Stored::Blob(bytes.to_vec()),
+        (_, Some(number)) => Stored::Real(number),
+        (other, None) => Stored::Text(other.to_string()),
+    }
+}
+
+fn decode(value: ValueRef) -> Value {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(int) => int.into(),
+        ValueRef::Real(float) => Value::float(float),
+        ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned().into(),
+        ValueRef::Blob(bytes) => bytes.to_vec().into(),
+    }
+}
+
+fn failure(error: rusqlite::Error) -> Error {
+    let (code, message) = match error {
+        rusqlite::Error::SqliteFailure(code, Some(message)) => (code, message),
+        rusqlite::Error::SqliteFailure(code, None) => (code, code.to_string()),
+        rusqlite::Error::SqlInputError { msg, .. } => return Error::rejected(Kind::Sqlite, msg),
+        other => return Error::rejected(Kind::Sqlite, other),
+    };
+    let condition = match (code.code, code.extended_code.get()) {
+        (_, ffi::SQLITE_BUSY_SNAPSHOT) => Condition::SerializationFailure,
+        (_, ffi::SQLITE_CONSTRAINT_CHECK) => Condition::CheckViolation,
+        (_, ffi::SQLITE_CONSTRAINT_NOTNULL) => Condition::NotNullViolation,
+        (_, ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE) => Condition::UniqueViolation,
+        (ErrorCode::ConstraintViolation, _) => Condition::ForeignKeyViolation,
+        (ErrorCode::DatabaseBusy, _) => Condition::LockNotAvailable,
+        (ErrorCode::Unknown | ErrorCode::TypeMismatch, _) => return Error::rejected(Kind::Sqlite, message),
+        _ => return Error::unusable(message, "check the folder's space, and the limit on open files"),
+    };
+    Error::Statement(SqlError::new(condition, message))
+}
