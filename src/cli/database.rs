@@ -7,8 +7,9 @@ use clap::Args;
 use super::exit::{Exit, Failure};
 use super::interrupt;
 use crate::scenario::{Engine, Overrides};
-use crate::server::{self, Server};
+use crate::server::{self, Kind, Server};
 use crate::source::{Diagnostic, Sources, printable};
+use crate::sql::Isolation;
 
 const VARIABLE: &str = "RACELAB_DB";
 
@@ -50,17 +51,18 @@ impl DatabaseFlag {
     }
 }
 
-impl Database {
-    /// The server picks the dialect.
-    pub fn overrides(this: Option<&Self>, overrides: Overrides) -> Result<Overrides, Failure> {
-        let Some(Self { server, product, .. }) = this else { return Ok(overrides) };
-        let dialect = server.kind.dialect();
-        if overrides.model.is_some_and(|model| model != dialect) {
-            let error = Diagnostic::new(format!("{product} takes the `{dialect}` dialect"));
-            return Err(Failure::bad_input(error.help("leave out `--model`")));
-        }
-        Ok(Overrides { model: Some(dialect), engine: Some(Engine::Threads), ..overrides })
+/// The server picks the dialect.
+pub fn overrides(server: Option<&Server>, overrides: Overrides) -> Result<Overrides, Failure> {
+    let Some(server) = server else { return Ok(overrides) };
+    let dialect = server.kind.dialect();
+    if overrides.model.is_some_and(|model| model != dialect) {
+        let error = Diagnostic::new(format!("{} takes the `{dialect}` dialect", server.kind));
+        return Err(Failure::bad_input(error.help("leave out `--model`")));
     }
+    // SQLite has one level.
+    let isolation =
+        if server.kind == Kind::Sqlite { Some(Isolation::Serializable) } else { overrides.isolation };
+    Ok(Overrides { isolation, model: Some(dialect), engine: Some(Engine::Threads), ..overrides })
 }
 
 /// Ends a command on Ctrl-C, since what was cut short has no result.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::database::Database;
+use super::database::{self, Database};
 use super::exit::Failure;
 use crate::scenario::{Engine, Overrides, Scenario, ScenarioFile};
 use crate::source::Diagnostic;
@@ -26,7 +26,8 @@ impl Input {
         overrides: Overrides,
         database: Option<&Database>,
     ) -> Result<Self, Failure> {
-        let mut input = Self::read(path, &Database::overrides(database, overrides)?)?;
+        let mut input =
+            Self::read(path, &database::overrides(database.map(|database| &database.server), overrides)?)?;
         input.scenario.server = database.map(|database| database.product.clone());
         Ok(input)
     }

@@ -2,6 +2,7 @@
 
 mod advise;
 mod axis;
+mod calibrate;
 mod check;
 mod database;
 mod exit;
@@ -50,6 +51,7 @@ enum Command {
     Sweep(sweep::Sweep),
     Advise(advise::Advise),
     Show(show::Show),
+    Calibrate(calibrate::Calibrate),
 }
 
 pub fn main() -> ExitCode {
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Test(test) => test.execute(),
         Command::Sweep(sweep) => sweep.execute(),
         Command::Advise(advise) => advise.execute(),
+        Command::Calibrate(calibrate) => calibrate.execute(),
         Command::Show(show) => show.execute(),
     };
     let exit = outcome.unwrap_or_else(|failure| {

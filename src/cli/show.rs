@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::database::{self, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
 use super::input::Input;
 use super::output;
+use crate::report::Block;
+use crate::server::{Kind, SQLITE_LOCKS};
 use crate::{experiment, report};
 
 const EXAMPLES: &str = "\
@@ -24,16 +27,27 @@ pub struct Show {
     file: PathBuf,
 
     #[command(flatten)]
+    database: DatabaseFlag,
+
+    #[command(flatten)]
     shared: Shared,
 }
 
 impl Show {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let input = Input::read(&self.file, &self.shared.overrides()?)?;
+        let server = self.database.server()?;
+        let input =
+            Input::read(&self.file, &database::overrides(server.as_ref(), self.shared.overrides()?)?)?;
         let scenario = &input.scenario;
         let rewrites = scenario.strategies.iter().map(|strategy| experiment::rewrite(scenario, strategy));
         let rewrites = rewrites.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;
-        output::print(&report::show::report(scenario, &rewrites), self.shared.format)?;
+        let mut report = report::show::report(scenario, &rewrites);
+        if server.is_some_and(|server| server.kind == Kind::Sqlite) {
+            report
+                .blocks
+                .insert(0, Block::Code("sql", textwrap::indent(&textwrap::fill(SQLITE_LOCKS, 96), "-- ")));
+        }
+        output::print(&report, self.shared.format)?;
         Ok(Exit::Done)
     }
 }

@@ -52,7 +52,7 @@ impl Sweep {
         let grid = self.grid().map_err(Failure::bad_input)?;
         let database = self.database.connect()?;
         let overrides = Overrides { engine: Some(Engine::Sim), ..self.shared.overrides()? };
-        let overrides = Database::overrides(database.as_ref(), overrides)?;
+        let overrides = database::overrides(database.as_ref().map(|database| &database.server), overrides)?;
         let input = Input::for_database(&self.file, with_settings(&overrides, &grid[0]), database.as_ref())?;
         let points = self.points(&input, &overrides, &grid, database.as_ref());
         let points = database::unless_interrupted(input.file.sources(), points)?;

@@ -97,8 +97,9 @@ impl<'s> Remote<'s> {
             trouble: Mutex::default(),
         };
         for (id, database) in scenario.databases.iter().enumerate().filter(|_| workers <= limits::THREADS) {
-            (0..workers.min(database.costs.connections))
-                .try_for_each(|session| remote.session(id, session).map(drop))?;
+            for session in 0..workers.min(database.costs.connections) {
+                lock(&*remote.session(id, session)?).warm_up();
+            }
         }
         Ok(remote)
     }

@@ -1,5 +1,6 @@
 //! Engines decide who goes next and what time means. All else is the workers' and the model's.
 
+pub mod calibrate;
 pub mod check;
 mod cluster;
 pub mod confirm;

@@ -4,6 +4,7 @@
 //! prints any report. Neither kind computes a result.
 
 pub mod advise;
+pub mod calibrate;
 mod chart;
 pub mod check;
 mod csv;

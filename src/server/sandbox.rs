@@ -174,9 +174,8 @@ impl<'e> Sandbox<'e> {
         // SQLite lacks much of PostgreSQL's SQL, and it is kinder to say so before the run.
         for (program, statements) in self.experiment.programs.iter().zip(&self.scripts.statements) {
             for (instruction, forms) in program.code.iter().zip(statements) {
-                let text = forms.iter().flatten().map(|prepared| prepared.template.outline()).join("");
-                if !text.is_empty() {
-                    connection.run(&format!("EXPLAIN {text}")).map_err(|error| error.at(instruction.span))?;
+                for text in forms.iter().flatten().filter_map(|prepared| prepared.template.explanation()) {
+                    connection.run(&text).map_err(|error| error.at(instruction.span))?;
                 }
             }
         }

@@ -16,6 +16,7 @@ mod run_command;
 mod scenario;
 mod scenario_errors;
 mod schema;
+mod servers;
 mod services;
 mod sweep_command;
 mod test_command;

@@ -20,6 +20,7 @@ pub struct Errand {
     connections: Connections,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, on its thread's stack")]
 enum Task {
     Statement { kind: usize, worker: Worker, dice: Dice, fate: Fate, visit: Option<Visit> },
     HangUp { is_orderly: bool },

@@ -73,6 +73,17 @@ impl<'s> Session<'s> {
         Ok(session)
     }
 
+    /// Has PostgreSQL plan every statement. A new connection is slow to, and that would shift a race.
+    pub fn warm_up(&mut self) {
+        if self.sandbox.kind() == Kind::Postgres {
+            let forms = self.sandbox.scripts.statements.iter().flatten();
+            for prepared in forms.filter_map(|forms| forms.get(self.database)?.as_ref()) {
+                // A statement that makes no sense without its values is merely not warmed up.
+                _ = prepared.template.explanation().map(|text| self.connection.run(&text));
+            }
+        }
+    }
+
     /// What the server's lock views call it.
     pub fn id(&self) -> i64 {
         self.connection.id()

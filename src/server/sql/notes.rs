@@ -13,7 +13,7 @@ use std::ops::ControlFlow;
 use itertools::Itertools;
 use sqlparser::ast::{
     self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, OnConflictAction, OnInsert, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins, VisitMut,
+    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
     VisitorMut,
 };
 
@@ -22,7 +22,7 @@ use crate::plan::{Plan, Query, Slot};
 use crate::schema::{Catalog, ColumnId, TableId};
 use crate::script::sql_text;
 use crate::server::Kind;
-use crate::sql::Type;
+use crate::sql::{Type, traverse};
 use crate::worker::lineage::Tracking;
 use crate::worker::program::Form;
 
@@ -94,7 +94,7 @@ impl<'a> Notes<'a> {
     /// Keeps the extra columns from a statement. Fails if it cannot.
     pub fn hide(&self, statement: &mut Statement) -> Option<()> {
         let mut hider = Hider { notes: self, has_failed: false };
-        let ControlFlow::Continue(()) = statement.visit(&mut hider);
+        let ControlFlow::Continue(()) = traverse::with_mut(statement, &mut hider);
         (!hider.has_failed).then_some(())
     }
 

@@ -50,9 +50,11 @@ impl Template {
         template
     }
 
-    /// Its text with NULL in every hole.
-    pub fn outline(&self) -> String {
-        self.pieces.iter().map(|(piece, hole)| format!("{piece}{}", hole.map_or("", |_| "NULL"))).collect()
+    /// Its `EXPLAIN`, with NULL in every hole. `None` if it has no text.
+    pub fn explanation(&self) -> Option<String> {
+        let pieces =
+            self.pieces.iter().map(|(piece, hole)| format!("{piece}{}", hole.map_or("", |_| "NULL")));
+        (!self.pieces.is_empty()).then(|| format!("EXPLAIN {}", pieces.collect::<String>()))
     }
 
     pub fn values(&self, worker: &Worker, dice: &mut Dice) -> Result<Vec<Value>, SqlError> {

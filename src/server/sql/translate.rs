@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     self, DataType, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TableAlias,
-    TableFactor, VisitMut, VisitorMut,
+    TableFactor, VisitorMut,
 };
 
 use super::template::{Hole, MARK, Template};
@@ -15,7 +15,7 @@ use crate::script::sql_text;
 use crate::server::Kind;
 use crate::source::Diagnostic;
 use crate::sql::expr::{self, Expr, Names, Typed};
-use crate::sql::{Dialect, Type};
+use crate::sql::{Dialect, Type, traverse};
 
 /// PostgreSQL's functions that take any type, and so cannot tell a parameter's.
 const UNTYPED: [&str; 9] = [
@@ -80,7 +80,7 @@ impl<'a> Translator<'a> {
     }
 
     pub fn translate(&mut self, statement: &mut ast::Statement) {
-        let ControlFlow::Continue(()) = statement.visit(self);
+        let ControlFlow::Continue(()) = traverse::with_mut(statement, self);
     }
 
     /// `text` is that of the translated statement.

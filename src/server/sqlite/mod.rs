@@ -171,6 +171,12 @@ impl Connection for Link {
     }
 
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
+        // As text they would take part in sums and joins, and give wrong results without a word.
+        if values.iter().any(|value| {
+            matches!(value, Value::Interval(_) | Value::Array(_) | Value::Json(_) | Value::Range(_))
+        }) {
+            return Err(Error::rejected(Kind::Sqlite, "it has no intervals, arrays, JSON or ranges"));
+        }
         self.patiently(|| {
             let mut statement = self.database.prepare_cached(sql)?;
             let width = statement.column_count();

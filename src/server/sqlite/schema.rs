@@ -92,6 +92,9 @@ impl Layout {
             Type::Bool | Type::Int(_) => "INTEGER",
             Type::Decimal { .. } | Type::Float { .. } => "REAL",
             Type::Bytes { .. } => "BLOB",
+            Type::Interval | Type::Array(_) | Type::Json | Type::Range(_) => {
+                return Err(lacks(&format!("the {} column `{}`", column.ty, column.name), table));
+            }
             _ => "TEXT",
         };
         let is_key = table.primary_key().is_some_and(|key| table.indexes[key].columns() == Some(vec![id]));

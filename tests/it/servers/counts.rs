@@ -1,0 +1,128 @@
+//! What `run --db` counts, held to arithmetic and to the model.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::{Db, on, results, shipped};
+use crate::cli::{COUNTER, Folder};
+
+fn column(results: &[Value], field: &str) -> Value {
+    results.iter().map(|result| result[field].clone()).collect()
+}
+
+on!(four_submits_lose_three_updates: sqlite, postgres, mysql);
+fn four_submits_lose_three_updates(db: Db) {
+    let command = "run a.toml -w 4 --speed 10 -s naive,pessimistic,occ,queue";
+    let results = db.results(&shipped("double_submit.toml"), command);
+    assert_eq!(column(&results, "lost_updates"), json!([3, 0, 0, 0]));
+    assert_eq!(column(&results, "violations"), json!([["lost_update", "paid_once"], [], [], []]));
+}
+
+on!(a_counter_loses_what_it_falls_short_by: sqlite, postgres, mysql);
+fn a_counter_loses_what_it_falls_short_by(db: Db) {
+    let folder = Folder::with(
+        r#"
+        strategies = ["naive"]
+        setup = "CREATE TABLE counter (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO counter VALUES (1, 0), (2, 0);"
+        invariant.total.assert = "(SELECT sum(n) FROM counter) < 0"
+        [request.add]
+        inputs.pick = "random(1, 2)"
+        script = """
+        SELECT * FROM counter WHERE id = :pick;
+        SLEEP uniform(0ms, 2ms);
+        BEGIN;
+        UPDATE counter SET n = :n + 1 WHERE id = :pick;
+        IF :iteration % 5 = 0 THEN REJECT 'undone'; END IF;
+        COMMIT;"""
+        "#,
+    );
+    let result = &db.results(&folder, "run a.toml -w 6 --repeat 50 --set connections=4")[0];
+    let lost = result["lost_updates"].as_u64().unwrap();
+    assert!(lost > 0 && result["ok"] == 240, "{result}");
+    let total = format!("total is false: (SELECT sum(n) FROM counter) is {}.", 240 - lost);
+    assert_eq!(result["findings"][1]["message"], total);
+}
+
+on!(scripts_never_see_the_columns_that_count: sqlite, postgres, mysql);
+fn scripts_never_see_the_columns_that_count(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(20)); CREATE TABLE u (id INT, s VARCHAR(20));"
+        params.odd = "it's a \\ ? $1 é"
+        invariant.copied.assert = "(SELECT count(*) FROM (SELECT * FROM u UNION SELECT * FROM t) x WHERE s = :odd) = 1"
+        request.a.script = """
+        INSERT INTO t VALUES (1, :odd);
+        SELECT t.* FROM t;
+        UPDATE t SET s = :s WHERE id = 1;
+        IF :rows <> 1 THEN REJECT 'miscounted'; END IF;
+        INSERT INTO u SELECT * FROM t;"""
+        "#,
+    );
+    let result = &db.results(&folder, "run a.toml -w 1 -s naive")[0];
+    assert_eq!((&result["verdict"], &result["ok"]), (&json!("ok"), &json!(1)), "{result}");
+}
+
+on!(a_count_that_cannot_be_exact_is_not_given: sqlite, postgres, mysql);
+fn a_count_that_cannot_be_exact_is_not_given(db: Db) {
+    let folder =
+        Folder::with(&COUNTER.replace("SELECT n FROM counter WHERE", "SELECT DISTINCT n FROM counter WHERE"));
+    let result = &db.results(&folder, "run a.toml -w 1 -s naive")[0];
+    assert_eq!((&result["verdict"], &result["lost_updates"]), (&json!("unknown"), &Value::Null));
+}
+
+on!(a_standing_invariant_sees_the_state_between_two_commits: sqlite, postgres, mysql);
+fn a_standing_invariant_sees_the_state_between_two_commits(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = "CREATE TABLE t (n INT); INSERT INTO t VALUES (0);"
+        invariant.zero = { assert = "(SELECT n FROM t) = 0", at = "always" }
+        request.a.script = "UPDATE t SET n = n + 1; UPDATE t SET n = n - 1;"
+        "#,
+    );
+    assert_eq!(db.results(&folder, "run a.toml -w 1 -s naive")[0]["violations"], json!(["zero"]));
+}
+
+on!(a_forgotten_lock_is_stuck: postgres, mysql);
+fn a_forgotten_lock_is_stuck(db: Db) {
+    let lock = if db == Db::Mysql { "LOCK TABLES t WRITE" } else { "SELECT pg_advisory_lock(1)" };
+    let folder = Folder::with(&format!("setup = 'CREATE TABLE t (n INT);'\nrequest.a.script = '{lock};'"));
+    assert_eq!(db.results(&folder, "run a.toml -s naive")[0]["violations"], json!(["stuck"]));
+    assert_eq!(db.traces(&folder), [""; 0]);
+}
+
+on!(scenarios_get_their_models_verdicts: postgres, mysql);
+fn scenarios_get_their_models_verdicts(db: Db) {
+    for name in ["bank_transfer", "inventory", "phantom_booking", "write_skew"] {
+        let folder = shipped(&format!("{name}.toml"));
+        let model = results(&folder, &format!("run a.toml --model {}", db.model()));
+        assert_eq!(
+            column(&db.results(&folder, "run a.toml"), "verdict"),
+            column(&model, "verdict"),
+            "{name}"
+        );
+    }
+}
+
+on!(a_sweep_runs_each_point: sqlite);
+fn a_sweep_runs_each_point(db: Db) {
+    let results = db.results(&Folder::with(COUNTER), "sweep a.toml -s pessimistic --vary workers=1,3");
+    assert_eq!(column(&results, "ok"), json!([1, 3]));
+    assert!(
+        results
+            .iter()
+            .map(|result| &result["verdict"])
+            .all_equal_value()
+            .is_ok_and(|verdict| verdict == "ok")
+    );
+}
+
+on!(calibrated_costs_can_be_pasted: postgres, mysql);
+fn calibrated_costs_can_be_pasted(db: Db) {
+    let folder = Folder::with("");
+    let costs = folder.output(&format!("calibrate --db {}", db.url()));
+    folder.write(
+        "a.toml",
+        format!("setup = 'CREATE TABLE t (n INT);'\nrequest.a.script = 'SELECT 1;'\n{costs}"),
+    );
+    assert!(results(&folder, "run a.toml")[0]["elapsed_s"].as_f64().unwrap() > 0.0, "{costs}");
+}

@@ -1,0 +1,139 @@
+//! `replay --db`: the model against real servers, step by step.
+
+use itertools::Itertools;
+use racelab::analysis::Confirmation;
+use racelab::engine::schedule::Schedule;
+use racelab::engine::{Progress, confirm, replay};
+use racelab::experiment::Experiment;
+use racelab::scenario::Scenario;
+use racelab::server::Server;
+use racelab::worker::{Dice, Draw, Outside};
+
+use super::{Db, on, results, shipped};
+use crate::cli::{COUNTER, Folder};
+
+on!(every_anomalys_counterexample_is_confirmed: postgres, mysql);
+fn every_anomalys_counterexample_is_confirmed(db: Db) {
+    let mut confirmed = 0;
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios/anomalies")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        let folder = shipped(&format!("anomalies/{name}"));
+        for found in results(&folder, &format!("check a.toml --isolation all --model {}", db.model())) {
+            let Some(schedule) = found["schedule"].as_str() else { continue };
+            let level = found["isolation"].as_str().unwrap().replace(' ', "-");
+            let replayed =
+                &db.results(&folder, &format!("replay a.toml --isolation {level} --schedule {schedule}"))[0];
+            assert_eq!(replayed["confirmation"], "agrees", "{name} at {level}: {}", replayed["reason"]);
+            assert_eq!(replayed["verdict"], "broken");
+            confirmed += 1;
+        }
+    }
+    assert!(confirmed > 10);
+}
+
+on!(waits_and_turns_are_followed: sqlite, postgres, mysql);
+fn waits_and_turns_are_followed(db: Db) {
+    let folder = Folder::with(COUNTER);
+    let locking = if db == Db::Sqlite { "naive" } else { "pessimistic" };
+    for (strategy, schedule) in
+        [("queue", "add.1,add.2"), ("occ", "add.1,add.2"), (locking, "add.1,add.1,add.2,add.2")]
+    {
+        let replayed = &db.results(&folder, &format!("replay a.toml -s {strategy} --schedule {schedule}"))[0];
+        assert_eq!(replayed["confirmation"], "agrees", "{strategy}: {}", replayed["reason"]);
+    }
+}
+
+#[test]
+fn a_server_that_does_otherwise_is_reported() {
+    // SQLite locks at `BEGIN IMMEDIATE`, a step before the model does.
+    let command = "replay a.toml -s pessimistic --schedule add.1,add.2";
+    let replayed = &Db::Sqlite.results(&Folder::with(COUNTER), command)[0];
+    assert_eq!(replayed["reason"], "step 2 still waits after step 2, and not in the model");
+}
+
+#[test]
+fn half_a_statement_is_not_tried() {
+    let folder = Folder::with(
+        "setup = 'CREATE TABLE t (n INT); INSERT INTO t VALUES (1), (2);'\nrequest.a.script = 'UPDATE t SET n = 0;'",
+    );
+    assert_eq!(
+        Db::Sqlite.results(&folder, "replay a.toml -s naive --schedule a.1!part")[0]["confirmation"],
+        "impossible"
+    );
+}
+
+on!(a_crash_after_prepare_blocks_others_and_leaves_nothing: postgres);
+fn a_crash_after_prepare_blocks_others_and_leaves_nothing(db: Db) {
+    let folder = Folder::with(
+        r#"
+        strategies = ["naive"]
+        setup = "CREATE TABLE t (n INT); INSERT INTO t VALUES (0);"
+        databases.other.setup = "CREATE TABLE t (n INT); INSERT INTO t VALUES (0);"
+        invariant.even.assert = "(SELECT n FROM t) = (SELECT n FROM other.t) AND NOT EXISTS (SELECT 1 FROM pg_prepared_xacts)"
+        request.a.script = """
+        BEGIN; UPDATE t SET n = n + 1; PREPARE TRANSACTION 'x';
+        USE other; BEGIN; UPDATE t SET n = n + 1; PREPARE TRANSACTION 'x'; COMMIT PREPARED 'x';
+        USE main; COMMIT PREPARED 'x';"""
+        "#,
+    );
+    assert_eq!(db.results(&folder, "run a.toml")[0]["verdict"], "ok");
+    let replayed = &db.results(&folder, "replay a.toml --schedule a.1,a.1,a.1,a.1!crash")[0];
+    assert_eq!((&replayed["confirmation"], &replayed["violations"][0]), (&"agrees".into(), &"stuck".into()));
+    assert_eq!(db.traces(&folder), [""; 0]);
+}
+
+/// `K` is a key that may or may not exist.
+const STATEMENTS: [&str; 11] = [
+    "SELECT id, n FROM t",
+    "SELECT sum(n) AS total FROM t WHERE id >= K",
+    "SELECT n FROM t WHERE id = K",
+    "SELECT n FROM t WHERE id = K FOR UPDATE",
+    "SELECT n FROM t WHERE id = K FOR SHARE",
+    "UPDATE t SET n = n + 1 WHERE id = K",
+    "UPDATE t SET n = 7 WHERE id = K",
+    "UPDATE t SET n = n + 10 WHERE n = 0",
+    "INSERT INTO t VALUES (K, 5)",
+    "DELETE FROM t WHERE id = K",
+    "ROLLBACK",
+];
+
+on!(random_scripts_and_schedules_agree: postgres, mysql);
+fn random_scripts_and_schedules_agree(db: Db) {
+    let server = Server::parse(&db.url()).unwrap();
+    let cases = std::env::var("RACELAB_TEST_CASES").map_or(60, |count| count.parse().unwrap());
+    let mut differences = Vec::new();
+    for seed in 0..cases {
+        let mut dice = Dice::new(seed, 0);
+        let mut below = |count: usize| dice.pick(Draw { low: 0, high: count as i64 - 1, skew: 0.0 }) as usize;
+        let level = ["read committed", "repeatable read", "serializable"][below(3)];
+        let [a, b] = [(); 2].map(|()| {
+            let mut statement =
+                || STATEMENTS[below(STATEMENTS.len())].replace('K', &(1 + below(3)).to_string());
+            format!("BEGIN; {}; {}; {}; COMMIT;", statement(), statement(), statement())
+        });
+        let text = format!(
+            "setup = 'CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 0), (2, 0);'\n\
+             load.workers = 1\ndatabase = {{ model = '{}', isolation = '{level}' }}\n\
+             request.a.script = '{a}'\nrequest.b.script = '{b}'",
+            db.model()
+        );
+        let scenario = Scenario::parse(&text).unwrap();
+        let experiment = Experiment::stepwise(&scenario, &scenario.strategies[0]).unwrap().unwrap();
+        let replay = |entries: &[&str]| {
+            replay::run(&experiment, &Schedule::parse(&entries.join(","), scenario.dialect)?, 1)
+        };
+        let mut entries = Vec::new();
+        for _ in 0..12 {
+            entries.push(["a", "b"][below(2)]);
+            if replay(&entries).is_err() {
+                entries.pop();
+            }
+        }
+        let model = replay(&entries).unwrap();
+        match confirm::run(&server, &experiment, &model, &Progress::default()).unwrap() {
+            Confirmation::Agrees => {}
+            other => differences.push(format!("{text}\nschedule {}\n{other:?}", model.schedule)),
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.iter().join("\n\n"));
+}

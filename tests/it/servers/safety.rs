@@ -1,0 +1,137 @@
+//! racelab touches only what it made, leaves nothing behind, and keeps passwords to itself.
+
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use super::{Db, on};
+use crate::cli::{COUNTER, Folder};
+
+const NONE: [&str; 0] = [];
+
+/// A run that holds a lock for an hour, once it has begun.
+fn long_run(db: Db) -> (Folder, Child) {
+    let folder = Folder::with(&COUNTER.replace("100ms", "1h"));
+    let mut command = folder.command(&format!("run a.toml -s pessimistic --db {}", db.url()));
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    while db.traces(&folder).is_empty() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    std::thread::sleep(Duration::from_millis(500));
+    (folder, child)
+}
+
+on!(a_users_table_of_the_same_name_is_untouched: sqlite, postgres, mysql);
+fn a_users_table_of_the_same_name_is_untouched(db: Db) {
+    let folder = Folder::with(&COUNTER.replace(" counter ", " public.counter "));
+    db.ask(&folder, "CREATE TABLE counter AS SELECT 'mine' AS n");
+    assert_eq!(db.results(&folder, "run a.toml -s queue")[0]["verdict"], "ok");
+    assert_eq!(db.ask(&folder, "SELECT n FROM counter"), ["mine"]);
+    assert_eq!(db.traces(&folder), NONE);
+    db.ask(&folder, "DROP TABLE counter");
+}
+
+on!(a_failed_run_leaves_nothing: sqlite, postgres, mysql);
+fn a_failed_run_leaves_nothing(db: Db) {
+    let folder = Folder::with(&COUNTER.replace("SET n = :n + 1 WHERE id = 1", "SET n = zipf(3, 1)"));
+    let ended = folder.racelab(&format!("run a.toml --db {}", db.url()));
+    assert!(ended.code == 2 && ended.stderr.contains("^^^"), "{}", ended.stderr);
+    assert_eq!(db.traces(&folder), NONE);
+}
+
+#[cfg(unix)]
+on!(ctrl_c_leaves_nothing: sqlite, postgres, mysql);
+#[cfg(unix)]
+fn ctrl_c_leaves_nothing(db: Db) {
+    let (folder, mut child) = long_run(db);
+    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert_eq!(db.traces(&folder), NONE);
+}
+
+on!(a_lost_connection_ends_the_run_and_leaves_nothing: postgres, mysql);
+fn a_lost_connection_ends_the_run_and_leaves_nothing(db: Db) {
+    let (folder, child) = long_run(db);
+    if db == Db::Postgres {
+        db.ask(&folder, "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE application_name ~ '^racelab_'");
+    } else {
+        for id in db.ask(&folder, "SELECT concat(id) FROM information_schema.processlist WHERE db LIKE 'racelab%' ORDER BY id DESC LIMIT 2") {
+            db.ask(&folder, &format!("KILL {id}"));
+        }
+    }
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!(ended.status.code(), Some(4), "{}", String::from_utf8_lossy(&ended.stderr));
+    assert_eq!(db.traces(&folder), NONE);
+}
+
+on!(what_a_killed_run_leaves_is_reported_with_its_cure: sqlite, postgres, mysql);
+fn what_a_killed_run_leaves_is_reported_with_its_cure(db: Db) {
+    let (folder, mut child) = long_run(db);
+    folder.write("b.toml", COUNTER);
+    let next_run = || folder.racelab(&format!("run b.toml -s naive --db {}", db.url())).stderr;
+    assert_eq!(next_run(), "", "a run that is alive is not a leftover");
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let note = (0..20).map(|_| next_run()).find(|note| !note.is_empty()).unwrap();
+    let cure = note.lines().last().unwrap();
+    match db {
+        Db::Sqlite => _ = Command::new("sh").args(["-c", cure]).current_dir(&folder.0).status().unwrap(),
+        _ => _ = db.ask(&folder, cure),
+    }
+    assert_eq!(db.traces(&folder), NONE);
+}
+
+on!(too_many_connections_name_the_cure: postgres, mysql);
+fn too_many_connections_name_the_cure(db: Db) {
+    let folder = Folder::with(COUNTER);
+    let ended = folder.racelab(&format!("run a.toml -w 400 --set connections=400 --db {}", db.url()));
+    assert!(ended.code == 4 && ended.stderr.contains("--set connections="), "{}", ended.stderr);
+    assert_eq!(db.traces(&folder), NONE);
+}
+
+on!(a_missing_privilege_names_the_grant: postgres, mysql);
+fn a_missing_privilege_names_the_grant(db: Db) {
+    let folder = Folder::with(COUNTER);
+    db.ask(&folder, "CREATE USER visitor");
+    let url = db.url();
+    let url = format!("{}://visitor@{}", db.model(), url.split_once('@').unwrap().1);
+    let ended = folder.racelab(&format!("run a.toml --db {url}"));
+    db.ask(&folder, "DROP USER visitor");
+    assert!(ended.code == 4 && ended.stderr.contains("GRANT"), "{}", ended.stderr);
+}
+
+#[test]
+fn no_message_holds_the_password() {
+    // A port of our own, that hangs up on everyone.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let place = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let folder = Folder::with(COUNTER);
+    for scheme in ["postgres", "mysql"] {
+        for (url, code) in [
+            (format!("{scheme}://me:sesame@{place}/db"), 4),
+            (format!("{scheme}://me@{place}/db?password=sesame"), 4),
+            (format!("{scheme}://me:open@sesame@{place}/db"), 2),
+            (format!("{scheme}://me:12/sesame@{place}/db"), 2),
+            (format!("{scheme}://me:sesame/db"), 2),
+            (format!("{scheme}//me:sesame@{place}"), 2),
+        ] {
+            let ended = folder.racelab(&format!("run a.toml --db {url}"));
+            assert!(ended.code == code && !ended.stderr.contains("sesame"), "{url}: {}", ended.stderr);
+        }
+    }
+}
+
+#[test]
+fn only_racelabs_own_variable_names_a_database() {
+    let folder = Folder::with(COUNTER);
+    let uses_sqlite = |variable| {
+        let output = folder.command("run a.toml -s naive").env(variable, "sqlite:").output().unwrap();
+        String::from_utf8(output.stdout).unwrap().contains("on SQLite")
+    };
+    assert!(uses_sqlite("RACELAB_DB") && !uses_sqlite("DATABASE_URL"));
+}
+
+#[test]
+fn show_says_how_sqlite_locks() {
+    assert!(Folder::with(COUNTER).output("show a.toml --db sqlite:").contains("BEGIN IMMEDIATE"));
+}
