@@ -8,7 +8,8 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, Select, TableFactor, ValueWithSpan, Visit, VisitMut, Visitor, VisitorMut,
+    Expr, Ident, ObjectName, Query, Select, Statement, TableFactor, ValueWithSpan, Visit, VisitMut, Visitor,
+    VisitorMut,
 };
 
 /// The one visitor that sqlparser sees.
@@ -27,6 +28,7 @@ macro_rules! forward {
             pre_visit_query(&$($mutable)? Query), post_visit_query(&$($mutable)? Query),
             pre_visit_select(&$($mutable)? Select), post_visit_select(&$($mutable)? Select),
             pre_visit_table_factor(&$($mutable)? TableFactor), post_visit_table_factor(&$($mutable)? TableFactor),
+            pre_visit_statement(&$($mutable)? Statement),
             pre_visit_relation(&$($mutable)? ObjectName),
             pre_visit_ident(&$($mutable)? Ident),
             pre_visit_value(&$($mutable)? ValueWithSpan));

@@ -52,13 +52,17 @@ fn ctrl_c_leaves_nothing(db: Db) {
 on!(a_lost_connection_ends_the_run_and_leaves_nothing: postgres, mysql);
 fn a_lost_connection_ends_the_run_and_leaves_nothing(db: Db) {
     let (folder, child) = long_run(db);
-    if db == Db::Postgres {
-        db.ask(&folder, "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE application_name ~ '^racelab_'");
-    } else {
-        for id in db.ask(&folder, "SELECT concat(id) FROM information_schema.processlist WHERE db LIKE 'racelab%' ORDER BY id DESC LIMIT 2") {
-            db.ask(&folder, &format!("KILL {id}"));
+    let (waiters, kill) = match db {
+        Db::Postgres => (
+            "SELECT pid::text FROM pg_stat_activity WHERE wait_event_type = 'Lock'",
+            "SELECT pg_terminate_backend(?)::text",
+        ),
+        _ => {
+            ("SELECT concat(id) FROM information_schema.processlist WHERE info LIKE '%FOR UPDATE'", "KILL ?")
         }
-    }
+    };
+    let waiter = (0..1000).find_map(|_| db.ask(&folder, waiters).pop()).unwrap();
+    db.ask(&folder, &kill.replace('?', &waiter));
     let ended = child.wait_with_output().unwrap();
     assert_eq!(ended.status.code(), Some(4), "{}", String::from_utf8_lossy(&ended.stderr));
     assert_eq!(db.traces(&folder), NONE);
