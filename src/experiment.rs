@@ -89,7 +89,8 @@ impl Experiment {
             .iter()
             .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
         worker::compile(scenario, &scripts.cloned().collect::<Vec<Block>>(), &catalogs, &options)?;
-        Invariants::bind(scenario, &catalogs)?;
+        // Bound now, so that they do not see what a rewrite adds, such as a version column.
+        let invariants = Invariants::bind(scenario, &catalogs)?;
         let rewrite =
             match strategy::rewrite(scenario, strategy, &catalogs.into_iter().cloned().collect_vec()) {
                 Ok(rewrite) => rewrite,
@@ -110,7 +111,6 @@ impl Experiment {
                     return Ok(Err(NotApplicable(format!("the rewritten script would not run: {error}"))));
                 }
             };
-        let invariants = Invariants::bind(scenario, &catalogs)?;
         let (scenario, strategy) = (scenario.clone(), strategy.clone());
         let mut experiment = Self { scenario, strategy, rewrite, databases, programs, effects, invariants };
         experiment.configure_databases();

@@ -3,9 +3,13 @@
 
 use std::cmp::Reverse;
 
+use sqlparser::ast::{Ident, TableIndexDirective, TableIndexHintType};
+
+use super::binder::Result;
 use super::from::is_volatile;
 use super::{Access, Binder, Direction, Grouping, Relation, Selection, Slot, SortKey};
 use crate::schema::{ColumnId, IndexId, Table};
+use crate::source::{Diagnostic, Span};
 use crate::sql::Dialect;
 use crate::sql::expr::{Aggregate, ColumnRef, Comparison, Expr};
 
@@ -17,6 +21,36 @@ enum Bound<'a> {
 }
 
 impl Binder<'_> {
+    /// Notes the indexes that `USE INDEX`, `FORCE INDEX` and `IGNORE INDEX` rule out for a table.
+    pub(super) fn follow_hints(&mut self, slot: Slot, directives: &[TableIndexDirective]) -> Result<()> {
+        let hints = directives.iter().map(|directive| match directive {
+            TableIndexDirective::MySql(hint) if hint.for_clause.is_none() => Ok(hint),
+            _ => Err(Diagnostic::unsupported("this kind of index hint")),
+        });
+        let indexes = self.slots[slot].0.map_or(&[][..], |table| &self.catalog.tables[table].indexes);
+        let names = || indexes.iter().map(|index| &index.name);
+        let mut chosen: Option<Vec<IndexId>> = None;
+        for hint in hints {
+            let hint = hint?;
+            let find = |name: &Ident| {
+                let unknown =
+                    || Diagnostic::unknown("index", &name.value, names()).at(Span::from_sql(name.span));
+                names().position(|known| known.eq_ignore_ascii_case(&name.value)).ok_or_else(unknown)
+            };
+            let named: Vec<IndexId> = hint.index_names.iter().map(find).collect::<Result<_>>()?;
+            match hint.hint_type {
+                TableIndexHintType::Ignore => {
+                    self.barred.extend(named.into_iter().map(|index| (slot, index)))
+                }
+                _ => chosen.get_or_insert_default().extend(named),
+            }
+        }
+        let others =
+            (0..indexes.len()).filter(|index| chosen.as_ref().is_some_and(|chosen| !chosen.contains(index)));
+        self.barred.extend(others.map(|index| (slot, index)));
+        Ok(())
+    }
+
     pub(super) fn choose_access(&self, selection: &mut Selection, grouping: Option<&Grouping>) {
         let slots: Vec<Slot> = selection.sources.iter().map(|source| source.slot).collect();
         let order_is_lost = grouping.is_some_and(|grouping| {
@@ -40,7 +74,7 @@ impl Binder<'_> {
                 order,
                 is_limited: selection.limit.is_some(),
             };
-            let mut access = planner.best();
+            let mut access = planner.best(|index| !self.barred.contains(&(source.slot, index)));
             is_sorted = access.direction.is_some();
             access.shows_storage_order =
                 !access.is_single_row() && !order_is_lost && !planner.order_is_total();
@@ -110,8 +144,10 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// Prefers a unique look-up, then the longest run of equal keys, a range, and a free sort.
-    fn best(&self) -> Access {
-        let candidates = (0..self.table.indexes.len()).filter_map(|index| self.through(index));
+    fn best(&self, may_use: impl Fn(IndexId) -> bool) -> Access {
+        let candidates = (0..self.table.indexes.len())
+            .filter(|&index| may_use(index))
+            .filter_map(|index| self.through(index));
         let merit = |access: &Access| {
             let is_range = access.lower.is_some() || access.upper.is_some();
             let keys = if access.unique { 0 } else { access.equal.len() };

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
 
 use super::{Output, Plan, Query, Relation, Relay, Slot, Subquery, walk};
-use crate::schema::{Catalog, TableId};
+use crate::schema::{Catalog, IndexId, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
 use crate::sql::{Dialect, TableLock, Type};
@@ -34,6 +34,8 @@ pub struct Binder<'a> {
     /// Every column named so far.
     pub(super) referenced: Vec<ColumnRef>,
     pub(super) tables: Vec<(TableId, TableLock)>,
+    /// The indexes that MySQL's hints rule out.
+    pub(super) barred: Vec<(Slot, IndexId)>,
     relays: Vec<Relay>,
     stores_values: bool,
 }
@@ -68,6 +70,7 @@ impl<'a> Binder<'a> {
             slots: Vec::new(),
             referenced: Vec::new(),
             tables: Vec::new(),
+            barred: Vec::new(),
             relays: Vec::new(),
             stores_values: false,
         }
@@ -154,10 +157,11 @@ impl<'a> Binder<'a> {
         slot
     }
 
-    /// A slot for the rows of a subquery in `FROM`.
+    /// A slot for the rows of a subquery in `FROM`. Whoever reads it depends on the same outer rows.
     pub(super) fn new_query_slot(&mut self, id: QueryId) -> Slot {
         let Subquery { columns, outer_slots, .. } = &self.subqueries[id];
         let (columns, outer_slots) = (columns.clone(), outer_slots.clone());
+        self.referenced.extend(outer_slots.iter().map(|&slot| ColumnRef { slot, column: 0 }));
         let slot = self.new_slot(columns);
         self.relay_origins(slot, &outer_slots);
         slot
@@ -257,6 +261,11 @@ impl<'a> Binder<'a> {
             self.scopes.iter().flat_map(|scope| self.columns_in(scope, table)).collect();
         if let Some(table) = table.filter(|_| known.is_empty()) {
             return self.unknown_relation(table);
+        }
+        if ["ctid", "xmin", "xmax"].iter().any(|system| name.value.eq_ignore_ascii_case(system)) {
+            return Diagnostic::unsupported(format!("the system column `{}`", name.value)).help(
+                "use the primary key or a version column; `:rows` tells whether `DO NOTHING` inserted",
+            );
         }
         let names = known.iter().map(|&column| self.name_of(column)).unique().collect_vec();
         let error = Diagnostic::unknown("column", &name.value, &names);

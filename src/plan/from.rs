@@ -54,37 +54,64 @@ impl Binder<'_> {
         sources: &mut Vec<Source>,
         conditions: &mut Vec<Expr>,
     ) -> Result<()> {
-        match &tables.relation {
+        use JoinOperator::{CrossJoin, Inner, Join, Left, LeftOuter, Right, RightOuter, StraightJoin};
+        let first = sources.len();
+        self.inner_operand(&tables.relation, locks, sources, conditions)?;
+        for join in &tables.joins {
+            let unsupported =
+                |help| Diagnostic::unsupported("this kind of join").at(Span::of(&join.relation)).help(help);
+            match &join.join_operator {
+                Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) => {
+                    let right = self.slots.len();
+                    self.inner_operand(&join.relation, locks, sources, conditions)?;
+                    let right = sources.iter().map(|source| source.slot).find(|&slot| slot >= right);
+                    let right = right.ok_or_else(|| unsupported("leave `DUAL` out"))?;
+                    conditions.extend(self.join_conditions(on, right)?);
+                }
+                Left(on) | LeftOuter(on) => {
+                    let mut source = self.source(&join.relation, locks)?;
+                    let on = self.join_conditions(on, source.slot)?;
+                    self.make_nullable(&mut source, on, &join.relation)?;
+                    sources.push(source);
+                }
+                Right(on @ JoinConstraint::On(_)) | RightOuter(on @ JoinConstraint::On(_))
+                    if sources.len() == first + 1 =>
+                {
+                    let source = self.source(&join.relation, locks)?;
+                    let on = self.join_conditions(on, source.slot)?;
+                    self.make_nullable(&mut sources[first], on, &tables.relation)?;
+                    sources.insert(first, source);
+                }
+                _ => return Err(unsupported("use `JOIN` or `LEFT JOIN`")),
+            }
+        }
+        Ok(())
+    }
+
+    /// One side of an inner join, where parentheses change nothing.
+    fn inner_operand(
+        &mut self,
+        factor: &TableFactor,
+        locks: &[RowLock],
+        sources: &mut Vec<Source>,
+        conditions: &mut Vec<Expr>,
+    ) -> Result<()> {
+        match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 self.join(table_with_joins, locks, sources, conditions)?;
             }
-            factor if self.is_dual(factor) => {}
-            factor => sources.push(self.source(factor, locks)?),
+            _ if self.is_dual(factor) => {}
+            _ => sources.push(self.source(factor, locks)?),
         }
-        for join in &tables.joins {
-            let mut source = self.source(&join.relation, locks)?;
-            match &join.join_operator {
-                JoinOperator::Join(on)
-                | JoinOperator::Inner(on)
-                | JoinOperator::CrossJoin(on)
-                | JoinOperator::StraightJoin(on) => conditions.extend(self.join_conditions(on, source.slot)?),
-                JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => {
-                    if self.catalog.dialect == Dialect::Postgres && source.locks() {
-                        let error =
-                            Diagnostic::new("PostgreSQL cannot lock the nullable side of an outer join");
-                        return Err(error
-                            .at(Span::of(&join.relation))
-                            .help("name the other table in `FOR UPDATE OF`"));
-                    }
-                    source.outer_on = Some(self.join_conditions(on, source.slot)?);
-                }
-                _ => {
-                    let error = Diagnostic::unsupported("this kind of join").at(Span::of(&join.relation));
-                    return Err(error.help("use `JOIN` or `LEFT JOIN`"));
-                }
-            }
-            sources.push(source);
+        Ok(())
+    }
+
+    fn make_nullable(&self, source: &mut Source, on: Vec<Expr>, written: &TableFactor) -> Result<()> {
+        if self.catalog.dialect == Dialect::Postgres && source.locks() {
+            let error = Diagnostic::new("PostgreSQL cannot lock the nullable side of an outer join");
+            return Err(error.at(Span::of(written)).help("name the other table in `FOR UPDATE OF`"));
         }
+        source.outer_on = Some(on);
         Ok(())
     }
 
@@ -140,12 +167,11 @@ impl Binder<'_> {
             lock.of.is_empty() || lock.of.iter().any(|other| self.catalog.dialect.refers_to(other, &known_as))
         };
         let lock = locks.iter().filter(names_it).max_by_key(|lock| lock.strength);
-        let one_column = |ty| vec![Output { name: known_as.clone(), ty, origins: Vec::new() }];
+        let untyped = |name: &str| Output { name: name.to_owned(), ty: Type::Unknown, origins: Vec::new() };
 
         let (relation, slot) = match factor {
             TableFactor::Table { args: Some(arguments), with_ordinality: false, .. } => {
-                let (relation, ty) = self.function(&own_name, &arguments.args)?;
-                (relation, self.new_slot(one_column(ty)))
+                (self.function(&own_name, &arguments.args)?, self.new_slot(vec![untyped(&known_as)]))
             }
             TableFactor::Table {
                 name,
@@ -156,16 +182,21 @@ impl Binder<'_> {
                 partitions,
                 ..
             } => {
-                refuse([
-                    (!index_directives.is_empty(), "index hints"),
-                    (!partitions.is_empty(), "partitions"),
-                ])?;
-                self.named_relation(name, lock)?
+                refuse([(!partitions.is_empty(), "partitions")])?;
+                let (relation, slot) = self.named_relation(name, lock)?;
+                self.follow_hints(slot, index_directives)?;
+                (relation, slot)
             }
-            TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality: false, .. }
-                if array_exprs.len() == 1 =>
-            {
-                (Relation::Unnest(self.bind(&array_exprs[0])?.expr), self.new_slot(one_column(Type::Unknown)))
+            TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality, .. } => {
+                let arrays: Vec<Expr> = array_exprs
+                    .iter()
+                    .map(|array| self.bind(array))
+                    .map_ok(|array| array.expr)
+                    .try_collect()?;
+                let names = std::iter::repeat_n(&*known_as, arrays.len())
+                    .chain(with_ordinality.then_some("ordinality"));
+                let slot = self.new_slot(names.map(untyped).collect());
+                (Relation::Unnest { arrays, is_numbered: *with_ordinality }, slot)
             }
             TableFactor::Derived { subquery, sample: None, .. } => {
                 let inherited = lock.filter(|_| self.dialect() == Dialect::Postgres);
@@ -193,8 +224,6 @@ impl Binder<'_> {
             _ => false,
         };
         if let Some(&(_, id)) = self.with_queries.iter().rfind(|(name, _)| is_named(None, name)) {
-            let outer = self.subqueries[id].outer_slots.iter().map(|&slot| ColumnRef { slot, column: 0 });
-            self.referenced.extend(outer);
             return Ok((Relation::Query(id), self.new_query_slot(id)));
         }
         if let Some(id) =
@@ -224,18 +253,18 @@ impl Binder<'_> {
         Ok((Relation::Table(scan), self.new_table_slot(table)))
     }
 
-    fn function(&mut self, name: &Ident, arguments: &[ast::FunctionArg]) -> Result<(Relation, Type)> {
+    fn function(&mut self, name: &Ident, arguments: &[ast::FunctionArg]) -> Result<Relation> {
         let bound = arguments.iter().map(|argument| match argument {
             ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(value)) => self.bind(value),
             _ => Err(Diagnostic::unsupported(format!("the argument `{argument}`"))),
         });
         let mut values: Vec<Expr> = bound.map_ok(|Typed { expr, .. }| expr).try_collect()?;
         match (name.value.to_ascii_lowercase().as_str(), values.len()) {
-            ("unnest", 1) => Ok((Relation::Unnest(values.remove(0)), Type::Unknown)),
+            ("unnest", 1) => Ok(Relation::Unnest { arrays: values, is_numbered: false }),
             ("generate_series", 2 | 3) => {
                 values.resize(3, Expr::Const(Value::Int(1)));
                 let bounds = values.try_into().expect("there are three values");
-                Ok((Relation::Series(bounds), Type::Unknown))
+                Ok(Relation::Series(bounds))
             }
             _ => Err(Diagnostic::unsupported(format!("this call of `{name}` in `FROM`"))
                 .help("`generate_series(first, last)` and `unnest(array)` can be used here")),

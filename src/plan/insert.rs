@@ -1,13 +1,13 @@
 //! Binds `INSERT`, with both dialects' ways to handle a conflict.
 
 use itertools::Itertools;
-use sqlparser::ast::{self, ConflictTarget, Ident, OnConflictAction, OnInsert, SetExpr};
+use sqlparser::ast::{self, Ident, OnConflictAction, OnInsert, SetExpr};
 
 use super::binder::{Bound, Result, Scope, refuse};
 use super::from::last_part;
 use super::{Binder, Insert, OnConflict, Query};
-use crate::schema::{ColumnId, IndexId, Table, TableId, Timing};
-use crate::source::{Diagnostic, Span};
+use crate::schema::{ColumnId, IndexId, TableId};
+use crate::source::Diagnostic;
 use crate::sql::Dialect;
 use crate::sql::expr::ColumnRef;
 
@@ -19,7 +19,7 @@ impl Binder<'_> {
         refuse([
             (insert.or.is_some() || insert.overwrite || insert.by_name, "this `INSERT` syntax"),
             (insert.partitioned.is_some() || insert.output.is_some(), "this `INSERT` syntax"),
-            (insert.overriding.is_some(), "`OVERRIDING`"),
+            (insert.overriding == Some(ast::InsertOverriding::User), "`OVERRIDING USER VALUE`"),
             (insert.ignore && insert.on.is_some(), "`INSERT IGNORE` together with an upsert"),
         ])?;
         let ast::TableObject::TableName(name) = &insert.table else {
@@ -82,7 +82,9 @@ impl Binder<'_> {
                 if source.with.is_none() && source.limit_clause.is_none() && source.order_by.is_none() =>
             {
                 self.values(values, |binder, place, value| match columns.get(place) {
-                    Some(&column) => binder.value_for(&definition.columns[column], value),
+                    Some(&column) => {
+                        binder.value_for(&definition.columns[column], value, insert.overriding.is_some())
+                    }
                     None => binder.bind(value),
                 })?
             }
@@ -121,8 +123,11 @@ impl Binder<'_> {
             }
             Some(OnInsert::OnConflict(clause)) => {
                 let definition = &self.catalog.tables[table];
-                let arbiters =
-                    clause.conflict_target.as_ref().map(|target| arbiters(definition, target)).transpose()?;
+                let arbiters = clause
+                    .conflict_target
+                    .as_ref()
+                    .map(|target| self.arbiters(definition, target))
+                    .transpose()?;
                 let action = match &clause.action {
                     OnConflictAction::DoNothing => OnConflict::Skip,
                     OnConflictAction::DoUpdate(_) if arbiters.is_none() => {
@@ -173,36 +178,4 @@ impl Binder<'_> {
         let filter = filter.map(|filter| self.condition(filter)).transpose()?;
         Ok(OnConflict::Update { proposed, assignments, filter })
     }
-}
-
-/// The unique indexes that a conflict target names.
-fn arbiters(table: &Table, target: &ConflictTarget) -> Result<Vec<IndexId>> {
-    let candidates = table.indexes.iter().enumerate();
-    let candidates = candidates.filter(|(_, index)| index.unique && index.timing == Timing::NotDeferrable);
-    let (found, span) = match target {
-        ConflictTarget::OnConstraint(name) => {
-            let ident = last_part(name)?;
-            let named = candidates.filter(|(_, index)| Dialect::Postgres.refers_to(ident, &index.name));
-            (named.map(|(id, _)| id).collect_vec(), Span::of(name))
-        }
-        ConflictTarget::Columns { columns: names, predicate } => {
-            let columns: Vec<ColumnId> =
-                names.iter().map(|name| table.column(name, Dialect::Postgres)).try_collect()?;
-            let matching = candidates.filter(|(_, index)| {
-                (index.predicate.is_none() || predicate.is_some())
-                    && index.columns().is_some_and(|keys| keys.iter().sorted().eq(columns.iter().sorted()))
-            });
-            (
-                matching.map(|(id, _)| id).collect_vec(),
-                names.first().and_then(|name| Span::from_sql(name.span)),
-            )
-        }
-    };
-    if found.is_empty() {
-        let error = Diagnostic::new(format!("no unique key of `{}` matches this `ON CONFLICT`", table.name));
-        return Err(error
-            .at(span)
-            .help("add the key in `setup`; for a partial index, repeat its `WHERE` here"));
-    }
-    Ok(found)
 }

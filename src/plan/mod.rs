@@ -5,6 +5,7 @@
 //! just as it reads its own.
 
 mod access;
+mod arbiter;
 mod binder;
 mod from;
 mod insert;
@@ -130,7 +131,11 @@ pub enum Relation {
     Query(QueryId),
     /// `generate_series(first, last, step)`.
     Series(Box<[Expr; 3]>),
-    Unnest(Expr),
+    /// The elements of arrays side by side, with `WITH ORDINALITY` their place too.
+    Unnest {
+        arrays: Vec<Expr>,
+        is_numbered: bool,
+    },
     /// One of the binder's [`External`] tables.
     External(usize),
 }

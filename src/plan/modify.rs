@@ -5,10 +5,10 @@ use sqlparser::ast::{self, AssignmentTarget, Ident, ObjectName};
 
 use super::binder::{Bound, Result, Scope, refuse};
 use super::from::last_part;
-use super::{Assignment, Binder, Modify, Output, Query, Relation, Selection, Slot, Target};
+use super::{Assignment, Binder, Modify, Output, Query, Relation, Select, Selection, Slot, Target};
 use crate::schema::{Column, ColumnId, TableId};
 use crate::source::{Diagnostic, Span};
-use crate::sql::expr::{Expr, Typed};
+use crate::sql::expr::{ColumnRef, Expr, SubqueryUse, Typed};
 use crate::sql::{Dialect, LockStrength, TableLock, Type, Value, WaitPolicy};
 
 /// What `UPDATE` and `DELETE` have in common.
@@ -138,16 +138,21 @@ impl Binder<'_> {
     ) -> Result<Vec<Assignment>> {
         let mut assignments: Vec<Assignment> = Vec::new();
         for assignment in list {
-            let (names, values) = match (&assignment.target, &assignment.value) {
-                (AssignmentTarget::ColumnName(name), value) => {
-                    (std::slice::from_ref(name), std::slice::from_ref(value))
-                }
-                (AssignmentTarget::Tuple(names), ast::Expr::Tuple(values)) if names.len() == values.len() => {
-                    (&names[..], &values[..])
-                }
-                _ => return Err(Diagnostic::unsupported("this form of `SET`").at(Span::of(assignment))),
+            let names = match &assignment.target {
+                AssignmentTarget::ColumnName(name) => std::slice::from_ref(name),
+                AssignmentTarget::Tuple(names) => names,
             };
-            for (name, value) in names.iter().zip(values) {
+            let (written, selected) = match (&assignment.target, &assignment.value) {
+                (AssignmentTarget::ColumnName(_), value) => (std::slice::from_ref(value), Vec::new()),
+                (_, ast::Expr::Tuple(values)) => (&values[..], Vec::new()),
+                (_, ast::Expr::Subquery(query)) => (&[][..], self.each_column_of(query)?),
+                _ => Default::default(),
+            };
+            if written.len() + selected.len() != names.len() {
+                let error = Diagnostic::unsupported("this form of `SET`").at(Span::of(assignment));
+                return Err(error.help("give each column a value of its own"));
+            }
+            for (place, name) in names.iter().enumerate() {
                 let column = self.written_column(table, name)?;
                 if self.catalog.dialect == Dialect::Postgres
                     && assignments.iter().any(|other| other.column == column)
@@ -156,11 +161,33 @@ impl Binder<'_> {
                         Diagnostic::new(format!("the column `{name}` is set twice")).at(Span::of(name))
                     );
                 }
-                let value = self.value_for(&self.catalog.tables[table].columns[column], value)?.expr;
+                let value = match written.get(place) {
+                    Some(value) => {
+                        self.value_for(&self.catalog.tables[table].columns[column], value, false)?.expr
+                    }
+                    None => selected[place].clone(),
+                };
                 assignments.push(Assignment { column, origins: self.origins(&value), value });
             }
         }
         Ok(assignments)
+    }
+
+    /// A scalar subquery for each column of `query`.
+    fn each_column_of(&mut self, query: &ast::Query) -> Result<Vec<Expr>> {
+        let whole = self.nested(|binder| binder.query(query, None))?;
+        let pick = |binder: &mut Self, column| {
+            let selection = binder.rows_of(whole);
+            let value = binder.reference(ColumnRef { slot: selection.slots.start, column });
+            let columns = vec![binder.output(String::new(), &value)];
+            let select = Select { selection, grouping: None, outputs: vec![value.expr], distinct: None };
+            Ok((Query::Select(Box::new(select)), columns))
+        };
+        (0..self.subqueries[whole].columns.len())
+            .map(|column| {
+                Ok(Expr::Subquery(self.nested(|binder| pick(binder, column))?, SubqueryUse::Scalar))
+            })
+            .collect()
     }
 
     pub(super) fn written_column(&self, table: TableId, name: &ObjectName) -> Result<ColumnId> {
@@ -168,7 +195,12 @@ impl Binder<'_> {
     }
 
     /// A value to store in `column`, which may be the word `DEFAULT`.
-    pub(super) fn value_for(&mut self, column: &Column, value: &ast::Expr) -> Result<Typed> {
+    pub(super) fn value_for(
+        &mut self,
+        column: &Column,
+        value: &ast::Expr,
+        overrides_identity: bool,
+    ) -> Result<Typed> {
         match value {
             ast::Expr::Identifier(word)
                 if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
@@ -178,7 +210,7 @@ impl Binder<'_> {
                     ty: Type::Unknown,
                 })
             }
-            _ if column.generated.is_some() || column.always_default => {
+            _ if column.generated.is_some() || column.always_default && !overrides_identity => {
                 let error = Diagnostic::new(format!(
                     "the column `{}` is generated, so it cannot be set",
                     column.name

@@ -7,7 +7,7 @@ use super::binder::{Bound, Result, Scope, refuse};
 use super::{Binder, Combine, Grouping, Output, Query, Relation, Select, Selection, SortKey, Source};
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
-use crate::sql::expr::{self, ColumnRef, Expr, Typed};
+use crate::sql::expr::{self, ColumnRef, Expr, QueryId, Typed};
 use crate::sql::{Dialect, Type, Value};
 
 /// A value that a query returns, with its name.
@@ -99,16 +99,21 @@ impl Binder<'_> {
         Ok((Query::Values(rows), columns))
     }
 
+    /// All rows of a subquery, in the first of the selection's slots.
+    pub(super) fn rows_of(&mut self, query: QueryId) -> Selection {
+        let slot = self.new_query_slot(query);
+        let source = Source { slot, relation: Relation::Query(query), outer_on: None, filter: Vec::new() };
+        Selection { sources: vec![source], slots: slot..self.slots.len(), ..Selection::default() }
+    }
+
     /// Applies `ORDER BY` and `LIMIT` to a set operation by selecting from it.
     fn sorted_body(&mut self, body: &SetExpr, clauses: &ast::Query) -> Result<Bound> {
         let inner = self.nested(|binder| binder.body(body))?;
-        let slot = self.new_query_slot(inner);
+        let mut selection = self.rows_of(inner);
+        let slot = selection.slots.start;
         let columns = self.slots[slot].1.clone();
         self.scopes.push(Scope { relations: vec![(String::new(), slot)], ..Scope::default() });
         let items = self.wildcard(None)?;
-        let source = Source { slot, relation: Relation::Query(inner), outer_on: None, filter: Vec::new() };
-        let mut selection =
-            Selection { sources: vec![source], slots: slot..self.slots.len(), ..Selection::default() };
         self.order_and_limit(&mut selection, clauses, &items)?;
         self.scopes.pop();
         let outputs = items.into_iter().map(|(_, value)| value.expr).collect();

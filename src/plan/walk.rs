@@ -198,7 +198,7 @@ impl Selection {
             roots.extend(source.conditions());
             match &source.relation {
                 Relation::Series(arguments) => roots.extend(arguments.iter()),
-                Relation::Unnest(array) => roots.push(array),
+                Relation::Unnest { arrays, .. } => roots.extend(arrays),
                 Relation::Table(_) | Relation::Query(_) | Relation::External(_) => {}
             }
         }

@@ -66,6 +66,10 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan], dialect: Dialect) -> Result
             }
             _ => {}
         }
+        if let Some(length) = phrase_length(&tokens[at..], "UPDATE IGNORE") {
+            let error = Diagnostic::unsupported("`UPDATE IGNORE`").at(span_of(&tokens[at..at + length]));
+            return Err(error.help("put the `UPDATE` in `TRY … CATCH unique_violation THEN … END TRY;`"));
+        }
         for (phrase, cure) in phrases {
             if let Some(length) = phrase_length(&tokens[at..], phrase) {
                 return refuse(phrase, cure, length);

@@ -7,6 +7,7 @@ mod foreign;
 mod limits;
 mod parse;
 mod print;
+mod respell;
 mod row_lock;
 mod syntax;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use strum::VariantNames;
 
 use super::cursor::Cursor;
 use super::syntax::{parse_tokens, starts_statement};
-use super::tokens::{bare_word, is_one_of, phrase_length, span_of, tokenize};
+use super::tokens::{bare_word, is_one_of, phrase_length, span_of, tokenize_queries};
 use super::{Block, DatabaseName, Handler, Kind, Pause, Sql, Statement, control, limits};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::{Condition, Dialect};
@@ -21,7 +21,7 @@ const OTHER_STATEMENTS: &str = "BEGIN START COMMIT ROLLBACK SAVEPOINT RELEASE SE
 const BLOCK_ENDS: &str = "END ELSIF ELSEIF ELSE CATCH";
 
 pub fn parse(snippet: &Snippet, dialect: Dialect) -> Result<Block, Diagnostic> {
-    let tokens = tokenize(snippet, dialect)?;
+    let tokens = tokenize_queries(snippet, dialect)?;
     let mut cursor = Cursor::new(&tokens, dialect);
     let script = block(&mut cursor, Within::default())?;
     match cursor.peek() {

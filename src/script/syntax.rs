@@ -4,7 +4,7 @@ use sqlparser::ast::{Expr, Query, Statement, Visit};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::tokens::{grammar, is_one_of, span_of, tokenize};
+use super::tokens::{grammar, is_one_of, span_of, tokenize_queries};
 use super::{foreign, limits};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
@@ -21,7 +21,7 @@ pub(super) fn starts_statement(token: &Token) -> bool {
 
 /// Exactly one expression.
 pub fn parse_expr(snippet: &Snippet, dialect: Dialect) -> Result<Expr, Diagnostic> {
-    let tokens = tokenize(snippet, dialect)?;
+    let tokens = tokenize_queries(snippet, dialect)?;
     let tokens = without_last_semicolon(&tokens);
     if tokens.first().is_some_and(|first| is_one_of(&first.token, "SELECT")) {
         return Err(Diagnostic::new("expected an expression, found a query")
@@ -37,7 +37,9 @@ pub fn parse_expr(snippet: &Snippet, dialect: Dialect) -> Result<Expr, Diagnosti
 
 /// Exactly one query.
 pub fn parse_query(snippet: &Snippet, dialect: Dialect) -> Result<Query, Diagnostic> {
-    match parse_tokens(tokenize(snippet, dialect)?, dialect).map_err(|error| error.at(whole(snippet)))? {
+    match parse_tokens(tokenize_queries(snippet, dialect)?, dialect)
+        .map_err(|error| error.at(whole(snippet)))?
+    {
         Statement::Query(query) => Ok(*query),
         _ => Err(Diagnostic::new("expected a query").at(whole(snippet)).help("start it with `SELECT`")),
     }

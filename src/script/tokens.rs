@@ -3,7 +3,7 @@
 use sqlparser::dialect::{self, MySqlDialect, PostgreSqlDialect};
 use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer, Word};
 
-use super::row_lock;
+use super::{respell, row_lock};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
 
@@ -62,6 +62,14 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
         tokens.push(placed(token, span.start, span.end));
     }
     row_lock::encode(tokens, dialect)
+}
+
+/// The tokens of queries and expressions. In a schema, words such as `BINARY` mean something else.
+pub(super) fn tokenize_queries(
+    snippet: &Snippet,
+    dialect: Dialect,
+) -> Result<Vec<TokenWithSpan>, Diagnostic> {
+    Ok(respell::all(&tokenize(snippet, dialect)?, dialect))
 }
 
 /// PostgreSQL reads `a>-1` as `a > -1`, where sqlparser finds one operator.

@@ -405,7 +405,7 @@ fn refusals_name_the_cause_the_place_and_the_cure() {
         "CAST(i AS jsonb)",
         "@total + 1",
         "NOW(7)",
-        "name = BINARY 'ann' AND i <> 1",
+        "name = CONCAT(name, BINARY (name) AND i <> 1)",
         "i = 1 || n IS NULL",
     ];
     let mut report = String::new();

@@ -8,6 +8,7 @@ mod conformance;
 mod costs;
 mod engines;
 mod expressions;
+mod fuzz;
 mod handler_errors;
 mod lone_worker;
 mod lost_updates;

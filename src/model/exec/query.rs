@@ -118,7 +118,12 @@ impl Executor<'_, '_> {
     #[inline]
     pub(super) fn row_count(&mut self, count: Option<&Expr>) -> Step<Option<u64>> {
         let Some(count) = count else { return Ok(None) };
-        let count = Type::BIGINT.assign(count.eval(self)?, self.catalog.dialect)?;
+        let count = count.eval(self)?;
+        // MySQL has no `OFFSET` without a `LIMIT`, so ORMs ask for this many.
+        if count.as_int().is_none() && count.to_string() == u64::MAX.to_string() {
+            return Ok(None);
+        }
+        let count = Type::BIGINT.assign(count, self.catalog.dialect)?;
         let negative =
             |_| SqlError::new(Condition::InvalidParameterValue, "LIMIT and OFFSET must not be negative");
         Ok(count.as_int().map(u64::try_from).transpose().map_err(negative)?)
@@ -209,8 +214,10 @@ impl Executor<'_, '_> {
         let fresh_totals =
             || grouping.aggregates.iter().map(|aggregate| aggregate.start()).collect::<Vec<_>>();
         let mut groups = IndexMap::<_, _, FxBuildHasher>::default();
+        let mut joined = 0;
         self.rows(selection, None, &mut |this| {
-            check_size(groups.len())?;
+            joined += usize::from(selection.sources.len() > 1);
+            check_size(groups.len().max(joined))?;
             let group = groups.entry(this.keys(&grouping.keys)?);
             let (_, totals) = group.or_insert_with(|| (this.frame[slots()].to_vec(), fresh_totals()));
             for (aggregate, total) in grouping.aggregates.iter().zip(totals) {

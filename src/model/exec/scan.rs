@@ -34,11 +34,7 @@ impl Executor<'_, '_> {
                 found.rows
             }
             Relation::External(table) => self.host.external(*table),
-            Relation::Unnest(array) => {
-                let array = array.eval(self)?;
-                let elements = array.as_array().unwrap_or_default().iter();
-                elements.map(|element| Row::from_iter([element.clone()])).collect::<Vec<_>>().into()
-            }
+            Relation::Unnest { arrays, is_numbered } => self.unnest(arrays, *is_numbered)?.into(),
         };
         for (place, row) in rows.iter().enumerate() {
             if let Some(trails) = &trails {
@@ -75,6 +71,17 @@ impl Executor<'_, '_> {
             self.host.matched(table, *id, row);
         }
         Ok(matches)
+    }
+
+    /// An array that is shorter than the others ends in NULLs.
+    fn unnest(&mut self, arrays: &[Expr], is_numbered: bool) -> Step<Vec<Row>> {
+        let arrays = arrays.iter().map(|array| array.eval(self)).collect::<Step<Vec<_>>>()?;
+        let lists = || arrays.iter().map(|array| array.as_array().unwrap_or_default());
+        let row = |place: usize| {
+            let elements = lists().map(|list| list.get(place).cloned().unwrap_or_default());
+            elements.chain(is_numbered.then(|| Value::Int(place as i64 + 1))).collect()
+        };
+        Ok((0..lists().map(<[Value]>::len).max().unwrap_or(0)).map(row).collect())
     }
 
     fn series(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{load, sql_names};
+use crate::limits;
 use crate::scenario::node::{Data, Node};
 use crate::scenario::{Costs, Database, SetupStatement};
 use crate::schema::parse_setup;
@@ -27,6 +28,9 @@ pub fn read(root: &Node, dialect: Dialect) -> Result<Vec<Database>, Diagnostic> 
     let mut main = with_keys(&table, &defaults(dialect), dialect)?;
     let section = root.section("databases");
     let named = sql_names(&section, &["main", "public", "lab"])?;
+    if let Some((_, extra)) = named.get(limits::DATABASES - 1) {
+        return Err(extra.key_error(format!("is past the limit of {} databases", limits::DATABASES)));
+    }
     let mut others = Vec::new();
     for (name, table) in &named {
         table.allow_only(&[SETUP, RULES, COSTS, REPLICA])?;

@@ -191,6 +191,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn name(self) -> &'static str {
+        self.function.names
+    }
+
     pub(super) fn apply(self, values: &mut [Value]) -> Result<Value, SqlError> {
         for (place, value) in values.iter_mut().enumerate() {
             *value = self.function.parameter(place).convert(std::mem::take(value), self.rules.dialect)?;
