@@ -27,6 +27,12 @@ pub const SWEEP_POINTS: usize = 2_000;
 /// Rows of one table, and of any one result along the way.
 pub const ROWS: usize = 3_000_000;
 
+/// Rows that one statement or invariant looks at, counting each time that a join comes back to one.
+pub const ROWS_EXAMINED: u32 = 100_000_000;
+
+/// Times that one transaction reads a column of a row and writes it back.
+pub const REWRITES: u32 = 5_000;
+
 /// Instructions that a script may run without any SQL, `SLEEP`, `EFFECT` or `SEND`. Past it, the
 /// request is `stuck`.
 pub const LOCAL_STEPS: u32 = 10_000_000;

@@ -3,11 +3,21 @@
 use std::collections::BTreeMap;
 
 use super::{Finding, Outcome};
+use crate::source::Diagnostic;
 use crate::sql::{Condition, Value};
 use crate::worker::{Ending, Failure};
 
 pub const LOST_UPDATE: &str = "lost_update";
 pub const STUCK: &str = "stuck";
+
+/// A run that met one of racelab's limits says nothing about the handler, so it gets no verdict.
+pub fn refuse_past_limits(findings: &[Finding]) -> Result<(), Diagnostic> {
+    let limit = <&str>::from(Condition::ProgramLimitExceeded);
+    match findings.iter().find(|finding| finding.violation == limit) {
+        Some(finding) => Err(Diagnostic::new(finding.message.trim_end_matches('.')).at(finding.span)),
+        None => Ok(()),
+    }
+}
 
 /// What has broken so far: the first case of each kind, and how many there were.
 #[derive(Clone, Debug, Default)]

@@ -15,7 +15,7 @@ use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
 use crate::sql::traverse;
-use crate::sql::{Dialect, Row, SqlError, Value};
+use crate::sql::{Condition, Dialect, Row, SqlError, Value};
 use crate::worker::{Dice, Plain, prepared_rows, prepared_table};
 
 /// How many offending rows a message shows.
@@ -177,6 +177,10 @@ impl Invariant {
     fn explain(&self, observer: &mut impl Observer) -> Finding {
         let name = &self.name;
         let message = match (observer.rows(&self.plan, usize::MAX), &self.claim) {
+            (Err(error), _) if error.condition() == Condition::ProgramLimitExceeded => {
+                let message = format!("{name} cannot be judged: {error}.");
+                return Finding { violation: error.condition().to_string(), message, span: self.span };
+            }
             (Err(error), _) => format!("{name} cannot be evaluated: {error}."),
             (Ok(rows), Claim::NoRows(_)) => {
                 let shown = rows.iter().take(ROWS_SHOWN).map(|row| self.describe(row)).join(", ");

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::interrupt;
-use crate::analysis::{RunResult, Verdict};
+use crate::analysis::{RunResult, Verdict, refuse_past_limits};
 use crate::engine::{self, Progress};
 use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy};
@@ -57,9 +57,16 @@ impl<'a> Job<'a> {
         self.experiment.as_ref().map_or(0, Experiment::requests)
     }
 
-    fn run<E>(&self, engine: impl Fn(&Experiment) -> Result<RunResult, E>) -> Result<RunResult, E> {
+    fn run<E: From<Diagnostic>>(
+        &self,
+        engine: impl Fn(&Experiment) -> Result<RunResult, E>,
+    ) -> Result<RunResult, E> {
         match &self.experiment {
-            Ok(experiment) => engine(experiment),
+            Ok(experiment) => {
+                let result = engine(experiment)?;
+                refuse_past_limits(&result.findings)?;
+                Ok(result)
+            }
             Err(why) => Ok(RunResult {
                 strategy: self.strategy.name.clone(),
                 verdict: Verdict::NotApplicable,

@@ -24,7 +24,8 @@ pub fn run(experiment: &Experiment, schedule: &Schedule, seed: u64) -> Result<Re
     let mut replay = Replay::new(&rules, seed, true);
     replay.follow(schedule)?;
     replay.finish();
-    Ok(replay.conclude())
+    let result = replay.conclude();
+    analysis::refuse_past_limits(&result.findings).map(|()| result)
 }
 
 /// A world, and the path that led to it.
@@ -142,7 +143,8 @@ impl<'e> Replay<'e> {
         match name.rsplit_once(['.', '#']) {
             Some(_) if name.contains('#') => error.help("no such message has been sent by then"),
             Some((kind, number))
-                if number.parse::<usize>().is_ok() && known.iter().any(|other| other.starts_with(kind)) =>
+                if number.parse::<usize>().is_ok()
+                    && known.iter().any(|other| other.split('.').next() == Some(kind)) =>
             {
                 error.help(format!("the workers are {}; `-w {number}` makes more", known.join(", ")))
             }

@@ -50,6 +50,13 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan], dialect: Dialect) -> Result
             |what, cure, length| Err(syntax(what, dialect, cure).at(span_of(&tokens[at..at + length])));
         match (&token.token, dialect) {
             (Token::Placeholder(name), _) if !name.starts_with(':') => return Err(positional(token)),
+            (Token::Mod, _) if at > 0 && wants_operand(&tokens[at - 1].token) => {
+                return Err(Diagnostic::new(
+                    "`%` starts a Python driver's parameter, and racelab's look like `:id`",
+                )
+                .at(Span::from_sql(token.span))
+                .help("write such a name, and give it a value in [params] or the request's `inputs`"));
+            }
             (Token::Colon, _) => {
                 return Err(Diagnostic::new("a `:` must be followed at once by a variable's name")
                     .at(Span::from_sql(token.span))
@@ -77,6 +84,11 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan], dialect: Dialect) -> Result
         }
     }
     Ok(())
+}
+
+fn wants_operand(token: &Token) -> bool {
+    use Token::{Comma, Eq, Gt, GtEq, LParen, Lt, LtEq, Minus, Neq, Plus};
+    matches!(token, Comma | Eq | Gt | GtEq | LParen | Lt | LtEq | Minus | Neq | Plus)
 }
 
 pub(super) fn check_statement(statement: &Statement, dialect: Dialect) -> Result<(), Diagnostic> {

@@ -25,7 +25,7 @@ pub use print::print;
 pub use row_lock::RowLock;
 pub use syntax::{parse_expr, parse_query, parse_tokens};
 pub use text::{name_ident, name_text, sql_text};
-pub use tokens::tokenize;
+pub use tokens::{tokenize, tokenize_queries};
 
 use crate::source::Span;
 use crate::sql::{Condition, Isolation, TableLock};

@@ -74,7 +74,7 @@ fn mysql_operators(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
         let (previous, token, next) = (token_at(at.wrapping_sub(1)), &written.token, token_at(at + 1));
         let is = |word| is_one_of(token, word) && *previous != Token::Period;
         let names_type = is_one_of(previous, "AS USING COLLATE SET")
-            || matches!((previous, next), (_, Token::RParen) | (Token::Comma, Token::LParen));
+            || matches!((next, token_at(at + 2)), (Token::RParen, _) | (Token::LParen, Token::Number(..)));
         if *token == Token::ExclamationMark || is("BINARY") && !names_type {
             let prefix = if is("BINARY") { token.clone() } else { Token::make_keyword("NOT") };
             respelt.extend([Token::LParen, prefix].map(|token| standing_for(token, written)));

@@ -65,10 +65,7 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
 }
 
 /// The tokens of queries and expressions. In a schema, words such as `BINARY` mean something else.
-pub(super) fn tokenize_queries(
-    snippet: &Snippet,
-    dialect: Dialect,
-) -> Result<Vec<TokenWithSpan>, Diagnostic> {
+pub fn tokenize_queries(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan>, Diagnostic> {
     Ok(respell::all(&tokenize(snippet, dialect)?, dialect))
 }
 

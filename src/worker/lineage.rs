@@ -18,11 +18,12 @@ use itertools::Itertools;
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
+use crate::limits;
 use crate::model::{Cells, RowId, Standing, Update};
 use crate::plan::Slot;
 use crate::schema::ColumnId;
-use crate::sql::Value;
 use crate::sql::expr::VariableId;
+use crate::sql::{Condition, SqlError, Value};
 
 /// A set of variables. Those past the 127th share a bit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -229,6 +230,17 @@ impl Reads {
             read.writes_seen = self.pending.iter().filter(|write| read.shares_cell(write)).count() as u32;
             self.all.push(read);
         }
+    }
+
+    /// Each rewrite is judged against all before it, so an endless loop of them would crawl.
+    #[inline]
+    pub fn check_limit(&self) -> Result<(), SqlError> {
+        if self.pending.is_empty() || self.all.iter().all(|read| read.writes_seen <= limits::REWRITES) {
+            return Ok(());
+        }
+        let message =
+            format!("one transaction rewrites a row more than the limit of {} times", limits::REWRITES);
+        Err(SqlError::new(Condition::ProgramLimitExceeded, message))
     }
 
     /// Keeps the writes that a statement has committed, and forgets those that it has undone.

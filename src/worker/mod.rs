@@ -322,7 +322,10 @@ impl Worker {
                     self.bind_first_row(form, &scratch.reply);
                     self.reads.absorb(&mut scratch.reads);
                 }
-                self.address += 1;
+                match self.reads.check_limit() {
+                    Ok(()) => self.address += 1,
+                    Err(error) => self.raise(program, error),
+                }
             }
             (Ok(_), _) => {}
         }

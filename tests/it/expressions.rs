@@ -399,15 +399,8 @@ fn refusals_name_the_cause_the_place_and_the_cure() {
         "-2 ^ 2",
         "~i + 1",
     ];
-    let mysql = [
-        "hashtext(name)",
-        "SLEEP(1)",
-        "CAST(i AS jsonb)",
-        "@total + 1",
-        "NOW(7)",
-        "name = CONCAT(name, BINARY (name) AND i <> 1)",
-        "i = 1 || n IS NULL",
-    ];
+    let mysql =
+        ["hashtext(name)", "SLEEP(1)", "CAST(i AS jsonb)", "@total + 1", "NOW(7)", "i = 1 || n IS NULL"];
     let mut report = String::new();
     for (dialect, questions) in [(Dialect::Postgres, &postgres[..]), (Dialect::Mysql, &mysql)] {
         for sql in questions {

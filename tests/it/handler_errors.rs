@@ -83,6 +83,18 @@ fn statements() {
 }
 
 #[test]
+fn pasted_from_a_log() {
+    let postgres = [
+        "SELECT stock FROM item WHERE id = %s;",
+        "DELETE FROM item WHERE ctid IN (SELECT ctid FROM item);",
+        "INSERT INTO item VALUES (1, 1, 'a') ON CONFLICT (lower(name)) DO NOTHING;",
+        "UPDATE item SET (stock, name) = (SELECT 1);",
+    ];
+    let mysql = ["SELECT stock FROM item FORCE INDEX (primry);", "UPDATE IGNORE item SET id = 2;"];
+    assert_snapshot!(format!("{}\n\n{}", refusals("postgres", &postgres), refusals("mysql", &mysql)));
+}
+
+#[test]
 fn postgres_syntax_on_mysql() {
     assert_snapshot!(refusals(
         "mysql",

@@ -99,3 +99,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_invariant_does_not_see_the_version_column() {
+    let same_rows = "[invariant.same]\nno_rows = 'SELECT * FROM counter EXCEPT SELECT 1, 1'";
+    let folder = crate::cli::Folder::with(&format!("{}\n{same_rows}", crate::cli::COUNTER));
+    assert_eq!(folder.json("run a.toml -s occ -w 1")["results"][0]["verdict"], "ok");
+}

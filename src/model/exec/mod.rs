@@ -127,6 +127,7 @@ pub struct Executor<'a, 's> {
     progress: &'a mut Progress,
     cursor: journal::Cursor,
     is_stepwise: bool,
+    rows_examined: u32,
     /// Where reads go instead of to the host.
     trail: Option<trail::Trail>,
     /// Whether it is computing an output or a `SET`, as against a condition or a key.
@@ -216,6 +217,7 @@ impl<'a, 's> Executor<'a, 's> {
             frame,
             progress,
             cursor: journal::Cursor::default(),
+            rows_examined: 0,
             trail: None,
             wants_values: false,
             set_from: Vec::new(),

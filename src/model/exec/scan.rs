@@ -2,6 +2,7 @@
 
 use super::query::{Visitor, check_size};
 use super::{Current, Executor, Step};
+use crate::limits;
 use crate::model::RowId;
 use crate::model::index::{Entry, Key, KeyRange, Part, key_of};
 use crate::model::table::View;
@@ -63,6 +64,10 @@ impl Executor<'_, '_> {
     /// Whether the row in `slot` passes its scan's conditions.
     #[inline]
     pub(super) fn matches(&mut self, slot: Slot, conditions: &[Expr]) -> Step<bool> {
+        self.rows_examined += 1;
+        if self.rows_examined > limits::ROWS_EXAMINED {
+            return Err(examines_too_much().into());
+        }
         let matches = self.passes(conditions)?;
         if matches
             && self.is_stepwise
@@ -326,4 +331,12 @@ impl Executor<'_, '_> {
         };
         Ok(Some(prefixes.into_iter().map(range).collect()))
     }
+}
+
+#[cold]
+fn examines_too_much() -> SqlError {
+    let limit = limits::ROWS_EXAMINED;
+    let message =
+        format!("this looks at more than the limit of {limit} rows; index the columns that it joins on");
+    SqlError::new(Condition::ProgramLimitExceeded, message)
 }

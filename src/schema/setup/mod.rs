@@ -20,7 +20,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 pub(super) use alteration::{Alteration, IdentityChange, SequenceChange};
 pub(super) use trim::TableOption;
 
-use crate::script::{parse_tokens, sql_text, tokenize};
+use crate::script::{parse_tokens, sql_text, tokenize, tokenize_queries};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
 use pattern::{span_of, starts};
@@ -117,7 +117,7 @@ fn printable(statement: SetupStatement, dialect: Dialect) -> Result<SetupStateme
 
 /// Parses a statement that racelab has printed, without the schemas that a scenario's names imply.
 pub fn unqualified(text: &str, dialect: Dialect) -> Result<Statement> {
-    parse_tokens(confine::unqualify(&tokenize(&Snippet::detached(text), dialect)?, dialect)?, dialect)
+    parse_tokens(confine::unqualify(&tokenize_queries(&Snippet::detached(text), dialect)?, dialect)?, dialect)
 }
 
 /// Parses a statement that racelab wrote.

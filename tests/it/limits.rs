@@ -1,0 +1,52 @@
+//! Past a stated limit there is no verdict, only a refusal that names the limit.
+
+use itertools::Itertools;
+use racelab::limits;
+
+use crate::cli::Folder;
+
+fn scenario(script: &str) -> String {
+    format!(
+        "setup = 'CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 0);'\n\
+         strategies = ['naive']\nload.workers = 1\nrequest.r.script = '{script}'\n"
+    )
+}
+
+fn assert_refused(text: &str, command: &str, limit: impl ToString) {
+    let ended = Folder::with(text).racelab(&format!("{command} a.toml"));
+    let names_it = ended.stderr.contains(&format!("limit of {}", limit.to_string()));
+    assert!(ended.code == 2 && names_it, "{command}: exit {}: {}{}", ended.code, ended.stderr, ended.stdout);
+}
+
+#[test]
+fn rows_in_a_script_or_an_invariant() {
+    let query = "SELECT * FROM generate_series(1, 1000000000)";
+    let in_script = scenario(&format!("FOR EACH {query} DO LET x = 1; END FOR;"));
+    let in_invariant = format!("{}invariant.none.no_rows = '{query}'", scenario("SELECT 1;"));
+    for (text, command) in itertools::iproduct!([&in_script, &in_invariant], ["run", "check", "replay"]) {
+        assert_refused(text, command, limits::ROWS);
+    }
+}
+
+#[test]
+fn rewrites_of_one_row() {
+    let script = "BEGIN; WHILE true DO SELECT n FROM t; UPDATE t SET n = :n + 1; END WHILE;";
+    assert_refused(&scenario(script), "run", limits::REWRITES);
+}
+
+#[test]
+fn databases() {
+    let with = |count| {
+        let others = (1..count).map(|number| format!("[databases.d{number}]\n")).join("");
+        scenario(&format!("USE d{}; BEGIN; SELECT 1;", count - 1)) + &others
+    };
+    assert_eq!(Folder::with(&with(limits::DATABASES)).json("run a.toml")["results"][0]["ok"], 1);
+    assert_refused(&with(limits::DATABASES + 1), "run", limits::DATABASES);
+}
+
+#[test]
+fn workers() {
+    let text = scenario("SELECT 1;");
+    assert_refused(&text, &format!("run --engine threads -w {}", limits::THREADS + 1), limits::THREADS);
+    assert_refused(&text, &format!("check -w {}", limits::STEPWISE_WORKERS + 1), limits::STEPWISE_WORKERS);
+}
