@@ -40,7 +40,7 @@ pub struct Shared {
 
     /// Whose SQL and locking rules to use: postgres or mysql
     #[arg(long, value_parser = word::<Dialect>("model"))]
-    model: Option<Dialect>,
+    pub model: Option<Dialect>,
 
     /// read-uncommitted, read-committed, repeatable-read or serializable; for check, also all
     #[arg(long, value_name = "LEVEL", value_parser = levels)]

@@ -71,7 +71,9 @@ impl Run {
         let mut report =
             report::run::report(&input.scenario, input.file.sources(), self.shared.seed, &results);
         if let Some(broken) = results.iter().find(|result| result.verdict == Verdict::Broken) {
-            let command = self.shared.without_load().command_line("check", &self.file);
+            let mut shared = self.shared.without_load();
+            shared.model = database.as_ref().map_or(shared.model, |_| Some(input.scenario.dialect));
+            let command = shared.command_line("check", &self.file);
             report.blocks.push(Block::Code("text", format!("See how: {command} -s {}", broken.strategy)));
         }
         if self.details {

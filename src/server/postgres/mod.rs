@@ -5,9 +5,10 @@ mod values;
 
 use std::error::Error as _;
 
+use itertools::Itertools;
 use postgres::config::SslMode;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::{Client, Config, Statement};
+use postgres::types::ToSql;
+use postgres::{Client, Config, Row, Statement};
 use rustc_hash::FxHashMap;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -102,13 +103,17 @@ impl Link {
         if !self.prepared.contains_key(sql) {
             self.prepared.insert(sql.to_owned(), self.client.prepare(sql)?);
         }
-        let mut found = self.client.query_raw(&self.prepared[sql], values.iter().map(Sent))?;
-        let mut rows = Vec::new();
-        while let Some(row) = found.next()? {
-            let values = (0..row.len()).map(|column| row.try_get(column).map(|Received(value)| value));
-            rows.push(values.collect::<std::result::Result<_, _>>()?);
+        let (statement, sent) = (&self.prepared[sql], values.iter().map(Sent).collect_vec());
+        let sent = sent.iter().map(|value| value as &(dyn ToSql + Sync)).collect_vec();
+        if statement.columns().is_empty() {
+            return Ok(Answer { rows: Vec::new(), count: self.client.execute(statement, &sent)? });
         }
-        Ok(Answer { rows, count: found.rows_affected().unwrap_or(0) })
+        let read = |row: Row| {
+            (0..row.len()).map(|column| row.try_get(column).map(|Received(value)| value)).collect()
+        };
+        let rows: Vec<Vec<Value>> =
+            self.client.query(statement, &sent)?.into_iter().map(read).try_collect()?;
+        Ok(Answer { count: rows.len() as u64, rows })
     }
 }
 

@@ -196,8 +196,13 @@ impl<'a> Notes<'a> {
     fn note(&self, table: TableId, name: &str) -> String {
         let values = self.columns[table].iter().map(|&column| {
             let column = &self.catalog.tables[table].columns[column];
-            let is_binary = self.kind != Kind::Postgres && matches!(column.ty, Type::Bytes { .. });
-            format!("{}({name}.{})", if is_binary { "hex" } else { "" }, self.quoted(&column.name))
+            let value = format!("{name}.{}", self.quoted(&column.name));
+            // Only PostgreSQL makes JSON of bytes and bits.
+            match (self.kind, &column.ty) {
+                (Kind::Mysql | Kind::Sqlite, Type::Bytes { .. }) => format!("hex({value})"),
+                (Kind::Mysql, Type::Int(_)) => format!("{value} + 0"),
+                _ => value,
+            }
         });
         let all = format!("{name}.{ROW}, {name}.{VERSION}, {}", values.format(", "));
         match self.kind {

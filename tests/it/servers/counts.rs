@@ -62,6 +62,24 @@ fn scripts_never_see_the_columns_that_count(db: Db) {
     assert_eq!((&result["verdict"], &result["ok"]), (&json!("ok"), &json!(1)), "{result}");
 }
 
+on!(an_upsert_after_a_join_loses_an_update: sqlite, postgres, mysql);
+fn an_upsert_after_a_join_loses_an_update(db: Db) {
+    let conflict = if db == Db::Mysql { "ON DUPLICATE KEY UPDATE" } else { "ON CONFLICT (k) DO UPDATE SET" };
+    let folder = Folder::with(&format!(
+        r#"
+        setup = """
+        CREATE TABLE t (k INT PRIMARY KEY, n INT, flag BIT(1)); INSERT INTO t (k, n) VALUES (1, 0);
+        CREATE TABLE u (k INT); INSERT INTO u VALUES (1);"""
+        request.a.script = """
+        SELECT n FROM u JOIN t ON t.k = u.k;
+        SLEEP 500ms;
+        INSERT INTO t (k, n) VALUES (1, 1) {conflict} n = :n + 1, flag = {};"""
+        "#,
+        if db == Db::Sqlite { "NULL" } else { "B'1'" }
+    ));
+    assert_eq!(db.results(&folder, "run a.toml -w 3 -s naive")[0]["lost_updates"], 2);
+}
+
 on!(a_count_that_cannot_be_exact_is_not_given: sqlite, postgres, mysql);
 fn a_count_that_cannot_be_exact_is_not_given(db: Db) {
     let folder =

@@ -82,6 +82,27 @@ fn a_crash_after_prepare_blocks_others_and_leaves_nothing(db: Db) {
     assert_eq!(db.traces(&folder), [""; 0]);
 }
 
+on!(values_of_every_type_go_both_ways: postgres);
+fn values_of_every_type_go_both_ways(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = '''
+        CREATE TYPE mood AS ENUM ('low', 'high');
+        CREATE TABLE t (m mood, j JSONB, r TSRANGE, i INTERVAL, u UUID, b BIT(3), a INT[], c CHAR(3),
+          x NUMERIC(6, 2), d DATE, y BYTEA, f REAL, s TIMESTAMPTZ);
+        INSERT INTO t VALUES ('high', '{"x": [1, 2]}', '[2020-01-01,2020-02-01)', '1 mon 2 hours',
+          'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', B'101', '{1,NULL}', 'a', 1.5, '2020-03-04', '\x01ff', 0.1,
+          '1999-12-31 23:59:59.5');'''
+        request.a.script = """
+        SELECT * FROM t;
+        INSERT INTO t SELECT :m::mood, :j, :r::tsrange, :i, :u, :b, :a, concat(:c), :x, :d, :y, :f, :s WHERE :c IS NOT NULL;"""
+        "#,
+    );
+    let replayed = &db.results(&folder, "replay a.toml -w 1 -s naive")[0];
+    assert_eq!(replayed["confirmation"], "agrees", "{}", replayed["reason"]);
+    assert_eq!(replayed["final"]["t"][0], replayed["final"]["t"][1]);
+}
+
 /// `?` is a key that may or may not exist.
 const STATEMENTS: [&str; 11] = [
     "SELECT id, n FROM t",
@@ -100,6 +121,7 @@ const STATEMENTS: [&str; 11] = [
 on!(random_scripts_and_schedules_agree: postgres, mysql);
 fn random_scripts_and_schedules_agree(db: Db) {
     let server = Server::parse(&db.url()).unwrap();
+    let is_mariadb = server.greet().unwrap().product.starts_with("MariaDB");
     let cases = std::env::var("RACELAB_TEST_CASES").map_or(60, |count| count.parse().unwrap());
     let mut differences = Vec::new();
     for seed in 0..cases {
@@ -130,8 +152,13 @@ fn random_scripts_and_schedules_agree(db: Db) {
             }
         }
         let model = replay(&entries).unwrap();
+        let shares = text.contains("FOR SHARE") || level == "serializable";
         match confirm::run(&server, &experiment, &model, &Progress::default()).unwrap() {
             Confirmation::Agrees => {}
+            // With a writer waiting behind its share lock, a holder may take the write lock on MySQL 8.4.
+            // MariaDB calls that a deadlock.
+            Confirmation::Differs(how)
+                if is_mariadb && shares && how.contains("ends with deadlock_detected at") => {}
             other => differences.push(format!("{text}\nschedule {}\n{other:?}", model.schedule)),
         }
     }
