@@ -47,7 +47,8 @@ fail() {
 
 as_owner "$programs/initdb" -A trust -U postgres -E UTF8 --locale=C.UTF-8 --no-sync postgres >/dev/null
 as_owner "$programs/pg_ctl" -D postgres -l postgres/log -w start \
-  -o "-p $port -k '' -h 127.0.0.1 -c max_prepared_transactions=50" >/dev/null || fail "$folder/postgres/log"
+  -o "-p $port -k '' -h 127.0.0.1 -c max_connections=150 -c max_prepared_transactions=50" >/dev/null ||
+  fail "$folder/postgres/log"
 
 options=(--no-defaults "--user=$(id -un)" "--datadir=$folder/mariadb")
 mariadb-install-db "${options[@]}" --auth-root-authentication-method=normal --skip-test-db &>"$folder/log" ||

@@ -23,6 +23,9 @@ use crate::worker::Dice;
 /// How often the lock views are asked.
 const POLL: Duration = Duration::from_millis(2);
 
+/// A server may have its lock views turned off.
+const LONGEST_STEP: Duration = Duration::from_secs(30);
+
 /// A lock timeout must not run out before the step at which the schedule says so.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -225,6 +228,9 @@ impl<'a> Conductor<'a> {
             }
             let waiting = if self.pending.is_empty() { Vec::new() } else { self.sandbox.waiting()? };
             if !self.pending.iter().all(|pending| waiting.contains(&pending.id)) {
+                if start.elapsed() > self.patience + LONGEST_STEP {
+                    return Ok(Some(format!("step {} neither ends nor shows in the lock views", now + 1)));
+                }
                 continue;
             }
             match self.pending.iter().find(|pending| self.end_of(pending.place) <= now) {

@@ -10,9 +10,13 @@ use super::{Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SC
 use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
-/// The stock settings, which the model and the quoting of strings assume.
+/// The stock settings, which the model and the quoting of strings assume, and no limit on a series.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, default_storage_engine = InnoDB, \
-    sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION'";
+    sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION' \
+    /*!80001 , cte_max_recursion_depth = 4294967295 */ /*M! , max_recursive_iterations = 4294967295 */";
+
+const ROW_WAITS: &str = "SELECT processlist_id FROM performance_schema.data_lock_waits \
+    JOIN performance_schema.threads ON thread_id = requesting_thread_id";
 
 const BINARY_CHARSET: u16 = 63;
 const UNKNOWN_THREAD: &str = "Unknown thread id";
@@ -69,14 +73,11 @@ impl Driver for Mysql {
         admin.run(&format!("DO get_lock('{schema}', 0); CREATE DATABASE {schema} CHARACTER SET utf8mb4"))
     }
 
-    /// InnoDB's tables of waits are cached for a tenth of a second, and its status is not.
     fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
-        let status = admin.query("SHOW ENGINE INNODB STATUS", &[])?.rows.iter().flatten().join("\n");
-        let transactions =
-            status.split("\n---TRANSACTION ").skip(1).filter(|text| text.contains("\nLOCK WAIT"));
-        let for_rows = transactions
-            .filter_map(|text| text.split_once(" thread id ")?.1.split_once(',')?.0.parse::<i64>().ok())
-            .collect_vec();
+        let for_rows = match self.product(admin)?.starts_with("MariaDB") {
+            true => mariadb_row_waits(admin)?,
+            false => admin.query(ROW_WAITS, &[])?.ids(),
+        };
         let mut waiting = threads(admin, run, "state = 'User lock' OR state LIKE 'Waiting for table%lock'")?;
         waiting.extend(threads(admin, run, "true")?.into_iter().filter(|id| for_rows.contains(id)));
         Ok(waiting)
@@ -103,6 +104,15 @@ impl Driver for Mysql {
         );
         Ok(admin.query(&sql, &[])?.first_column().map(|name| name.to_text(Dialect::Mysql)).collect())
     }
+}
+
+/// MariaDB's tables of waits are cached for a tenth of a second, and InnoDB's status is not.
+fn mariadb_row_waits(admin: &mut dyn Connection) -> Result<Vec<i64>> {
+    let status = admin.query("SHOW ENGINE INNODB STATUS", &[])?.rows.iter().flatten().join("\n");
+    let transactions = status.split("\n---TRANSACTION ").skip(1).filter(|text| text.contains("\nLOCK WAIT"));
+    Ok(transactions
+        .filter_map(|text| text.split_once(" thread id ")?.1.split_once(',')?.0.parse::<i64>().ok())
+        .collect())
 }
 
 /// Those of a run's connections that meet a condition.
@@ -208,7 +218,8 @@ fn failure(error: mysql::Error) -> Error {
         (_, 1040 | 1203 | 1226) => Error::crowded(&message),
         (_, 1044 | 1142 | 1227) => Error::unusable(
             message,
-            "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and `GRANT PROCESS ON *.* TO …` to see waits",
+            "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and to see waits, `PROCESS` on MariaDB \
+             or `SELECT ON performance_schema.*` on MySQL",
         ),
         (_, 1053 | 1317 | 1927 | 4031) => Error::lost(message),
         (_, 1021 | 1114 | 1290) => Error::unusable(message, "see the server's log"),

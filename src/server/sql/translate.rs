@@ -212,6 +212,30 @@ impl VisitorMut for Translator<'_> {
         GO_ON
     }
 
+    /// Only PostgreSQL has `generate_series`. The others count in a recursive query.
+    fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
+        let TableFactor::Table { name, alias, args, .. } = table else { return GO_ON };
+        let (function, dialect) = (Ident::new("generate_series"), self.target.kind.dialect());
+        let is_series =
+            self.target.kind != Kind::Postgres && name.to_string().eq_ignore_ascii_case(&function.value);
+        let Some(call) = args.take_if(|_| is_series) else { return GO_ON };
+        let bound = |place: usize| {
+            call.args.get(place).map_or("1".to_owned(), |value| format!("({})", sql_text(value, dialect)))
+        };
+        let (first, last, step) = (bound(0), bound(1), bound(2));
+        let alias =
+            alias.get_or_insert(TableAlias { explicit: true, name: function, columns: Vec::new(), at: None });
+        let column = alias.columns.drain(..).next().map_or_else(|| alias.name.clone(), |column| column.name);
+        let series = format!(
+            "(WITH RECURSIVE series (n) AS (SELECT CAST({first} AS SIGNED) \
+             UNION ALL SELECT n + {step} FROM series WHERE ({last} - n) * {step} > 0) \
+             SELECT n AS {} FROM series WHERE ({last} - n) * {step} >= 0)",
+            sql_text(&column, dialect)
+        );
+        *name = ObjectName::from(vec![Ident::new(series)]);
+        GO_ON
+    }
+
     /// Only an invariant has names that are still qualified: by `lab`, or by another database.
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
         let TableFactor::Table { name, alias, .. } = table else { return GO_ON };

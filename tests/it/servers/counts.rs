@@ -80,6 +80,18 @@ fn an_upsert_after_a_join_loses_an_update(db: Db) {
     assert_eq!(db.results(&folder, "run a.toml -w 3 -s naive")[0]["lost_updates"], 2);
 }
 
+on!(a_series_has_the_same_numbers_everywhere: sqlite, postgres, mysql);
+fn a_series_has_the_same_numbers_everywhere(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = "CREATE TABLE t (n INT); INSERT INTO t SELECT i FROM generate_series(1, 2000 * :workers) AS i;"
+        request.a.script = "INSERT INTO t SELECT n FROM generate_series(9 + :worker, 2, -3) AS s(n);"
+        invariant.total.assert = "(SELECT sum(n) FROM t) = 2000 * 2001 / 2 + 10 + 7 + 4"
+        "#,
+    );
+    assert_eq!(db.results(&folder, "run a.toml -w 1 -s naive")[0]["verdict"], "ok");
+}
+
 on!(a_count_that_cannot_be_exact_is_not_given: sqlite, postgres, mysql);
 fn a_count_that_cannot_be_exact_is_not_given(db: Db) {
     let folder =
