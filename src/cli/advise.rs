@@ -10,7 +10,7 @@ use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::Job;
-use super::{interrupt, output, progress};
+use super::{interrupt, progress};
 use crate::analysis::{self, Candidate, Metric, RunResult, Verdict};
 use crate::engine::Progress;
 use crate::experiment;
@@ -31,7 +31,7 @@ Exit codes: 0 there is a winner, 1 every strategy fell, 3 no winner but a search
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Advise {
-    /// The scenario file
+    /// The scenario: a file, or a built-in one's name
     file: PathBuf,
 
     /// What to rank by: throughput, goodput, p50, p99 or retries
@@ -54,7 +54,7 @@ impl Advise {
         let sql = sql.map_err(|error| input.failure(error))?;
         let (sources, seed) = (input.file.sources(), self.shared.seed);
         let report = report::advise::report(&input.scenario, sources, seed, self.metric, &candidates, sql);
-        output::print(&report, self.shared.format)?;
+        self.shared.emit(&report, Some(&input.scenario))?;
         Ok(match winner {
             Some(_) => Exit::Done,
             None if candidates.iter().any(|fallen| fallen.check.verdict == Verdict::Unknown) => Exit::Unknown,

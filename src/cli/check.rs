@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 use super::exit::{Exit, Failure};
 use super::flags::{Levels, Shared};
 use super::input::Input;
-use super::{interrupt, output, progress};
+use super::{interrupt, progress};
 use crate::analysis::{CheckResult, Verdict};
 use crate::engine::{Progress, check};
 use crate::report;
@@ -31,7 +31,7 @@ Exit codes: 0 all safe, 1 something is broken, 3 unknown.";
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Check {
-    /// The scenario file
+    /// The scenario: a file, or a built-in one's name
     file: PathBuf,
 
     #[command(flatten)]
@@ -87,7 +87,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 impl Check {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let overrides = self.shared.overrides_of_any_level();
+        let overrides = self.shared.overrides_of_any_level()?;
         let input = Input::read(&self.file, &overrides)?;
         let options = self.limits.options(self.shared.seed);
         let (results, report) = if self.shared.isolation == Some(Levels::All) {
@@ -108,13 +108,13 @@ impl Check {
             let report = report::check::report(&input.scenario, input.file.sources(), &command, &results);
             (results, report)
         };
-        output::print(&report.with("seed", self.shared.seed), self.shared.format)?;
+        self.shared.emit(&report.with("seed", self.shared.seed), Some(&input.scenario))?;
         Ok(exit(&results))
     }
 }
 
 /// PostgreSQL's read uncommitted is its read committed.
-fn levels(dialect: Dialect) -> impl Iterator<Item = Isolation> {
+pub fn levels(dialect: Dialect) -> impl Iterator<Item = Isolation> {
     Isolation::iter().filter(move |&level| dialect == Dialect::Mysql || level != Isolation::ReadUncommitted)
 }
 

@@ -1,6 +1,6 @@
 //! The flags that all commands on scenarios share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
@@ -8,9 +8,11 @@ use clap::builder::RangedU64ValueParser;
 use strum::VariantNames;
 
 use super::exit::Failure;
+use super::html;
+use super::output::{self, ReportFile};
 use crate::limits;
-use crate::report::Format;
-use crate::scenario::{Overrides, parse_word};
+use crate::report::{Format, Report};
+use crate::scenario::{Overrides, Scenario, parse_word};
 use crate::source::Diagnostic;
 use crate::sql::{Dialect, Isolation};
 
@@ -49,6 +51,10 @@ pub struct Shared {
     /// How to print the results
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub format: Format,
+
+    /// Also write the results as one HTML file, with plots and each strategy's SQL
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,7 +78,7 @@ impl Shared {
                 Diagnostic::new("only `check` takes `--isolation all`").help("name one level"),
             ));
         }
-        Ok(self.overrides_of_any_level())
+        self.overrides_of_any_level()
     }
 
     /// A load's size would be far too wide a scope for a search.
@@ -103,8 +109,20 @@ impl Shared {
         )
     }
 
-    pub fn overrides_of_any_level(&self) -> Overrides {
-        Overrides {
+    /// Prints a report, and writes its page if one is wanted.
+    pub fn emit(&self, report: &Report, scenario: Option<&Scenario>) -> Result<(), Failure> {
+        output::print(report, self.format)?;
+        self.html_file()?.map_or(Ok(()), |file| file.write(&html::page(report, scenario)))
+    }
+
+    fn html_file(&self) -> Result<Option<ReportFile<'_>>, Failure> {
+        self.html.as_deref().map(ReportFile::new).transpose()
+    }
+
+    /// Every command starts here, so a page that cannot be written is refused before any work.
+    pub fn overrides_of_any_level(&self) -> Result<Overrides, Failure> {
+        self.html_file()?;
+        Ok(Overrides {
             strategies: self.strategies.clone(),
             workers: self.workers,
             repeat: self.repeat,
@@ -112,7 +130,7 @@ impl Shared {
             isolation: self.level(),
             engine: None,
             set: self.set.clone(),
-        }
+        })
     }
 }
 

@@ -14,7 +14,7 @@ pub struct Input {
 
 impl Input {
     pub fn read(path: &Path, overrides: &Overrides) -> Result<Self, Failure> {
-        let file = ScenarioFile::read(path)?;
+        let file = ScenarioFile::open(path)?;
         let scenario =
             file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
         Ok(Self { file, scenario })

@@ -7,14 +7,17 @@ mod check;
 mod database;
 mod exit;
 mod flags;
+mod html;
 mod input;
 mod interrupt;
 mod job;
 mod output;
+mod play;
 mod progress;
 mod replay;
 mod run;
 mod show;
+mod start;
 mod sweep;
 mod test;
 mod trials;
@@ -52,6 +55,12 @@ enum Command {
     Advise(advise::Advise),
     Show(show::Show),
     Calibrate(calibrate::Calibrate),
+    Play(play::Play),
+    List(start::List),
+    New(start::New),
+    Schema(start::Schema),
+    Completions(start::Completions),
+    Man(start::Man),
 }
 
 pub fn main() -> ExitCode {
@@ -66,6 +75,12 @@ pub fn main() -> ExitCode {
         Command::Advise(advise) => advise.execute(),
         Command::Calibrate(calibrate) => calibrate.execute(),
         Command::Show(show) => show.execute(),
+        Command::Play(play) => play.execute(),
+        Command::List(list) => list.execute(),
+        Command::New(new) => new.execute(),
+        Command::Schema(schema) => schema.execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Man(man) => man.execute(),
     };
     let exit = outcome.unwrap_or_else(|failure| {
         failure.print();

@@ -10,8 +10,12 @@ use crate::source::Diagnostic;
 
 /// Prints a report, in colour if a terminal wants it. A reader that stops early, as `head` does, is no error.
 pub fn print(report: &Report, format: Format) -> Result<(), Failure> {
+    write(&report.render(format))
+}
+
+pub fn write(text: &str) -> Result<(), Failure> {
     let mut stdout = anstream::stdout().lock();
-    match stdout.write_all(report.render(format).as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::unusable(format!("cannot write to standard output: {error}")))
         }
@@ -62,6 +66,6 @@ pub fn replace(path: &Path, content: &str) -> Result<(), Failure> {
     attempt().map_err(|error| cannot_write(path, error))
 }
 
-fn cannot_write(path: &Path, error: io::Error) -> Failure {
+pub fn cannot_write(path: &Path, error: io::Error) -> Failure {
     Failure::unusable(format!("cannot write {}: {error}", path.display()))
 }

@@ -8,8 +8,8 @@ use super::database::{self, Database, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
 use super::input::Input;
+use super::interrupt;
 use super::job::in_parallel;
-use super::{interrupt, output};
 use crate::analysis::{ReplayResult, Verdict};
 use crate::engine::schedule::Schedule;
 use crate::engine::{confirm, replay};
@@ -31,7 +31,7 @@ An entry can also say: a(seat=2), a!part, a!victim, a!timeout, a!crash, pay#2, o
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Replay {
-    /// The scenario file
+    /// The scenario: a file, or a built-in one's name
     file: PathBuf,
 
     /// Who takes each step, in order
@@ -58,7 +58,7 @@ impl Replay {
             )?;
         }
         let report = report::replay::report(&scenario, input.file.sources(), self.shared.seed, &results);
-        output::print(&report, self.shared.format)?;
+        self.shared.emit(&report, Some(&input.scenario))?;
         Ok(Exit::Done)
     }
 

@@ -11,7 +11,7 @@ use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::Job;
-use super::{output, progress, trials};
+use super::{progress, trials};
 use crate::analysis::{RunResult, Verdict};
 use crate::report::Block;
 use crate::scenario::{Engine, Overrides, Scenario};
@@ -31,7 +31,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Run {
-    /// The scenario file
+    /// The scenario: a file, or a built-in one's name
     file: PathBuf,
 
     /// threads (real sleeps) or sim (a virtual clock, repeatable), in place of the file's choice
@@ -79,7 +79,7 @@ impl Run {
         if self.details {
             report.blocks.extend(report::run::details(&results));
         }
-        output::print(&report, self.shared.format)?;
+        self.shared.emit(&report, Some(&input.scenario))?;
         Ok(Exit::Done)
     }
 
@@ -89,7 +89,7 @@ impl Run {
             return Err(Failure::bad_input(error.help("leave out `--engine threads`")));
         }
         let input = Input::simulated(&self.file, self.shared.overrides()?)?;
-        output::print(&trials::report(&input, &self.file, &self.shared, count)?, self.shared.format)?;
+        self.shared.emit(&trials::report(&input, &self.file, &self.shared, count)?, Some(&input.scenario))?;
         Ok(Exit::Done)
     }
 

@@ -8,7 +8,6 @@ use super::database::{self, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
 use super::input::Input;
-use super::output;
 use crate::report::Block;
 use crate::server::{Kind, SQLITE_LOCKS};
 use crate::{experiment, report};
@@ -23,7 +22,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Show {
-    /// The scenario file
+    /// The scenario: a file, or a built-in one's name
     file: PathBuf,
 
     #[command(flatten)]
@@ -47,7 +46,7 @@ impl Show {
                 .blocks
                 .insert(0, Block::Code("sql", textwrap::indent(&textwrap::fill(SQLITE_LOCKS, 96), "-- ")));
         }
-        output::print(&report, self.shared.format)?;
+        self.shared.emit(&report, Some(&input.scenario))?;
         Ok(Exit::Done)
     }
 }

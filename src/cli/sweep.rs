@@ -11,7 +11,7 @@ use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::{Job, in_parallel};
-use super::{axis, output, progress};
+use super::{axis, progress};
 use crate::analysis::{self, Axis, Metric, Point, Settings};
 use crate::scenario::{Engine, Overrides};
 use crate::source::Diagnostic;
@@ -28,7 +28,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Sweep {
-    /// The scenario file
+    /// The scenario: a file, or a built-in one's name
     file: PathBuf,
 
     /// Any name that --set takes, with values and ranges: 1,8,64 or 1..8 or 10..50:10 or 1..64:x2.
@@ -57,7 +57,8 @@ impl Sweep {
         let points = self.points(&input, &overrides, &grid, database.as_ref());
         let points = database::unless_interrupted(input.file.sources(), points)?;
         let sweep = analysis::Sweep { axes: self.vary.clone(), points, metric: self.metric };
-        output::print(&report::sweep::report(&input.scenario, self.shared.seed, &sweep), self.shared.format)?;
+        self.shared
+            .emit(&report::sweep::report(&input.scenario, self.shared.seed, &sweep), Some(&input.scenario))?;
         Ok(Exit::Done)
     }
 

@@ -127,7 +127,7 @@ impl<'e> Replay<'e> {
         self.movers().all(|actor| actor.is_timeout(&self.world.rules) || actor.is_job(&self.world.rules))
     }
 
-    fn is_at_a_standstill(&self) -> bool {
+    pub fn is_at_a_standstill(&self) -> bool {
         self.world.replica_moves().next().is_none() && self.movers().next().is_none()
     }
 

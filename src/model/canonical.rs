@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::session::Phase;
 use super::table::{Stamp, Version};
-use super::{Database, Resource, SessionId, Time};
+use super::{Database, SessionId, Time};
 use crate::fingerprint::fingerprint;
 
 impl Database<'_> {
@@ -21,15 +21,9 @@ impl Database<'_> {
 
     /// A summary of what a session holds and waits for, which does not depend on its number.
     pub fn role_of(&self, session: SessionId) -> u64 {
-        let changes = self.sessions[session]
-            .transaction
-            .changes
-            .iter()
-            .map(|change| Resource::Row(change.table, change.row));
-        let held =
-            self.locks.held(session).iter().filter(|held| !matches!(held, Resource::Transaction(_))).cloned();
-        let holdings =
-            changes.chain(held).fold(0, |sum: u64, resource| sum.wrapping_add(fingerprint(&resource) as u64));
+        let holdings = self
+            .resources_of(session)
+            .fold(0, |sum: u64, resource| sum.wrapping_add(fingerprint(&resource) as u64));
         let age = self.sessions[session]
             .transaction
             .snapshot

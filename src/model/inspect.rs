@@ -25,14 +25,9 @@ impl Database<'_> {
     }
 
     pub fn holdings(&self, session: SessionId) -> Vec<Holding> {
-        let changed = self.sessions[session]
-            .transaction
-            .changes
-            .iter()
-            .map(|change| Resource::Row(change.table, change.row));
         let reads_old_rows = self.has_snapshot(session) || self.sessions[session].stopped.is_some();
         let mut holdings = Vec::from_iter(reads_old_rows.then_some(Holding::Snapshot));
-        for resource in changed.chain(self.locks.held(session).iter().cloned()) {
+        for resource in self.resources_of(session) {
             match resource {
                 Resource::Row(table, row) => holdings.extend(self.keys_of(table, row)),
                 Resource::Table(table) | Resource::Entry(table, ..) | Resource::End(table, _) => {
@@ -79,6 +74,25 @@ impl Database<'_> {
             |row: &Row| key_of(definition, definition.primary_key()?, row, self.catalog().dialect).ok()?;
         rows.sort_by_cached_key(|row| (key(row), row.clone()));
         rows
+    }
+
+    /// Each of a table's rows as it was last committed, and as it is now.
+    pub fn rows_in_flux(&self, table: TableId) -> impl Iterator<Item = (Option<&Row>, Option<&Row>)> {
+        self.table(table)
+            .chains_from(0)
+            .map(|(_, chain)| (chain.visible_row(View::COMMITTED), chain.newest_row()))
+    }
+
+    /// What a session has changed or locked, its own transaction apart.
+    pub(super) fn resources_of(&self, session: SessionId) -> impl Iterator<Item = Resource> {
+        let changes = self.sessions[session].transaction.changes.iter();
+        let held = self.locks.held(session).iter().filter(|held| !matches!(held, Resource::Transaction(_)));
+        changes.map(|change| Resource::Row(change.table, change.row)).chain(held.cloned())
+    }
+
+    /// What a session has locked or changed, in words.
+    pub fn describe_held(&self, session: SessionId) -> Vec<String> {
+        self.resources_of(session).map(|resource| self.describe(&resource)).unique().collect()
     }
 
     /// The names of the prepared transactions.

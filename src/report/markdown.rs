@@ -10,11 +10,8 @@ pub fn render(report: &Report) -> String {
         Block::Heading(text) => format!("### {}\n", escaped(text)),
         Block::Table(content) => table(content),
         Block::Sentences(text) => format!("{}\n", escaped(text)),
-        Block::Code(language, text) => {
-            let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-            let fence = "`".repeat(longest_run.max(2) + 1);
-            format!("{fence}{language}\n{}\n{fence}\n", printable(text.trim_end()))
-        }
+        Block::Chart(text) => fenced("text", text),
+        Block::Code(language, text) => fenced(language, text),
     };
     report.blocks.iter().map(block).join("\n")
 }
@@ -44,4 +41,10 @@ fn escaped(text: &str) -> String {
         _ => character.to_string(),
     };
     text.chars().tuple_windows().map(escape).collect()
+}
+
+fn fenced(language: &str, text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}\n", printable(text.trim_end()))
 }

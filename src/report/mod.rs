@@ -8,8 +8,10 @@ pub mod calibrate;
 mod chart;
 pub mod check;
 mod csv;
+pub mod html;
 mod json;
 pub mod junit;
+pub mod list;
 mod markdown;
 pub mod replay;
 pub mod run;
@@ -58,12 +60,16 @@ pub enum Block {
     Sentences(String),
     /// Lines to be kept as they are, such as a command or a piece of a script, and their language.
     Code(&'static str, String),
+    /// A chart drawn in characters.
+    Chart(String),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
+    /// Whether its rows are steps, which a page can reveal one by one.
+    pub is_timeline: bool,
 }
 
 #[derive(Clone, Debug)]

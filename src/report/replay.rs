@@ -69,7 +69,8 @@ pub fn timeline(steps: &[Step]) -> Table {
             (String::new(), earlier, answered(format!("step {} goes on", number + 1), earlier))
         }));
     }
-    let table = Table::default().numbers("#", lines.iter().map(|(number, ..)| number));
+    let table =
+        Table { is_timeline: true, ..Table::default() }.numbers("#", lines.iter().map(|(number, ..)| number));
     let workers = steps.iter().map(|step| &step.worker).unique().sorted().collect_vec();
     if workers.len() > MOST_LANES {
         let table = table.words("worker", lines.iter().map(|(_, step, _)| &step.worker));

@@ -134,13 +134,7 @@ fn chart(sweep: &Sweep, line: &[Point]) -> Vec<Block> {
     let has_dots = series.iter().flat_map(|series| &series.samples).any(|sample| !sample.is_sound);
     let legend = if has_dots { " · no line where it breaks or starves" } else { "" };
     let ends = [first, last].map(|point| point.settings[0].as_str());
-    vec![
-        Block::Heading(format!(
-            "{} by {}{}{legend}",
-            sweep.metric,
-            sweep.axes[0].name,
-            others(&first.settings)
-        )),
-        Block::Code("text", chart::draw(&series, ends, |height| figure(sweep.metric, height))),
-    ]
+    let title = format!("{} by {}{}{legend}", sweep.metric, sweep.axes[0].name, others(&first.settings));
+    let drawing = chart::draw(&series, ends, |height| figure(sweep.metric, height));
+    vec![Block::Chart(format!("{title}\n\n{drawing}"))]
 }

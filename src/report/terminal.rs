@@ -8,7 +8,7 @@ use super::{Block, Cell, Report, Table, Tone, WIDTH};
 use crate::source::printable;
 
 pub fn render(report: &Report) -> String {
-    let stands_apart = |block: &Block| matches!(block, Block::Heading(_) | Block::Table(_));
+    let stands_apart = |block: &Block| matches!(block, Block::Heading(_) | Block::Table(_) | Block::Chart(_));
     let mut output = String::new();
     let mut previous = None;
     for block in &report.blocks {
@@ -19,7 +19,7 @@ pub fn render(report: &Report) -> String {
             Block::Heading(text) => format!("{0}{1}{0:#}", Style::new().bold(), wrapped(text)),
             Block::Table(content) => table(content),
             Block::Sentences(text) => wrapped(text),
-            Block::Code(_, text) => printable(text),
+            Block::Code(_, text) | Block::Chart(text) => printable(text),
         };
         output.push('\n');
     }

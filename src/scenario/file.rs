@@ -45,6 +45,12 @@ impl FileError {
 }
 
 impl ScenarioFile {
+    /// A file or, if there is none of that name, the built-in scenario.
+    pub fn open(path: &Path) -> Result<Self, FileError> {
+        let built_in = path.to_str().filter(|_| !path.is_file()).and_then(super::built_in::find);
+        built_in.map_or_else(|| Self::read(path), Ok)
+    }
+
     /// Reads a scenario file and each `setup_file` that it names.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();

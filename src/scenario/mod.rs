@@ -1,5 +1,6 @@
 //! A scenario file, read and validated, with the command line's overrides applied.
 
+pub mod built_in;
 mod document;
 mod expect;
 mod file;
@@ -24,6 +25,10 @@ pub use strategy::{Backoff, Base, LockKind, Strategy};
 use crate::script::{self, Block, Delay, Kind};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, Isolation, Value};
+
+/// The file that `new` writes.
+pub const STARTER: &str = include_str!("starter.toml");
+pub const JSON_SCHEMA: &str = include_str!("scenario.schema.json");
 
 #[derive(Clone, Debug)]
 pub struct Scenario {

@@ -62,7 +62,7 @@ impl Test {
                 vec![not_run(path, failure)]
             }));
         }
-        output::print(&report::test::report(&cases, self.shared.seed), self.shared.format)?;
+        self.shared.emit(&report::test::report(&cases, self.shared.seed), None)?;
         if let Some(file) = junit_file {
             file.write(&junit::render(&cases).map_err(Failure::unusable)?)?;
         }

@@ -19,13 +19,12 @@ pub struct Counterexample {
 }
 
 /// States do not know which worker is which, so each step of the path is found again by trying all.
-pub fn trace_back<'e>(
-    rules: &'e Rules<'e>,
+pub fn trace_back(
+    mut replay: Replay,
     graph: &Graph,
     witness: StateId,
     violation: &str,
 ) -> Option<Counterexample> {
-    let mut replay = Replay::new(rules, 1, false);
     for state in graph.path_to(witness) {
         if !take_step(&mut replay, &|outcome| graph.find(outcome.world.identity()) == Some(state)) {
             replay.world.start_round().then_some(())?;

@@ -14,6 +14,7 @@ mod footprint;
 mod graph;
 mod outlook;
 mod parts;
+mod prospect;
 mod scope;
 mod search;
 mod stubborn;
@@ -33,6 +34,7 @@ use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy, When};
 use crate::source::Diagnostic;
 use counterexample::Counterexample;
+pub use prospect::{Prospect, prospect};
 use search::Survey;
 
 /// Of many violations, only this many get a counterexample to choose the simplest from.
@@ -91,7 +93,11 @@ struct Watch<'a> {
     memory_checked: std::cell::Cell<Instant>,
 }
 
-impl Watch<'_> {
+impl<'a> Watch<'a> {
+    fn new(options: &'a Options, progress: &'a Progress) -> Self {
+        Self { options, progress, start: Instant::now(), memory_checked: Instant::now().into() }
+    }
+
     fn limit_reached(&self, states: usize) -> Option<Limit> {
         const BETWEEN_MEMORY_CHECKS: Duration = Duration::from_millis(50);
         self.progress.report(states as u64);
@@ -135,8 +141,8 @@ pub fn run(
         }
     };
     let rules = Rules::new(&experiment);
-    let watch = Watch { options, progress, start: Instant::now(), memory_checked: Instant::now().into() };
-    let survey = survey(&rules, &watch);
+    let watch = Watch::new(options, progress);
+    let survey = survey(&World::new(&rules), &watch);
     result.states = survey.graph.len() as u64;
     result.scope = scope::describe(&rules, &survey.sightings);
 
@@ -189,13 +195,14 @@ pub fn run(
     Ok(result)
 }
 
-fn survey<'e>(rules: &'e Rules<'e>, watch: &Watch) -> Survey {
+fn survey(start: &World, watch: &Watch) -> Survey {
+    let rules = start.rules.0;
     // A batch passes its locks from one actor to the next, which footprints do not foresee.
     // Nor do they foresee a timeout, which can fire between any two steps of a job.
     let reduces = watch.options.reduces
         && rules.experiment.strategy.batch_size() == 1
         && !(rules.has_jobs && rules.has_timeouts);
-    let reduced = search::run(rules, reduces, usize::MAX, watch);
+    let reduced = search::run(start, reduces, usize::MAX, watch);
     if !(reduced.has_trap && reduces) {
         return reduced;
     }
@@ -205,7 +212,7 @@ fn survey<'e>(rules: &'e Rules<'e>, watch: &Watch) -> Survey {
     } else {
         STATES_FOR_A_SECOND_LOOK
     };
-    let whole = search::run(rules, false, budget, watch);
+    let whole = search::run(start, false, budget, watch);
     if whole.is_complete || reduced.witnesses.is_empty() {
         whole
     } else {
@@ -221,7 +228,7 @@ fn simplest_counterexample<'e>(rules: &'e Rules<'e>, survey: &Survey) -> Option<
         survey.witnesses.iter().sorted_by_key(|&(_, state)| state).take(COUNTEREXAMPLES_COMPARED)
     {
         found.extend(
-            counterexample::trace_back(rules, &survey.graph, state, violation)
+            counterexample::trace_back(Replay::new(rules, 1, false), &survey.graph, state, violation)
                 .map(|found| found.simplify(rules)),
         );
     }

@@ -123,7 +123,8 @@ struct Draft<'e> {
 }
 
 impl<'e> Parts<'e> {
-    pub fn new(rules: &'e Rules<'e>, reduces: bool) -> (Self, State) {
+    pub fn new(start: World<'e>, reduces: bool) -> (Self, State) {
+        let rules = start.rules.0;
         let mut parts = Self {
             rules,
             surveyor: reduces.then(|| Surveyor::new(rules)),
@@ -136,7 +137,7 @@ impl<'e> Parts<'e> {
             sightings: Sightings::default(),
         };
         let Transition { difference, core, pieces, .. } =
-            parts.store(parts.split(World::new(rules)), 0, Findings::default());
+            parts.store(parts.split(start), 0, Findings::default());
         let mut pieces = Pieces::from_slice(&pieces);
         pieces.sort_unstable();
         (parts, State { identity: difference, core, pieces })

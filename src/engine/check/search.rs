@@ -13,7 +13,7 @@ use super::parts::{Mover, Moves, Parts, Sightings, State, Transition, ViolationI
 use super::stubborn::{self, Candidates};
 use super::{Limit, Watch};
 use crate::analysis::STUCK;
-use crate::engine::world::Rules;
+use crate::engine::world::World;
 use crate::limits;
 
 const BATCH: usize = 8192;
@@ -57,8 +57,9 @@ struct Search<'e> {
     witnesses: BTreeMap<ViolationId, StateId>,
 }
 
-pub fn run<'e>(rules: &'e Rules<'e>, reduces: bool, mut budget: usize, watch: &Watch) -> Survey {
-    let (parts, start) = Parts::new(rules, reduces);
+pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Survey {
+    let rules = world.rules.0;
+    let (parts, start) = Parts::new(world.clone(), reduces);
     let mut search = Search {
         parts,
         graph: Graph::default(),

@@ -1,0 +1,101 @@
+//! `racelab play`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use clap::Args;
+use ratatui::DefaultTerminal;
+
+use super::check::levels;
+use super::exit::{Exit, Failure};
+use super::flags::{Levels, Shared};
+use super::input::Input;
+use super::output;
+use crate::engine::world::Rules;
+use crate::experiment::Experiment;
+use crate::play::{self, Game, Leave};
+use crate::source::{Diagnostic, printable};
+
+const EXAMPLES: &str = "\
+Examples:
+  racelab play double_submit
+  racelab play write_skew -s transaction --isolation repeatable-read
+
+A digit steps that worker, u undoes, h gives a hint, s and i switch strategy and isolation level.";
+
+/// Be the scheduler: step the workers yourself, and try to break the scenario
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Play {
+    /// The scenario: a file, or a built-in one's name
+    file: PathBuf,
+
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Play {
+    pub fn execute(&self) -> Result<Exit, Failure> {
+        let experiments = self.experiments(&self.shared)?;
+        if !io::stdout().is_terminal() || !io::stdin().is_terminal() {
+            let error = Diagnostic::new("`play` needs a terminal")
+                .help("`racelab replay` takes the moves as a schedule");
+            return Err(Failure::bad_input(error));
+        }
+        // This also sets a panic hook that restores the terminal.
+        let games = ratatui::try_init()
+            .map_err(Failure::unusable)
+            .and_then(|mut terminal| self.games(&mut terminal, experiments));
+        ratatui::restore();
+        let (leave, command) = games?;
+        output::write(&printable(&format!("{command}\n")))?;
+        Ok(if leave == Leave::Interrupt { Exit::Interrupted } else { Exit::Done })
+    }
+
+    /// One for each strategy that applies.
+    fn experiments(&self, flags: &Shared) -> Result<Vec<Experiment>, Failure> {
+        let input = Input::read(&self.file, &flags.overrides()?)?;
+        let scenario = input.scenario.at_check_scope();
+        let prepared = scenario.strategies.iter().map(|strategy| Experiment::stepwise(&scenario, strategy));
+        let prepared = prepared.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;
+        match prepared.first() {
+            Some(Err(why)) if prepared.iter().all(Result::is_err) => {
+                Err(input.failure(Diagnostic::new(format!("no strategy applies: {why}"))))
+            }
+            _ => Ok(prepared.into_iter().flatten().collect()),
+        }
+    }
+
+    /// Returns how the last game was left, and the command that replays it.
+    fn games(
+        &self,
+        terminal: &mut DefaultTerminal,
+        mut experiments: Vec<Experiment>,
+    ) -> Result<(Leave, String), Failure> {
+        let (mut flags, mut strategy) = (self.shared.clone(), 0);
+        loop {
+            let experiment = &experiments[strategy % experiments.len()];
+            let rules = Rules::new(experiment);
+            let mut game = Game::new(&rules, flags.seed);
+            match play::play(terminal, &mut game).map_err(Failure::unusable)? {
+                Leave::NextStrategy => strategy += 1,
+                Leave::NextIsolation => {
+                    let (present, all) =
+                        (experiment.scenario.databases[0].isolation, || levels(experiment.scenario.dialect));
+                    flags.isolation = all().find(|&level| level > present).or(all().next()).map(Levels::One);
+                    drop(game);
+                    experiments = self.experiments(&flags)?;
+                }
+                leave => {
+                    let moves = shell_words::join([
+                        "-s",
+                        &experiment.strategy.name,
+                        "--schedule",
+                        &game.schedule().to_string(),
+                    ]);
+                    return Ok((leave, format!("{} {moves}", flags.command_line("replay", &self.file))));
+                }
+            }
+        }
+    }
+}

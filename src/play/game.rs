@@ -1,0 +1,191 @@
+//! The rules of the game: the moves so far, and what the checker makes of them.
+
+use itertools::Itertools;
+
+use crate::analysis::Finding;
+use crate::engine::check::{self, Prospect};
+use crate::engine::replay::Replay;
+use crate::engine::schedule::{Entry, Mark, Schedule};
+use crate::engine::world::{Move, Rules, State, World};
+
+pub struct Game<'e> {
+    /// Each position so far, with what can still come of it. The last is the present one.
+    history: Vec<(Replay<'e>, Prospect)>,
+    /// The actor that the step keys move.
+    pub selected: usize,
+    /// The answer to the last key, if it has one.
+    pub remark: Option<String>,
+}
+
+/// How the game stands.
+pub enum Standing {
+    Open,
+    /// No move can break it any more.
+    Hopeless,
+    Won(Vec<Finding>),
+    Lost,
+}
+
+impl<'e> Game<'e> {
+    pub fn new(rules: &'e Rules<'e>, seed: u64) -> Self {
+        let mut game = Self { history: Vec::new(), selected: 0, remark: None };
+        game.advance(Replay::new(rules, seed, true));
+        game
+    }
+
+    pub fn position(&self) -> &Replay<'e> {
+        &self.present().0
+    }
+
+    pub fn world(&self) -> &World<'e> {
+        &self.position().world
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.position().taken
+    }
+
+    fn present(&self) -> &(Replay<'e>, Prospect) {
+        self.history.last().expect("the first position is never undone")
+    }
+
+    /// What there is to break, as far as the checker sees from the start.
+    pub fn goal(&self) -> String {
+        let invariants =
+            self.world().experiment().invariants.all.iter().map(|invariant| &invariant.name).collect_vec();
+        let targets = match &self.history[0].1 {
+            Prospect::Breakable { violations, .. }
+                if !invariants.iter().any(|name| violations.contains(name)) =>
+            {
+                return format!("cause {}", violations.join(" or "));
+            }
+            Prospect::Breakable { violations, .. } => {
+                invariants.into_iter().filter(|name| violations.contains(name)).collect()
+            }
+            _ => invariants,
+        };
+        if targets.is_empty() {
+            "break it".to_owned()
+        } else {
+            format!("break {}", targets.iter().join(" or "))
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        let (position, prospect) = self.present();
+        let is_over = (0..position.world.actors.len()).all(|actor| position.world.options(actor).is_empty())
+            && position.world.replica_moves().next().is_none();
+        let allow = &position.world.experiment().strategy.allow;
+        let findings =
+            if is_over { position.clone().verdict() } else { position.findings.clone().except(allow) };
+        match (findings.is_empty(), is_over, prospect) {
+            (false, ..) => Standing::Won(findings),
+            (true, true, _) => Standing::Lost,
+            (true, false, Prospect::Safe) => Standing::Hopeless,
+            (true, false, _) => Standing::Open,
+        }
+    }
+
+    /// The actors on the screen: all but the messages that are dealt with.
+    pub fn lanes(&self) -> Vec<usize> {
+        let world = self.world();
+        let is_past = |actor: &crate::engine::world::Actor| {
+            matches!(actor.state, State::Done) && world.name_of(*actor.label).contains('#')
+        };
+        world.actors.iter().positions(|actor| !is_past(actor)).collect()
+    }
+
+    pub fn select_next(&mut self, direction: isize) {
+        let lanes = self.lanes();
+        let place = lanes.partition_point(|&actor| actor < self.selected) as isize + direction;
+        self.selected =
+            lanes.get(place.rem_euclid(lanes.len().max(1) as isize) as usize).copied().unwrap_or(0);
+    }
+
+    pub fn step_lane(&mut self, lane: usize) {
+        if let Some(&actor) = self.lanes().get(lane) {
+            self.selected = actor;
+            self.step(None);
+        }
+    }
+
+    pub fn step(&mut self, mark: Option<Mark>) {
+        let Some(actor) = self.world().actors.get(self.selected) else { return };
+        let entry =
+            Entry { marks: mark.into_iter().collect(), ..Entry::new(self.world().name_of(*actor.label)) };
+        if mark.is_some_and(Mark::is_fault) && !self.world().options(self.selected).contains(&mark) {
+            self.remark = Some(format!(
+                "{} cannot have that fault now: see its `faults`, and `[check] faults`.",
+                entry.name
+            ));
+        } else {
+            self.take(vec![entry]);
+        }
+    }
+
+    pub fn replicate(&mut self) {
+        let Some(Move::Replica(replica)) = self.world().replica_moves().next() else {
+            return self.remark = Some("No replica has a commit to apply.".to_owned());
+        };
+        self.take(vec![Entry::new(&self.world().experiment().scenario.databases[replica].name)]);
+    }
+
+    fn take(&mut self, entries: Vec<Entry>) {
+        let (mut next, name) = (self.position().clone(), entries[0].name.clone());
+        let outcome = next.follow(&Schedule { entries, dialect: self.schedule().dialect });
+        self.remark = match outcome {
+            Err(error) => Some(format!(
+                "{name} cannot move: {}.",
+                error.message.rsplit("`: ").next().unwrap_or_default()
+            )),
+            Ok(()) if !next.is_searchable => Some(format!("{name} must wait for its turn.")),
+            Ok(()) => return self.advance(next),
+        };
+    }
+
+    fn advance(&mut self, mut position: Replay<'e>) {
+        if position.is_at_a_standstill()
+            && !position.world.actors.iter().any(|actor| actor.is_timeout(&position.world.rules))
+        {
+            position.world.start_round();
+        }
+        let prospect = check::prospect(&position);
+        self.history.push((position, prospect));
+        self.remark = None;
+    }
+
+    pub fn undo(&mut self) {
+        self.remark = (self.history.len() == 1).then(|| "There is nothing to undo.".to_owned());
+        self.history.truncate((self.history.len() - 1).max(1));
+        self.selected = self.selected.min(self.world().actors.len().saturating_sub(1));
+    }
+
+    pub fn hint(&mut self) {
+        self.remark = Some(match self.next_move() {
+            Ok(entries) => format!(
+                "Hint: {}. Press f to make that move.",
+                Schedule { entries, dialect: self.schedule().dialect }
+            ),
+            Err(why) => why.to_owned(),
+        });
+    }
+
+    pub fn follow_hint(&mut self) {
+        match self.next_move() {
+            Ok(entries) => self.take(entries),
+            Err(why) => self.remark = Some(why.to_owned()),
+        }
+    }
+
+    /// One entry, with those that name the victims of its deadlocks.
+    fn next_move(&self) -> Result<Vec<Entry>, &'static str> {
+        match &self.present().1 {
+            Prospect::Breakable { entries, .. } if !entries.is_empty() => {
+                let victims = entries[1..].iter().take_while(|entry| entry.marks == [Mark::Victim]).count();
+                Ok(entries[..=victims].to_vec())
+            }
+            Prospect::Unknown => Err("There are too many ways from here for a quick hint."),
+            _ => Err("There is no move left that breaks anything."),
+        }
+    }
+}
