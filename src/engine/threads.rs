@@ -101,7 +101,11 @@ impl<'e> Stage<'_, 'e, '_> {
         if client >= limits::THREADS
             || thread::Builder::new().spawn_scoped(scope, move || self.work(client, &bell, scope)).is_err()
         {
-            state.error = Some(too_many_threads());
+            let refused = || {
+                Diagnostic::new(format!("the system allows only {client} threads here"))
+                    .help("use `--engine sim`, which needs none")
+            };
+            state.error = Some(if client >= limits::THREADS { too_many_threads() } else { refused() });
             self.changed.notify_one();
         }
     }

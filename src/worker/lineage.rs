@@ -22,6 +22,7 @@ use crate::limits;
 use crate::model::{Cells, RowId, Standing, Update};
 use crate::plan::Slot;
 use crate::schema::ColumnId;
+use crate::script::TwoPhase;
 use crate::sql::expr::VariableId;
 use crate::sql::{Condition, SqlError, Value};
 
@@ -270,6 +271,19 @@ impl Reads {
             }
         }
         self.pending.retain(|write| !is_undone(write));
+    }
+
+    /// Prepared writes stay pending, apart from those of the database's next transaction.
+    pub fn settle_prepared(&mut self, database: usize, step: TwoPhase) {
+        let aside = database + limits::DATABASES;
+        if step == TwoPhase::Prepare {
+            self.pending
+                .iter_mut()
+                .filter(|write| write.database == database)
+                .for_each(|write| write.database = aside);
+        } else {
+            self.settle(aside, Standing { has_committed: step == TwoPhase::Commit, changes: None });
+        }
     }
 
     /// A read that no variable holds matters only while it is the last one used of its column.

@@ -20,7 +20,7 @@ pub use program::Program;
 use crate::limits;
 use crate::model::{Reply, Standing};
 use crate::scenario::Faults;
-use crate::script::Delay;
+use crate::script::{Delay, Sql};
 use crate::source::Span;
 use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
 use crate::sql::{Condition, Row, SqlError, Value};
@@ -306,6 +306,8 @@ impl Worker {
     pub fn answer(&mut self, program: &Program, result: Result<&mut Scratch, SqlError>, standing: Standing) {
         let (database, statement) = self.statement(program).expect("the worker asked for a statement");
         self.open = self.open & !(1 << database) | u64::from(standing.changes.is_some()) << database;
+        let two_phase =
+            if let (Sql::TwoPhase(step, _), Ok(_)) = (&statement.sql, &result) { Some(*step) } else { None };
         match (result, &statement.forms[database]) {
             (result, _)
                 if self.ending.is_some()
@@ -329,7 +331,10 @@ impl Worker {
             }
             (Ok(_), _) => {}
         }
-        self.reads.settle(database, standing);
+        match two_phase {
+            Some(step) => self.reads.settle_prepared(database, step),
+            None => self.reads.settle(database, standing),
+        }
     }
 
     #[inline]

@@ -220,6 +220,13 @@ fn a_write_that_was_undone_excuses_nothing() {
 }
 
 #[test]
+fn a_prepared_write_stands_only_if_it_is_committed() {
+    let prepared = |end| format!("{READ} BEGIN; {WRITE_BACK} PREPARE TRANSACTION 't'; {end} PREPARED 't';");
+    assert_eq!(lost_on("postgres", &prepared("ROLLBACK"), ADD_ONE, WRITE_BACK), 1);
+    assert_eq!(lost_on("postgres", &prepared("COMMIT"), "SELECT 1;", WRITE_BACK), 0);
+}
+
+#[test]
 fn a_write_that_stands_is_the_requests_own() {
     let undone = format!("SAVEPOINT s; {ADD} ROLLBACK TO SAVEPOINT s;");
     for own in [

@@ -102,6 +102,9 @@ impl<'a> Binder<'a> {
             }
             E::UnaryOp { op, expr } => self.unary(*op, expr),
             E::Function(function) => self.function(function),
+            E::Cast { expr, .. } if matches!(**expr, E::Cast { data_type: ast::DataType::Regclass, .. }) => {
+                Err(Diagnostic::unsupported("the numbers of tables").help("write a number of your own"))
+            }
             E::Cast {
                 kind: kind @ (CastKind::Cast | CastKind::DoubleColon),
                 expr,
