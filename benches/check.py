@@ -33,7 +33,7 @@ CASES = [
     Case("occ_ring", "-w 9", "n=9", "-DN=9"),
     Case("occ_counter", "-w 10 --repeat 2", "n=10 incs=2 symmetry=true"),
     Case("seat_map", "-w 6"),
-    Case("job_queue", "-w 4 --repeat 2"),
+    Case("job_queue", "-w 3 --repeat 2"),
 ]
 
 
