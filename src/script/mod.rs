@@ -206,3 +206,15 @@ pub enum TwoPhase {
     Commit,
     Rollback,
 }
+
+/// The `SET` list of an upsert, in either dialect.
+pub fn upsert_assignments(on: &mut Option<ast::OnInsert>) -> Option<&mut Vec<ast::Assignment>> {
+    match on.as_mut()? {
+        ast::OnInsert::DuplicateKeyUpdate(assignments) => Some(assignments),
+        ast::OnInsert::OnConflict(ast::OnConflict {
+            action: ast::OnConflictAction::DoUpdate(update),
+            ..
+        }) => Some(&mut update.assignments),
+        _ => None,
+    }
+}

@@ -12,7 +12,7 @@ use std::ops::ControlFlow;
 
 use itertools::Itertools;
 use sqlparser::ast::{
-    self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, OnConflictAction, OnInsert, SelectItem,
+    self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem,
     SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
     VisitorMut,
 };
@@ -124,14 +124,7 @@ impl<'a> Notes<'a> {
             }
             Statement::Insert(insert) => {
                 let name = inserted_name(insert)?;
-                let assignments = match &mut insert.on {
-                    Some(OnInsert::DuplicateKeyUpdate(assignments)) => Some(assignments),
-                    Some(OnInsert::OnConflict(ast::OnConflict {
-                        action: OnConflictAction::DoUpdate(update),
-                        ..
-                    })) => Some(&mut update.assignments),
-                    _ => None,
-                };
+                let assignments = crate::script::upsert_assignments(&mut insert.on);
                 (name, assignments, &mut insert.returning)
             }
             _ => return None,

@@ -3,9 +3,7 @@
 use std::ops::ControlFlow;
 
 use itertools::Itertools;
-use sqlparser::ast::{
-    self, Assignment, AssignmentTarget, Expr, Ident, ObjectName, OnConflictAction, OnInsert,
-};
+use sqlparser::ast::{self, Assignment, AssignmentTarget, Expr, Ident, ObjectName};
 use sqlparser::ast::{SelectItem, SetExpr};
 
 use crate::scenario::SetupStatement;
@@ -168,14 +166,7 @@ impl Versions<'_> {
                     let width = insert.source.as_ref().map_or(0, |source| width(&source.body));
                     insert.columns = self.columns(&target).take(width).map(ObjectName::from).collect();
                 }
-                let assignments = match &mut insert.on {
-                    Some(OnInsert::DuplicateKeyUpdate(assignments)) => Some(assignments),
-                    Some(OnInsert::OnConflict(ast::OnConflict {
-                        action: OnConflictAction::DoUpdate(update),
-                        ..
-                    })) => Some(&mut update.assignments),
-                    _ => None,
-                };
+                let assignments = script::upsert_assignments(&mut insert.on);
                 (&mut insert.returning, assignments, true)
             }
             _ => return Ok(()),
