@@ -7,10 +7,11 @@
 
 use std::collections::BTreeSet;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde_json::value::RawValue;
+use smallvec::SmallVec;
 
+use crate::model::RowId;
 use crate::schema::ColumnId;
 use crate::sql::Value;
 use crate::worker::lineage::Lineage;
@@ -25,21 +26,20 @@ pub struct Version {
 /// A row as a statement saw it.
 pub struct Note {
     pub version: Version,
-    /// As wide as the table. A value is its JSON text, and NULL if it is not noted.
-    pub values: Vec<Value>,
+    /// As wide as the table. A value that is not noted is NULL.
+    pub values: SmallVec<[Value; 8]>,
 }
 
 pub struct Write {
     pub replaced: Version,
     /// The tracked columns that it set, each with the mark of what was read if the write is stale.
-    pub columns: Vec<(usize, Option<u32>)>,
+    pub columns: SmallVec<[(usize, Option<u32>); 1]>,
 }
 
 #[derive(Default)]
 pub struct History {
-    marks: IndexSet<Version, FxBuildHasher>,
-    /// The committed writes of each row.
-    rows: IndexMap<u64, Vec<Write>, FxBuildHasher>,
+    marks: Vec<Version>,
+    committed: Vec<Write>,
     /// Those of prepared transactions, by name.
     pub prepared: FxHashMap<String, Vec<Write>>,
     pub has_undone_writes: bool,
@@ -50,39 +50,57 @@ impl Version {
         Self { number: self.number + 1, ..self }
     }
 
-    pub fn first(self) -> Self {
-        Self { number: 0, ..self }
+    pub fn row(self) -> RowId {
+        self.row as RowId
     }
 }
 
 impl Note {
-    /// The notes in a text. One of a row that an outer join did not find is left out.
-    pub fn all_in(text: &Value, columns: &BTreeSet<ColumnId>, width: usize) -> Vec<Self> {
-        let arrays = serde_json::Deserializer::from_str(text.as_str().unwrap_or_default()).into_iter();
-        let notes = arrays.filter_map(|array: serde_json::Result<Vec<&RawValue>>| {
-            let array = array.expect("the server writes JSON");
-            let version = Version { row: array[0].get().parse().ok()?, number: array[1].get().parse().ok()? };
-            let mut values = vec![Value::Null; width];
-            columns.iter().zip(&array[2..]).for_each(|(&column, value)| values[column] = value.get().into());
-            Some(Self { version, values })
-        });
-        notes.collect()
+    /// How many cells come before the values.
+    pub const HEAD: usize = 2;
+
+    /// `None` for a row that an outer join did not find.
+    pub fn new(cells: &[Value], columns: &BTreeSet<ColumnId>, width: usize) -> Option<Self> {
+        let number = |cell: &Value| match cell {
+            Value::Int(int) => Some(int.cast_unsigned()),
+            other => other.to_string().parse().ok(),
+        };
+        let version = Version { row: number(&cells[0])?, number: number(&cells[1])? };
+        Some(
+            Self { version, values: SmallVec::from_elem(Value::Null, width) }
+                .with(columns, &cells[Self::HEAD..]),
+        )
+    }
+
+    /// The note of the version before, which had these values. `None` for a new row.
+    pub fn before(&self, columns: &BTreeSet<ColumnId>, values: &[Value]) -> Option<Self> {
+        let version = Version { number: self.version.number.checked_sub(1)?, ..self.version };
+        Some(Self { version, values: self.values.clone() }.with(columns, values))
+    }
+
+    fn with(mut self, columns: &BTreeSet<ColumnId>, values: &[Value]) -> Self {
+        columns.iter().zip(values).for_each(|(&column, value)| self.values[column] = value.clone());
+        self
     }
 }
 
 impl History {
     pub fn mark(&mut self, version: Version) -> u32 {
-        self.marks.insert_full(version).0 as u32
+        self.marks.push(version);
+        self.marks.len() as u32 - 1
     }
 
     pub fn commit(&mut self, writes: impl IntoIterator<Item = Write>) {
-        writes.into_iter().for_each(|write| self.rows.entry(write.replaced.row).or_default().push(write));
+        self.committed.extend(writes);
     }
 
-    pub fn lost_updates(&mut self) -> i64 {
+    pub fn lost_updates(&self) -> i64 {
+        // A row that is made anew may descend from an earlier one, so rows keep their order.
+        let mut rows: IndexMap<u64, Vec<&Write>, FxBuildHasher> = IndexMap::default();
+        self.committed.iter().for_each(|write| rows.entry(write.replaced.row).or_default().push(write));
         let mut lineages: FxHashMap<Version, Vec<Value>> = FxHashMap::default();
         let mut lost = 0;
-        for writes in self.rows.values_mut() {
+        for mut writes in rows.into_values() {
             writes.sort_by_key(|write| write.replaced.number);
             let mut cells = Vec::new();
             for write in writes {

@@ -363,7 +363,7 @@ impl Reads {
         &Update { id, old, place, .. }: &Update,
         new: &[Value],
         marks: [u32; 2],
-    ) -> Vec<(usize, Option<u32>)> {
+    ) -> SmallVec<[(usize, Option<u32>); 1]> {
         let row = identity(&site.key, id, old);
         let judge = |write: &ColumnWrite| {
             let Tracked { id, column, cell } = write.tracked;

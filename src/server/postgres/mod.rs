@@ -5,9 +5,8 @@ mod values;
 
 use std::error::Error as _;
 
-use itertools::Itertools;
 use postgres::config::SslMode;
-use postgres::types::ToSql;
+use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Config, Row, Statement};
 use rustc_hash::FxHashMap;
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -100,20 +99,16 @@ struct Link {
 
 impl Link {
     fn ask(&mut self, sql: &str, values: &[Value]) -> std::result::Result<Answer, postgres::Error> {
-        if !self.prepared.contains_key(sql) {
-            self.prepared.insert(sql.to_owned(), self.client.prepare(sql)?);
-        }
-        let (statement, sent) = (&self.prepared[sql], values.iter().map(Sent).collect_vec());
-        let sent = sent.iter().map(|value| value as &(dyn ToSql + Sync)).collect_vec();
-        if statement.columns().is_empty() {
-            return Ok(Answer { rows: Vec::new(), count: self.client.execute(statement, &sent)? });
-        }
+        let statement = match self.prepared.get(sql) {
+            Some(statement) => statement,
+            None => self.prepared.entry(sql.to_owned()).or_insert(self.client.prepare(sql)?),
+        };
         let read = |row: Row| {
             (0..row.len()).map(|column| row.try_get(column).map(|Received(value)| value)).collect()
         };
-        let rows: Vec<Vec<Value>> =
-            self.client.query(statement, &sent)?.into_iter().map(read).try_collect()?;
-        Ok(Answer { count: rows.len() as u64, rows })
+        let mut stream = self.client.query_raw(statement, values.iter().map(Sent))?;
+        let rows = stream.by_ref().map(read).collect()?;
+        Ok(Answer { rows, count: stream.rows_affected().unwrap_or(0) })
     }
 }
 

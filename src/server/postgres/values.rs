@@ -1,5 +1,7 @@
 //! Values go to PostgreSQL as text, and come back in its binary forms.
 
+use std::fmt::Write;
+
 use bytes::BytesMut;
 use postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 use postgres_protocol::types::{self as wire, RangeBound};
@@ -18,7 +20,7 @@ pub struct Sent<'a>(pub &'a Value);
 
 impl ToSql for Sent<'_> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull> {
-        out.extend_from_slice(self.0.to_string().as_bytes());
+        write!(out, "{}", self.0)?;
         Ok(if self.0.is_null() { IsNull::Yes } else { IsNull::No })
     }
 

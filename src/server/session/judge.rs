@@ -1,17 +1,20 @@
 //! Hands the notes that a statement returned to the worker's rule on lost updates.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 
 use super::Session;
 use crate::model::Update;
 use crate::plan::{Plan, Query, Slot};
+use crate::schema::ColumnId;
 use crate::server::history::{Note, Write};
 use crate::server::sql::Prepared;
-use crate::sql::Value;
+use crate::sql::{Dialect, Value};
 use crate::worker::program::Form;
 use crate::worker::{Scratch, Worker};
 
-impl Session<'_> {
+impl<'s> Session<'s> {
     /// The notes are the last columns of `rows`.
     pub(super) fn judge_returned(
         &mut self,
@@ -23,10 +26,13 @@ impl Session<'_> {
         scratch: &mut Scratch,
     ) {
         for (place, row) in rows.iter().enumerate() {
-            for (column, &slot) in (plan.columns.len()..).zip(&prepared.noted) {
-                let Some(note) = self.notes(&row[column], plan, slot).pop() else { continue };
+            let mut rest = &row[plan.columns.len()..];
+            for &slot in &prepared.noted {
+                let (columns, width) = self.shape(plan, slot);
+                let cells = rest.split_off(..Note::HEAD + columns.len()).expect("it was asked for");
+                let Some(note) = Note::new(cells, columns, width) else { continue };
                 if !form.tracking.writes.is_empty()
-                    && let Some(old) = self.notes(&row[column + 1], plan, slot).pop()
+                    && let Some(old) = note.before(columns, rest)
                 {
                     self.judge_write(&old, &note, form, worker);
                 }
@@ -49,18 +55,22 @@ impl Session<'_> {
         worker: &mut Worker,
     ) -> u64 {
         let mut unchanged = 0;
-        for (old, new) in self.notes(notes, plan, form.tracking.writes[0].slot).iter().tuples() {
-            self.judge_write(old, new, form, worker);
+        let (columns, width) = self.shape(plan, form.tracking.writes[0].slot);
+        let cells = notes.to_text(Dialect::Mysql).split_terminator(',').map(Value::from).collect_vec();
+        let notes = cells.chunks_exact(Note::HEAD + columns.len());
+        for (old, new) in notes.filter_map(|cells| Note::new(cells, columns, width)).tuples() {
+            self.judge_write(&old, &new, form, worker);
             unchanged += u64::from(old.values == new.values);
         }
         let counts_changed = self.sandbox.experiment.databases[self.database].0.counts_changed_rows;
         count - unchanged * (u64::from(counts_changed) + u64::from(matches!(plan.root, Query::Insert(_))))
     }
 
-    fn notes(&self, text: &Value, plan: &Plan, slot: Slot) -> Vec<Note> {
+    /// The columns in a slot's notes, and the width of its table.
+    fn shape(&self, plan: &Plan, slot: Slot) -> (&'s BTreeSet<ColumnId>, usize) {
         let table = plan.slots[slot].expect("only tables have notes");
         let width = self.sandbox.experiment.databases[self.database].0.catalog.tables[table].columns.len();
-        Note::all_in(text, &self.sandbox.notes[self.database].columns[table], width)
+        (&self.sandbox.notes[self.database].columns[table], width)
     }
 
     fn note_read(&self, Note { version, mut values }: Note, slot: Slot, form: &Form, scratch: &mut Scratch) {
@@ -70,24 +80,21 @@ impl Session<'_> {
         else {
             return;
         };
-        let mut history = self.history();
-        values.resize(last + 1, Value::Int(history.mark(version).into()));
-        scratch.reads.note(watches, slot, history.mark(version.first()) as usize, &values);
+        values.resize(last + 1, Value::Int(self.history().mark(version).into()));
+        scratch.reads.note(watches, slot, version.row(), &values);
     }
 
     fn judge_write(&mut self, old: &Note, new: &Note, form: &Form, worker: &mut Worker) {
         let (site, mut history) = (&form.tracking.writes[0], self.history());
-        let [id, before, after] =
-            [old.version.first(), old.version, old.version.next()].map(|version| history.mark(version));
+        let marks = [old.version, old.version.next()].map(|version| history.mark(version));
         let update = Update {
             slot: site.slot,
-            id: id as usize,
+            id: old.version.row(),
             old: &old.values,
             place: self.uncommitted.len(),
             from: &[],
         };
-        let columns =
-            worker.reads().update_marked(site, self.database, &update, &new.values, [before, after]);
+        let columns = worker.reads().update_marked(site, self.database, &update, &new.values, marks);
         self.uncommitted.push(Write { replaced: old.version, columns });
     }
 }

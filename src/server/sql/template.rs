@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use smallvec::SmallVec;
+
 use crate::server::Kind;
 use crate::sql::expr::Expr;
 use crate::sql::{Dialect, Row, SqlError, Value};
@@ -9,6 +11,11 @@ use crate::worker::{Dice, Worker};
 
 /// Stands before and after a hole's number. No SQL can hold this character.
 pub const MARK: char = '\0';
+
+/// The bytes that the text of a bound value commonly takes.
+const USUAL_HOLE: usize = 20;
+
+type Values = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Template {
@@ -57,13 +64,14 @@ impl Template {
         (!self.pieces.is_empty()).then(|| format!("EXPLAIN {}", pieces.collect::<String>()))
     }
 
-    pub fn values(&self, worker: &Worker, dice: &mut Dice) -> Result<Vec<Value>, SqlError> {
+    pub fn values(&self, worker: &Worker, dice: &mut Dice) -> Result<Values, SqlError> {
         self.holes.iter().map(|hole| worker.evaluate(&hole.value, dice)).collect()
     }
 
     /// The text to send and the values to bind. If it `binds` none, they are all in the text.
-    pub fn fill(&self, values: &[Value], kind: Kind, binds: bool) -> (String, Vec<Value>) {
-        let (mut text, mut bound) = (String::new(), Vec::new());
+    pub fn fill(&self, values: &[Value], kind: Kind, binds: bool) -> (String, Values) {
+        let length = self.pieces.iter().map(|(piece, _)| piece.len() + USUAL_HOLE).sum();
+        let (mut text, mut bound) = (String::with_capacity(length), Values::new());
         for (piece, hole) in &self.pieces {
             text.push_str(piece);
             let Some(hole) = *hole else { continue };

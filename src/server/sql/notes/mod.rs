@@ -2,34 +2,32 @@
 //! counted on a server.
 //!
 //! A table that could lose an update gets a number for each row and a count of its writes. A *note*
-//! is a JSON array of those two and the row's values. A query returns its rows' notes in one more
-//! column, and a write the notes from before and after, in the same round trip and under the locks
-//! that it takes anyway. The user's `*` and `INSERT`s are spelled out, so that they see none of this.
+//! is those two and the row's values. A query returns its rows' notes in further columns, and a write
+//! also the values that it replaced, in the same round trip and under the locks that it takes anyway.
+
+mod hide;
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
-use std::ops::ControlFlow;
 
 use itertools::Itertools;
 use sqlparser::ast::{
-    self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
-    VisitorMut,
+    self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, SetExpr, Statement,
+    TableFactor, TableObject, TableWithJoins,
 };
 
-use super::{GO_ON, quoted, quoted_ident, verbatim};
+use super::{quoted, verbatim};
 use crate::plan::{Plan, Query, Slot};
 use crate::schema::{Catalog, ColumnId, TableId};
 use crate::script::sql_text;
 use crate::server::Kind;
-use crate::sql::{Type, traverse};
+use crate::sql::Type;
 use crate::worker::lineage::Tracking;
 use crate::worker::program::Form;
 
 const ROW: &str = "racelab_row";
 const VERSION: &str = "racelab_version";
-/// Keeps the old note for `RETURNING`, which sees only the new row.
-const BEFORE: &str = "racelab_before";
+/// Starts the names of the columns that keep old values for `RETURNING`, which sees only the new row.
+const BEFORE: &str = "racelab_before_";
 
 /// MySQL has no `RETURNING`, so there a write gathers its notes in a variable, between these two.
 pub const MYSQL_START: &str = "SET @racelab_notes = '', @racelab_before = ''";
@@ -65,7 +63,10 @@ impl<'a> Notes<'a> {
             Kind::Mysql => "BIGINT UNSIGNED",
             Kind::Sqlite => "INTEGER DEFAULT (abs(random() / 2))",
         };
-        let before = (self.kind != Kind::Mysql).then(|| format!("{BEFORE} text"));
+        let before = self.columns[table].iter().filter(|_| self.kind != Kind::Mysql).map(|&column| {
+            let is_integer = matches!(self.catalog.tables[table].columns[column].ty, Type::Int(_));
+            format!("{BEFORE}{column} {}", if is_integer { "bigint" } else { "text" })
+        });
         [format!("{ROW} {row}"), format!("{VERSION} bigint NOT NULL DEFAULT 0")]
             .into_iter()
             .chain(before)
@@ -89,13 +90,6 @@ impl<'a> Notes<'a> {
             }
         }
         statements
-    }
-
-    /// Keeps the extra columns from a statement. Fails if it cannot.
-    pub fn hide(&self, statement: &mut Statement) -> Option<()> {
-        let mut hider = Hider { notes: self, has_failed: false };
-        let ControlFlow::Continue(()) = traverse::with_mut(statement, &mut hider);
-        (!hider.has_failed).then_some(())
     }
 
     /// Makes a statement return its notes, and gives the slots whose notes follow its own columns.
@@ -130,7 +124,6 @@ impl<'a> Notes<'a> {
             _ => return None,
         };
         let (name, is_write) = (sql_text(&name, self.kind.dialect()), !written.is_empty());
-        let note = self.note(target.table, &name);
         if self.kind == Kind::Mysql {
             // Only an update of a single table assigns from left to right.
             let is_joined = matches!(&plan.root, Query::Modify(_)) && plan.sources().count() > 1;
@@ -141,10 +134,15 @@ impl<'a> Notes<'a> {
             return Some(read);
         }
         let returning = returning.get_or_insert_default();
-        returning.push(SelectItem::UnnamedExpr(verbatim(&note)));
+        returning.extend(self.note(target.table, &name).map(output));
         if is_write {
-            assignments?.extend([assign(BEFORE, note), assign(VERSION, format!("{name}.{VERSION} + 1"))]);
-            returning.push(SelectItem::UnnamedExpr(verbatim(format!("{name}.{BEFORE}"))));
+            let assignments = assignments?;
+            assignments.push(assign(VERSION, format!("{name}.{VERSION} + 1")));
+            for &column in &self.columns[target.table] {
+                assignments
+                    .push(assign(&format!("{BEFORE}{column}"), self.value(target.table, column, &name)));
+                returning.push(output(format!("{name}.{BEFORE}{column}")));
+            }
         }
         Some(vec![target.slot])
     }
@@ -160,13 +158,13 @@ impl<'a> Notes<'a> {
             let relation = written[sources.iter().position(|source| source.slot == slot)?];
             let table = self.table_of(relation).filter(|&table| plan.slots[slot] == Some(table))?;
             let name = sql_text(&visible_name(relation)?, self.kind.dialect());
-            select.projection.push(SelectItem::UnnamedExpr(verbatim(self.note(table, &name))));
+            select.projection.extend(self.note(table, &name).map(output));
         }
         Some(())
     }
 
     fn gather(&self, assignments: &mut Vec<Assignment>, plan: &Plan, table: TableId, name: &str) {
-        let note = self.note(table, name);
+        let note = format!("concat_ws(',', {}, '')", self.note(table, name).format(", "));
         assignments
             .insert(0, assign(ROW, format!("if(length(@racelab_before := {note}) > 0, {name}.{ROW}, 0)")));
         // The new version must not set off `ON UPDATE` where the user's own write would not.
@@ -185,23 +183,22 @@ impl<'a> Notes<'a> {
         assignments.push(assign(VERSION, format!("{name}.{VERSION} + sign(length({gathered}))")));
     }
 
-    /// The note of the row that goes by `name`.
-    fn note(&self, table: TableId, name: &str) -> String {
-        let values = self.columns[table].iter().map(|&column| {
-            let column = &self.catalog.tables[table].columns[column];
-            let value = format!("{name}.{}", self.quoted(&column.name));
-            // Only PostgreSQL makes JSON of bytes and bits.
-            match (self.kind, &column.ty) {
-                (Kind::Mysql | Kind::Sqlite, Type::Bytes { .. }) => format!("hex({value})"),
-                (Kind::Mysql, Type::Int(_)) => format!("{value} + 0"),
-                _ => value,
-            }
-        });
-        let all = format!("{name}.{ROW}, {name}.{VERSION}, {}", values.format(", "));
-        match self.kind {
-            Kind::Postgres => format!("json_build_array({all})::text"),
-            Kind::Mysql => format!("CAST(json_array({all}) AS CHAR)"),
-            Kind::Sqlite => format!("json_array({all})"),
+    /// The cells of the note of the row that goes by `name`.
+    fn note(&self, table: TableId, name: &str) -> impl Iterator<Item = String> {
+        let values = self.columns[table].iter().map(move |&column| self.value(table, column, name));
+        [ROW, VERSION].map(|column| format!("{name}.{column}")).into_iter().chain(values)
+    }
+
+    /// Values are only compared, so any exact form will do. MySQL's must hold no comma.
+    fn value(&self, table: TableId, column: ColumnId, name: &str) -> String {
+        let column = &self.catalog.tables[table].columns[column];
+        let value = format!("{name}.{}", self.quoted(&column.name));
+        match (self.kind, &column.ty) {
+            (Kind::Mysql, Type::Float { .. }) => format!("ifnull(hex(CAST({value} + 0 AS BINARY)), '-')"),
+            (Kind::Mysql, _) => format!("ifnull(hex(CAST({value} AS BINARY)), '-')"),
+            (_, Type::Int(_)) => value,
+            (Kind::Postgres, _) => format!("{value}::text"),
+            (Kind::Sqlite, _) => format!("quote({value})"),
         }
     }
 
@@ -218,112 +215,10 @@ impl<'a> Notes<'a> {
     fn table_named(&self, name: &ObjectName) -> Option<TableId> {
         self.catalog.find_table(name).filter(|&table| !self.columns[table].is_empty())
     }
-
-    fn own_columns(&self, table: TableId) -> impl Iterator<Item = Ident> {
-        self.catalog.tables[table]
-            .columns
-            .iter()
-            .map(|column| quoted_ident(&column.name, self.kind.dialect()))
-    }
 }
 
-struct Hider<'n> {
-    notes: &'n Notes<'n>,
-    has_failed: bool,
-}
-
-impl Hider<'_> {
-    fn spell_out(&mut self, items: &mut Vec<SelectItem>, relations: &[(Option<Ident>, Option<TableId>)]) {
-        if relations.iter().all(|(_, table)| table.is_none()) {
-            return;
-        }
-        let dialect = self.notes.kind.dialect();
-        for item in std::mem::take(items) {
-            let only = match &item {
-                SelectItem::Wildcard(_) => None,
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    last_part(name)
-                }
-                _ => {
-                    items.push(item);
-                    continue;
-                }
-            };
-            for (name, table) in relations {
-                let Some(name) = name else {
-                    self.has_failed = true;
-                    continue;
-                };
-                if only.as_ref().is_some_and(|only| !dialect.refers_to(only, &dialect.name_of(name))) {
-                    continue;
-                }
-                let qualified = |column| {
-                    SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(vec![name.clone(), column]))
-                };
-                match *table {
-                    Some(table) => items.extend(self.notes.own_columns(table).map(qualified)),
-                    None => items.push(qualified(Ident::new("*"))),
-                }
-            }
-        }
-    }
-
-    fn spell_out_from(&mut self, items: &mut Vec<SelectItem>, from: &[TableWithJoins]) {
-        let named = relations(from)
-            .map(|relation| (visible_name(relation), self.notes.table_of(relation)))
-            .collect_vec();
-        // A join on common columns lists those once, and first.
-        let merges = || {
-            let mut joins = from.iter().flat_map(|table| &table.joins).map(ToString::to_string);
-            joins.any(|join| join.contains("NATURAL ") || join.contains(" USING"))
-        };
-        self.has_failed |= items.iter().any(|item| matches!(item, SelectItem::Wildcard(_)))
-            && named.iter().any(|(_, table)| table.is_some())
-            && merges();
-        self.spell_out(items, &named);
-    }
-}
-
-impl VisitorMut for Hider<'_> {
-    type Break = Infallible;
-
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
-        self.spell_out_from(&mut select.projection, &select.from);
-        GO_ON
-    }
-
-    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Infallible> {
-        match statement {
-            Statement::Update(update) => {
-                let mut from = vec![update.table.clone()];
-                if let Some(ast::UpdateTableFromKind::AfterSet(more)) = &update.from {
-                    from.extend_from_slice(more);
-                }
-                update.returning.iter_mut().for_each(|items| self.spell_out_from(items, &from));
-            }
-            Statement::Delete(delete) => {
-                let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-                let from = from.iter().chain(delete.using.iter().flatten()).cloned().collect_vec();
-                delete.returning.iter_mut().for_each(|items| self.spell_out_from(items, &from));
-            }
-            Statement::Insert(insert) => {
-                let TableObject::TableName(name) = &insert.table else { return GO_ON };
-                let Some(table) = self.notes.table_named(name) else { return GO_ON };
-                let relation = [(inserted_name(insert), Some(table))];
-                insert.returning.iter_mut().for_each(|items| self.spell_out(items, &relation));
-                // PostgreSQL gives the columns that are left over their defaults.
-                let is_empty = |source: &ast::Query| matches!(&*source.body, SetExpr::Values(values) if values.rows.iter().all(|row| row.is_empty()));
-                if self.notes.kind != Kind::Postgres
-                    && insert.columns.is_empty()
-                    && insert.source.as_deref().is_some_and(|source| !is_empty(source))
-                {
-                    insert.columns = self.notes.own_columns(table).map(|name| vec![name].into()).collect();
-                }
-            }
-            _ => {}
-        }
-        GO_ON
-    }
+fn output(value: String) -> SelectItem {
+    SelectItem::UnnamedExpr(verbatim(value))
 }
 
 fn assign(column: &str, value: String) -> Assignment {
