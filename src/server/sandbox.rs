@@ -19,7 +19,7 @@ use crate::script::Control;
 use crate::source::Diagnostic;
 use crate::sql::expr::Special;
 use crate::sql::{Isolation, Row, Value};
-use crate::worker::{Dice, Program, Worker};
+use crate::worker::{Dice, EPOCH, Program, Worker};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -106,8 +106,19 @@ impl<'e> Sandbox<'e> {
 
     /// What `now()` says there, in microseconds since 1970.
     pub fn now(&self) -> i64 {
-        let real = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
-        self.layout.as_ref().map_or_else(real, |layout| layout.now())
+        match (&self.layout, self.purpose) {
+            (Some(layout), _) => layout.now(),
+            (None, Purpose::Replay) => EPOCH,
+            (None, Purpose::Load) => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64,
+        }
+    }
+
+    /// In a replay, MySQL's column defaults and `ON UPDATE` can follow the model's clock too.
+    pub(super) fn set_clock(&self, connection: &mut dyn Connection, now: i64) -> Result<()> {
+        if (self.purpose, self.kind()) != (Purpose::Replay, Kind::Mysql) {
+            return Ok(());
+        }
+        connection.run(&format!("SET timestamp = {}.{:06}", now / 1_000_000, now % 1_000_000))
     }
 
     /// Sends a statement that no worker runs.
@@ -120,9 +131,12 @@ impl<'e> Sandbox<'e> {
 
     fn set_up(&self, database: usize) -> Result<()> {
         let Experiment { scenario, strategy, rewrite, .. } = self.experiment;
-        let (connection, target) = (&mut *self.connect(database)?, self.target(database));
+        let (connection, mut target) = (&mut *self.connect(database)?, self.target(database));
         if self.kind() == Kind::Postgres {
             self.prepare_postgres(connection, database)?;
+        } else {
+            self.set_clock(connection, EPOCH)?;
+            target.binds_clock = false;
         }
         let own = strategy.setup.iter().filter(|_| database == 0);
         for statement in scenario.databases[database].setup.iter().chain(own).chain(&rewrite.setup[database])
@@ -236,7 +250,7 @@ impl<'e> Sandbox<'e> {
 
     /// The updates that were lost, or why that cannot be told exactly.
     pub fn lost_updates(&self) -> std::result::Result<i64, &'static str> {
-        let mut history = self.history.lock().expect("no session has panicked");
+        let history = self.history.lock().expect("no session has panicked");
         let reads_dirty =
             self.kind() == Kind::Mysql && self.experiment.levels().contains(&Isolation::ReadUncommitted);
         if self.is_uncountable {

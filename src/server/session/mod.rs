@@ -150,6 +150,7 @@ impl<'s> Session<'s> {
             text = format!("{MYSQL_START}; {text}; {MYSQL_END}");
         }
         self.is_marked |= prepared.marks_session;
+        self.sandbox.set_clock(&mut *self.connection, dice.now)?;
         let Answer { mut rows, count } = self.connection.query(&text, &bound)?;
         self.count_named_locks(prepared, plan, &rows);
 

@@ -82,6 +82,26 @@ fn a_crash_after_prepare_blocks_others_and_leaves_nothing(db: Db) {
     assert_eq!(db.traces(&folder), [""; 0]);
 }
 
+on!(the_setup_and_the_script_share_a_clock: postgres, mysql);
+fn the_setup_and_the_script_share_a_clock(db: Db) {
+    let on_update = if db == Db::Mysql { "ON UPDATE CURRENT_TIMESTAMP" } else { "" };
+    let folder = Folder::with(&format!(
+        r#"
+        setup = """
+        CREATE TABLE job (id INT PRIMARY KEY, seen TIMESTAMP DEFAULT CURRENT_TIMESTAMP {on_update});
+        INSERT INTO job (id) VALUES (1); INSERT INTO job VALUES (2, now());"""
+        request.a.script = """
+        SELECT id FROM job WHERE seen < now() - INTERVAL '1' HOUR;
+        SLEEP 2h;
+        UPDATE job SET id = 3 WHERE id = 2;
+        SELECT id FROM job WHERE seen < now() - INTERVAL '1' HOUR;"""
+        "#
+    ));
+    let replayed = &db.results(&folder, "replay a.toml -w 1 -s naive")[0];
+    assert_eq!(replayed["confirmation"], "agrees", "{}", replayed["reason"]);
+    assert_eq!(replayed["steps"][0]["rows"], serde_json::json!([]));
+}
+
 on!(values_of_every_type_go_both_ways: postgres);
 fn values_of_every_type_go_both_ways(db: Db) {
     let folder = Folder::with(
