@@ -8,7 +8,7 @@ use triomphe::Arc;
 
 use super::{Finding, Ledger};
 use crate::model::Database;
-use crate::plan::{Binder, External, Plan, Relation};
+use crate::plan::{Binder, External, Plan, Query, Relation};
 use crate::scenario::{self, Claim, Scenario, When};
 use crate::schema::{Catalog, TableId};
 use crate::script::sql_text;
@@ -82,6 +82,7 @@ impl Invariants {
             for source in plan.sources() {
                 if let Relation::External(table @ (Ledger::REQUESTS | Ledger::EFFECTS)) = source.relation {
                     ledger.want(table, plan.columns_read(source.slot));
+                    ledger.shows_order |= plan.queries().into_iter().any(Query::shows_order);
                 }
             }
         }
@@ -162,7 +163,7 @@ impl Invariant {
         }
     }
 
-    fn holds(&self, observer: &mut impl Observer) -> bool {
+    pub fn holds(&self, observer: &mut impl Observer) -> bool {
         observer.rows(&self.plan, 1).is_ok_and(|rows| match self.claim {
             Claim::NoRows(_) => rows.is_empty(),
             Claim::Assert(_) => rows.first().is_some_and(|row| is_true(&row[0])),

@@ -23,6 +23,8 @@ pub struct Ledger {
     /// For each of the two tables that is read, which of its columns are.
     wanted: [Option<u8>; 2],
     rows: [Arc<Vec<Row>>; 2],
+    /// Whether an invariant can tell in which order things happened.
+    pub shows_order: bool,
 }
 
 impl Ledger {
@@ -100,11 +102,11 @@ impl Ledger {
         self.rows[table].clone()
     }
 
-    /// Tables have no order, so two ledgers with the same rows are the same.
+    /// Two ledgers with the same rows are the same, unless their order shows.
     pub fn canonicalize(&mut self) {
         self.rows
             .iter_mut()
-            .filter(|rows| !rows.is_sorted())
+            .filter(|rows| !self.shows_order && !rows.is_sorted())
             .for_each(|rows| Arc::make_mut(rows).sort_unstable());
     }
 }

@@ -79,6 +79,16 @@ impl<'e> Cluster<'e> {
         }
     }
 
+    /// Those of a worker's connections that close when its attempt ends. After an `orderly` end, a
+    /// lock that the script forgot to release stays held, as it would on a pooled connection.
+    pub fn closing(&self, connections: &Connections, is_orderly: bool) -> Connections {
+        let mut closing = connections.clone();
+        closing.0.retain(|(database, session)| {
+            !(is_orderly && self.databases[*database as usize].holds_locks(*session as SessionId))
+        });
+        closing
+    }
+
     /// Sends a database's new commits to its replicas. `due` turns a lag into a time.
     #[inline]
     pub fn ship_commits(&mut self, database: usize, mut due: impl FnMut(Delay) -> Nanos) {
@@ -105,6 +115,15 @@ impl<'e> Cluster<'e> {
                 self.databases[*replica].apply(&commit);
             }
         }
+    }
+
+    pub fn names_of_broken(&mut self, when: When, now: i64) -> impl Iterator<Item = &'e str> {
+        let invariants = &self.experiment.0.invariants;
+        let mut observer = invariants.observer(&mut self.databases, &self.ledger, now);
+        invariants
+            .at(when)
+            .filter(move |invariant| !invariant.holds(&mut observer))
+            .map(|invariant| &*invariant.name)
     }
 
     /// The invariants of one kind that do not hold, leaving out those that are `known` to fail.

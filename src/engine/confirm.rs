@@ -5,6 +5,8 @@
 //! thread, and a step is over when every statement has either answered or, by the server's own lock
 //! views, is waiting.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
@@ -83,7 +85,8 @@ enum Order {
 
 /// A worker's connection to one database.
 struct Line {
-    id: i64,
+    /// What the lock views call it, which changes when it leaves a prepared transaction behind.
+    id: Arc<AtomicI64>,
     orders: Sender<Order>,
 }
 
@@ -163,7 +166,7 @@ impl<'a> Conductor<'a> {
     fn order(&mut self, key: (&'a str, usize), order: Order, place: usize) {
         let line = &self.lines[&key];
         line.orders.send(order).expect("a line's thread lasts as long as the line");
-        self.pending.push(Pending { place, id: line.id, since: Instant::now() });
+        self.pending.push(Pending { place, id: line.id.load(Relaxed), since: Instant::now() });
     }
 
     fn open(&self, (worker, database): (&str, usize), scope: &'a Scope<'a, '_>) -> Result<Line> {
@@ -176,7 +179,8 @@ impl<'a> Conductor<'a> {
         let mut session =
             Session::open(self.sandbox, database, timeout.map(|timeout| timeout.max(SHORTEST_TIMEOUT)))?;
         let ((orders, inbox), answers, steps, id) =
-            (mpsc::channel(), self.answers.0.clone(), self.steps, session.id());
+            (mpsc::channel(), self.answers.0.clone(), self.steps, Arc::new(AtomicI64::new(session.id())));
+        let line = Line { id: id.clone(), orders };
         scope.spawn(move || {
             for order in inbox {
                 let heard = match order {
@@ -187,10 +191,11 @@ impl<'a> Conductor<'a> {
                         (place, session.run(sent.request, &mut sent.worker.clone(), &mut dice).map(Some))
                     }
                 };
+                id.store(session.id(), Relaxed);
                 answers.send(heard).ok();
             }
         });
-        Ok(Line { id, orders })
+        Ok(line)
     }
 
     fn hang_up_if_ended(&mut self, place: usize) {

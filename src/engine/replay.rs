@@ -64,7 +64,12 @@ impl<'e> Replay<'e> {
     }
 
     pub fn follow(&mut self, schedule: &Schedule) -> Result<(), Diagnostic> {
-        let mut entries = schedule.entries.iter().enumerate();
+        self.take_all(&schedule.entries).map_err(|(place, error)| schedule.blame(place, error))
+    }
+
+    /// Fails with the place of the entry that cannot be taken.
+    pub fn take_all(&mut self, entries: &[Entry]) -> Result<(), (usize, Diagnostic)> {
+        let mut entries = entries.iter().enumerate();
         while let Some((place, entry)) = entries.next() {
             // A victim is named after the step that closes the cycle, but must be known during it.
             let named = entries.clone().take_while(|(_, next)| next.marks == [Mark::Victim]);
@@ -73,7 +78,7 @@ impl<'e> Replay<'e> {
                 .map(|actor| *self.world.actors[actor].label)
                 .collect_vec();
             self.victims.extend(&named);
-            self.take(entry).map_err(|error| schedule.blame(place, error))?;
+            self.take(entry).map_err(|error| (place, error))?;
             let served = named.iter().take_while(|label| !self.victims.contains(label)).count();
             self.victims.retain(|label| !named.contains(label));
             entries.by_ref().take(served).for_each(drop);
@@ -166,6 +171,9 @@ impl<'e> Replay<'e> {
             (State::Done | State::Resting, _) => "it has no step left".to_owned(),
             (_, None) => return Ok(()),
             (_, Some(Mark::Timeout)) => "it is not waiting for a lock".to_owned(),
+            (_, Some(Mark::Begin)) if !self.world.options(actor).contains(&mark) => {
+                "it does not read the clock before this step".to_owned()
+            }
             (State::Paused | State::Committing(_), _) => {
                 "no fault can strike in the middle of a statement".to_owned()
             }

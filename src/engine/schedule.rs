@@ -38,6 +38,8 @@ pub struct Entry {
 pub enum Mark {
     /// Each statement that runs in this step stops at its next chance.
     Part,
+    /// Its request reads the clock, as its inputs or first lines do, and takes no step yet.
+    Begin,
     /// This worker loses the deadlock that the step before has closed.
     Victim,
     /// Its wait for a lock runs out.
@@ -55,7 +57,7 @@ pub enum Mark {
 
 impl Mark {
     pub fn is_fault(self) -> bool {
-        !matches!(self, Self::Part | Self::Victim | Self::Timeout)
+        !matches!(self, Self::Part | Self::Begin | Self::Victim | Self::Timeout)
     }
 }
 

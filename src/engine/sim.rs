@@ -13,7 +13,7 @@ use crate::source::Diagnostic;
 const EVENTS_PER_REPORT: u32 = 4096;
 
 pub fn run(experiment: &Experiment, seed: u64, progress: &Progress) -> Result<RunResult, Diagnostic> {
-    let result = run_while(experiment, seed, |ended| {
+    let result = run_while(Load::new(experiment, seed, false), |ended| {
         progress.report(ended);
         !progress.is_cancelled()
     });
@@ -21,12 +21,8 @@ pub fn run(experiment: &Experiment, seed: u64, progress: &Progress) -> Result<Ru
 }
 
 /// `goes_on` is told now and then how many requests have ended. If it says no, there is no result.
-pub(super) fn run_while(
-    experiment: &Experiment,
-    seed: u64,
-    mut goes_on: impl FnMut(u64) -> bool,
-) -> Option<RunResult> {
-    let (mut load, mut is_wanted) = (Load::new(experiment, seed, false), true);
+pub(super) fn run_while(mut load: Load, mut goes_on: impl FnMut(u64) -> bool) -> Option<RunResult> {
+    let mut is_wanted = true;
     drive(&mut load, |load| {
         is_wanted = goes_on(load.ended());
         is_wanted

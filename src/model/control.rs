@@ -172,6 +172,7 @@ impl Executor<'_, '_> {
                 }
                 self.db.sessions[session].phase = phase;
                 self.db.sessions[session].has_committed = true;
+                self.db.sessions[session].has_altered = true;
             }
             _ if self.db.in_transaction(session) => {
                 let message = "a prepared transaction cannot be ended from inside another";
@@ -187,6 +188,7 @@ impl Executor<'_, '_> {
                     _ => self.db.roll_back(prepared),
                 }
                 self.db.disconnect(prepared);
+                self.db.sessions[session].has_altered = true;
                 return Ok(Status::Commits { flushes: true });
             }
         }

@@ -53,7 +53,7 @@ impl Database<'_> {
     /// A row under each primary key that it has had.
     fn keys_of(&self, table: TableId, id: RowId) -> Vec<Holding> {
         let definition = &self.catalog().tables[table];
-        let columns = definition.primary_key().and_then(|index| definition.indexes[index].columns());
+        let columns = definition.primary_columns();
         let rows =
             self.table(table).chain(id).0.iter().filter_map(|version| version.row.as_ref()).collect_vec();
         let Some(columns) = columns.filter(|_| !rows.is_empty()) else { return vec![Holding::Table(table)] };

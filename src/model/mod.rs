@@ -85,17 +85,9 @@ impl Settings {
 }
 
 fn indexed_columns(table: &schema::Table) -> Vec<ColumnId> {
-    let mut columns = Vec::new();
-    for expr in
-        table.indexes.iter().flat_map(|index| index.keys.iter().map(|(key, _)| key).chain(&index.predicate))
-    {
-        expr.visit(&mut |node| {
-            if let Expr::Column(column) = node {
-                columns.push(column.column);
-            }
-        });
-    }
-    columns
+    let parts =
+        table.indexes.iter().flat_map(|index| index.keys.iter().map(|(key, _)| key).chain(&index.predicate));
+    parts.flat_map(Expr::columns).map(|column| column.column).collect()
 }
 
 fn key_columns(table: &schema::Table) -> Vec<ColumnId> {
@@ -193,6 +185,11 @@ pub trait Host {
     /// The statement has returned one more row, made of those read since the last.
     fn returned(&mut self) {}
 
+    /// Whether it wants to hear of the updates in a slot.
+    fn tracks(&self, _slot: Slot) -> bool {
+        false
+    }
+
     /// A row is about to be updated. The host may keep notes of its own in cells after
     /// the table's columns, and returns how many more updates are lost if this one commits.
     fn updating(&mut self, _update: &Update, _new: &mut Cells) -> i64 {
@@ -230,12 +227,6 @@ pub struct RowChange<'a> {
     pub new: Option<&'a [Value]>,
     /// Whether it loses an update.
     pub is_stale: bool,
-}
-
-impl RowChange<'_> {
-    pub fn alters_values(&self) -> bool {
-        self.old != self.new
-    }
 }
 
 /// A row under construction.

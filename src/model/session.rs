@@ -20,13 +20,17 @@ pub struct Session {
     pub memory: Memory,
     /// Whether its current statement has committed or prepared any changes.
     pub has_committed: bool,
+    /// Whether that gave any row other values, or made or ended a prepared transaction.
+    pub has_altered: bool,
 }
 
 /// How a statement leaves its session's transaction.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Standing {
     /// Whether the changes so far are committed or prepared.
     pub has_committed: bool,
+    /// Whether others will find the database different for it.
+    pub has_altered: bool,
     /// The number of changes in the transaction that is open now, if one is.
     pub changes: Option<usize>,
 }
@@ -96,6 +100,7 @@ pub struct Change {
     pub table: TableId,
     pub row: RowId,
     pub lost_updates: i64,
+    pub alters_values: bool,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -151,7 +156,7 @@ impl Database<'_> {
             self.locks.release(session, |_, _| true);
             self.sessions[session].memory = Memory::default();
         }
-        self.sessions[session].has_committed = false;
+        self.take_standing(session, true);
         self.closed.push(session);
     }
 
@@ -175,9 +180,10 @@ impl Database<'_> {
     #[inline]
     pub fn take_standing(&mut self, session: SessionId, is_cut: bool) -> Standing {
         let is_open = !is_cut && self.in_transaction(session);
-        let Session { has_committed, transaction, .. } = &mut self.sessions[session];
+        let Session { has_committed, has_altered, transaction, .. } = &mut self.sessions[session];
         Standing {
             has_committed: std::mem::take(has_committed),
+            has_altered: std::mem::take(has_altered),
             changes: is_open.then_some(transaction.changes.len()),
         }
     }

@@ -1,7 +1,7 @@
 //! How transactions begin, change rows, and end.
 
 use super::lock::{Resource, Tenure};
-use super::session::{Change, Phase, Savepoint, Transaction};
+use super::session::{Change, Phase, Savepoint, Session, Transaction};
 use super::table::{Stamp, Version};
 use super::{Database, RowId, SessionId, Time};
 use crate::fingerprint::Unhashed;
@@ -13,7 +13,7 @@ use crate::sql::{Condition, Isolation, Row, SqlError};
 pub struct Write {
     pub row: Option<Row>,
     pub rekeyed: bool,
-    pub silent: bool,
+    pub is_unchanged: bool,
     pub lost_updates: i64,
 }
 
@@ -46,18 +46,18 @@ impl Database<'_> {
     pub(super) fn add_version(&mut self, session: SessionId, table: TableId, row: RowId, write: Write) {
         let changes = &mut self.sessions[session].transaction.changes;
         let stamp = Stamp::Active { session: session as u32, step: changes.len() as u32 };
-        changes.push(Change { table, row, lost_updates: write.lost_updates });
+        changes.push(Change {
+            table,
+            row,
+            lost_updates: write.lost_updates,
+            alters_values: !write.is_unchanged,
+        });
+        let silent = write.is_unchanged && self.is_innodb();
         let is_ordered = self.settings.shows_storage_order[table] && !self.is_innodb();
         let table = self.table_mut(table);
         table.last_position += u64::from(is_ordered);
         let position = if is_ordered { table.last_position } else { 0 };
-        let version = Version {
-            row: write.row,
-            stamp,
-            position,
-            rekeyed: Unhashed(write.rekeyed),
-            silent: write.silent,
-        };
+        let version = Version { row: write.row, stamp, position, rekeyed: Unhashed(write.rekeyed), silent };
         table.chain_mut(row).0.push(version);
     }
 
@@ -86,7 +86,9 @@ impl Database<'_> {
         if self.settings.has_replicas && !self.sessions[session].transaction.changes.is_empty() {
             self.publish(session);
         }
-        for change in &self.sessions[session].transaction.changes {
+        let Session { transaction, has_altered, .. } = &mut self.sessions[session];
+        for change in &transaction.changes {
+            *has_altered |= change.alters_values;
             let versions = self.storage.tables[change.table].edit().chain_mut(change.row).0.iter_mut().rev();
             for version in versions.take_while(|version| version.writer().is_some()) {
                 (version.stamp, version.silent) = (Stamp::Committed(self.history.now), false);

@@ -220,8 +220,7 @@ impl Planner<'_> {
 
     /// Whether the order leaves no ties for storage order to break.
     fn order_is_total(&self) -> bool {
-        let primary = self.table.primary_key().and_then(|index| self.table.indexes[index].columns());
-        primary.is_some_and(|columns| {
+        self.table.primary_columns().is_some_and(|columns| {
             columns.iter().all(|&column| self.order.iter().any(|key| self.sorts_by(key, column)))
         })
     }

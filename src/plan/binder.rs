@@ -147,12 +147,11 @@ impl<'a> Binder<'a> {
 
     pub(super) fn new_table_slot(&mut self, table: TableId) -> Slot {
         let slot = self.slots.len();
-        let columns =
-            self.catalog.tables[table].columns.iter().enumerate().map(|(column, definition)| Output {
-                name: definition.name.clone(),
-                ty: definition.ty.clone(),
-                origins: vec![ColumnRef { slot, column }],
-            });
+        let columns = self.catalog.tables[table].columns.iter().enumerate().map(|(column, definition)| {
+            let inputs = definition.generated.iter().flat_map(Expr::columns).map(|input| input.column);
+            let origins = inputs.chain([column]).map(|column| ColumnRef { slot, column }).collect();
+            Output { name: definition.name.clone(), ty: definition.ty.clone(), origins }
+        });
         self.slots.push((Some(table), columns.collect()));
         slot
     }

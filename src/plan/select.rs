@@ -161,11 +161,10 @@ impl Binder<'_> {
                 Diagnostic::new("PostgreSQL cannot lock rows in a query with aggregates or `DISTINCT`");
             return Err(error.help("lock the rows in one statement, and add them up in the next"));
         }
-        let mut columns = items.iter().map(|(name, value)| self.output(name.clone(), value)).collect_vec();
+        let columns = items.iter().map(|(name, value)| self.output(name.clone(), value)).collect_vec();
         let mut grouping = None;
         if is_grouped {
             self.check_grouped(&selection, &keys, &items)?;
-            columns.iter_mut().for_each(|column| column.origins.clear());
             grouping = Some(Grouping { keys, aggregates, slot: totals, having });
         } else if let Some(having) = having {
             selection.sources.last_mut().map_or(&mut selection.filter, |last| &mut last.filter).push(having);
@@ -177,22 +176,13 @@ impl Binder<'_> {
 
     /// Refuses a column that may differ within a group. MySQL infers far more about which cannot.
     fn check_grouped(&self, selection: &Selection, keys: &[(Expr, Type)], items: &[Item]) -> Result<()> {
-        let columns_of = |value: &Expr| {
-            let mut columns = Vec::new();
-            value.visit(&mut |node| {
-                if let Expr::Column(column) = node {
-                    columns.push(*column);
-                }
-            });
-            columns
-        };
-        let grouped = keys.iter().flat_map(|(key, _)| columns_of(key)).collect_vec();
+        let grouped = keys.iter().flat_map(|(key, _)| key.columns()).collect_vec();
         let is_keyed = |slot: usize| {
             let table = self.slots[slot].0.map(|table| &self.catalog.tables[table]);
-            let key = table.and_then(|table| table.indexes[table.primary_key()?].columns());
+            let key = table.and_then(|table| table.primary_columns());
             key.is_some_and(|key| key.iter().all(|&column| grouped.contains(&ColumnRef { slot, column })))
         };
-        let loose = items.iter().flat_map(|(_, value)| columns_of(&value.expr)).find(|column| {
+        let loose = items.iter().flat_map(|(_, value)| value.expr.columns()).find(|column| {
             selection.sources.iter().any(|source| source.slot == column.slot)
                 && !grouped.contains(column)
                 && !is_keyed(column.slot)

@@ -2,7 +2,7 @@
 
 use super::{Assignment, OnConflict, Plan, Query, Relation, Scan, Selection, Slot, Source, Subquery, Target};
 use crate::schema::Catalog;
-use crate::sql::expr::{ColumnRef, Expr, Special, SubqueryUse};
+use crate::sql::expr::{Aggregate, ColumnRef, Expr, Special, SubqueryUse};
 
 /// A place where a statement updates rows.
 pub struct UpdateSite<'a> {
@@ -147,7 +147,17 @@ impl Query {
         }
     }
 
-    fn column(&self, place: usize) -> Vec<&Expr> {
+    /// Whether its result can depend on the order in which it meets its rows.
+    pub fn shows_order(&self) -> bool {
+        let Self::Select(select) = self else { return false };
+        let Selection { limit, offset, order, .. } = &select.selection;
+        let mut aggregates = select.grouping.iter().flat_map(|grouping| &grouping.aggregates);
+        (order.is_empty() && (limit.is_some() || offset.is_some()))
+            || aggregates.any(Aggregate::depends_on_order)
+    }
+
+    /// The expressions that fill one of its columns.
+    pub fn column(&self, place: usize) -> Vec<&Expr> {
         match self {
             Self::Values(rows) => rows.iter().map(|row| &row[place]).collect(),
             Self::Combine(combine) => [combine.left.column(place), combine.right.column(place)].concat(),

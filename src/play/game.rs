@@ -119,7 +119,7 @@ impl<'e> Game<'e> {
                 entry.name
             ));
         } else {
-            self.take(vec![entry]);
+            self.take(&[entry]);
         }
     }
 
@@ -127,17 +127,13 @@ impl<'e> Game<'e> {
         let Some(Move::Replica(replica)) = self.world().replica_moves().next() else {
             return self.remark = Some("No replica has a commit to apply.".to_owned());
         };
-        self.take(vec![Entry::new(&self.world().experiment().scenario.databases[replica].name)]);
+        self.take(&[Entry::new(&self.world().experiment().scenario.databases[replica].name)]);
     }
 
-    fn take(&mut self, entries: Vec<Entry>) {
+    fn take(&mut self, entries: &[Entry]) {
         let (mut next, name) = (self.position().clone(), entries[0].name.clone());
-        let outcome = next.follow(&Schedule { entries, dialect: self.schedule().dialect });
-        self.remark = match outcome {
-            Err(error) => Some(format!(
-                "{name} cannot move: {}.",
-                error.message.rsplit("`: ").next().unwrap_or_default()
-            )),
+        self.remark = match next.take_all(&entries) {
+            Err((_, error)) => Some(format!("{name} cannot move: {}.", error.message)),
             Ok(()) if !next.is_searchable => Some(format!("{name} must wait for its turn.")),
             Ok(()) => return self.advance(next),
         };
@@ -172,7 +168,7 @@ impl<'e> Game<'e> {
 
     pub fn follow_hint(&mut self) {
         match self.next_move() {
-            Ok(entries) => self.take(entries),
+            Ok(entries) => self.take(&entries),
             Err(why) => self.remark = Some(why.to_owned()),
         }
     }

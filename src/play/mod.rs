@@ -22,8 +22,9 @@ pub enum Leave {
 }
 
 /// The keys that take an unusual step.
-const MARK_KEYS: [(char, Mark); 9] = [
+const MARK_KEYS: [(char, Mark); 10] = [
     ('p', Mark::Part),
+    ('n', Mark::Begin),
     ('t', Mark::Timeout),
     ('c', Mark::Crash),
     ('z', Mark::Pause),

@@ -125,7 +125,7 @@ impl Table {
 
     /// Names a row by its primary key, such as `account(id = 7)`.
     pub fn describe_row(&self, row: &[Value]) -> String {
-        let Some(key) = self.primary_key().and_then(|index| self.indexes[index].columns()) else {
+        let Some(key) = self.primary_columns() else {
             return format!("a row of {}", self.name);
         };
         let values = key.iter().map(|&column| format!("{} = {}", self.columns[column].name, row[column]));
@@ -134,6 +134,10 @@ impl Table {
 
     pub fn primary_key(&self) -> Option<IndexId> {
         self.indexes.iter().position(|index| index.primary)
+    }
+
+    pub fn primary_columns(&self) -> Option<Vec<ColumnId>> {
+        self.indexes[self.primary_key()?].columns()
     }
 }
 

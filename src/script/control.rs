@@ -19,8 +19,7 @@ pub(super) const TWO_PHASE: [(&str, TwoPhase); 3] = [
 
 /// `None` if the next statement is of another kind. An error without a place is about all that was read.
 pub(super) fn parse(cursor: &mut Cursor) -> Result<Option<Sql>, Diagnostic> {
-    if let Some((phrase, step)) = TWO_PHASE.into_iter().find(|(phrase, _)| cursor.eat(phrase)) {
-        only_on(Dialect::Postgres, cursor, phrase, "commit in one phase (XA is not modelled)")?;
+    if let Some((_, step)) = TWO_PHASE.into_iter().find(|(phrase, _)| cursor.eat(phrase)) {
         return Ok(Some(Sql::TwoPhase(step, cursor.expr()?)));
     }
     if cursor.eat("LOCK") {
@@ -46,6 +45,9 @@ pub(super) fn parse(cursor: &mut Cursor) -> Result<Option<Sql>, Diagnostic> {
         Control::UnlockTables
     } else if cursor.eat("SET") {
         set(cursor)?
+    } else if cursor.eat("XA") {
+        let cure = "write `BEGIN`, `PREPARE TRANSACTION 'name'` and `COMMIT PREPARED 'name'`, which MySQL gets as XA";
+        return Err(Diagnostic::unsupported("`XA` statements").help(cure));
     } else if cursor.eat("PREPARE") {
         return Err(Diagnostic::unsupported("prepared statements").help("write the statement where it runs"));
     } else {

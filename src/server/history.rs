@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+use super::Connection;
 use crate::model::RowId;
 use crate::schema::ColumnId;
 use crate::sql::Value;
@@ -36,12 +37,18 @@ pub struct Write {
     pub columns: SmallVec<[(usize, Option<u32>); 1]>,
 }
 
+pub(super) struct InDoubt {
+    pub writes: Vec<Write>,
+    /// On MySQL, its XA name and the connection that prepared it.
+    pub branch: Option<(String, Box<dyn Connection>)>,
+}
+
 #[derive(Default)]
 pub struct History {
     marks: Vec<Version>,
     committed: Vec<Write>,
-    /// Those of prepared transactions, by name.
-    pub prepared: FxHashMap<String, Vec<Write>>,
+    /// The prepared transactions, by database and name. `None` keeps the name for one that is on its way.
+    pub(super) in_doubt: FxHashMap<(usize, String), Option<InDoubt>>,
     pub has_undone_writes: bool,
 }
 

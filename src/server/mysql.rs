@@ -1,5 +1,8 @@
 //! MySQL and MariaDB. Each of a scenario's databases is a database.
 
+use std::thread;
+use std::time::Instant;
+
 use itertools::Itertools;
 use mysql::consts::{CapabilityFlags, ColumnType};
 use mysql::prelude::{Protocol, Queryable};
@@ -90,11 +93,21 @@ impl Driver for Mysql {
                 other => other?,
             }
         }
+        // Until a connection is quite gone, nobody else can end its prepared transaction.
+        let start = Instant::now();
+        while !threads(admin, run, "true")?.is_empty() && start.elapsed() < PATIENCE {
+            thread::sleep(PATIENCE / 2000);
+        }
         Ok(())
     }
 
-    fn removal(&self, _: &mut dyn Connection, schema: &str) -> Result<Vec<String>> {
-        Ok(vec![format!("DROP DATABASE IF EXISTS {schema};")])
+    fn removal(&self, admin: &mut dyn Connection, schema: &str) -> Result<Vec<String>> {
+        // A user who may not list them has not been allowed to make any.
+        let prepared = admin.query("XA RECOVER", &[]).unwrap_or_default().rows;
+        let names = prepared.iter().filter_map(|row| Some(row.last()?.to_text(Dialect::Mysql)));
+        let own = names.filter(|name| name.starts_with(&format!("{schema}:")));
+        let rollbacks = own.map(|name| format!("XA ROLLBACK {};", Value::from(name).literal(Dialect::Mysql)));
+        Ok(rollbacks.chain([format!("DROP DATABASE IF EXISTS {schema};")]).collect())
     }
 
     fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>> {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::session::set_timeout;
 use super::sql::{OWN_PREFIX, as_typed, quoted};
-use super::{Connection, Error, Kind, Result, Sandbox};
+use super::{Connection, Error, Result, Sandbox};
 use crate::analysis::{Finding, Invariant, Ledger};
 use crate::plan::Plan;
 use crate::scenario::When;
@@ -32,14 +32,6 @@ impl<'s> Observer<'s> {
             let columns =
                 table.columns.iter().map(|(name, ty)| format!("{} {ty}", quoted(name, kind.dialect())));
             connection.run(&format!("CREATE TABLE {OWN_PREFIX}{} ({})", table.name, columns.format(", ")))?;
-        }
-        if kind == Kind::Postgres {
-            // To an invariant, the name means those of all databases. The temporary schema is searched first.
-            let schemas = sandbox.target(0).schemas.iter();
-            let all = schemas.map(|schema| format!("TABLE {schema}.pg_prepared_xacts")).join(" UNION ALL ");
-            if sandbox.experiment.databases.len() > 1 {
-                connection.run(&format!("CREATE TEMPORARY VIEW pg_prepared_xacts AS {all}"))?;
-            }
         }
         Ok(Self { sandbox, connection, copied: [0; 2] })
     }

@@ -135,7 +135,7 @@ impl<'e> Sandbox<'e> {
         if self.kind() == Kind::Postgres {
             self.prepare_postgres(connection, database)?;
         } else {
-            self.set_clock(connection, EPOCH)?;
+            self.prepare_mysql(connection)?;
             target.binds_clock = false;
         }
         let own = strategy.setup.iter().filter(|_| database == 0);
@@ -150,9 +150,7 @@ impl<'e> Sandbox<'e> {
 
     fn prepare_postgres(&self, connection: &mut dyn Connection, database: usize) -> Result<()> {
         let schema = &self.schemas.names[database];
-        if self.commands().any(|command| matches!(command, Command::TwoPhase(..)))
-            && connection.query("SHOW max_prepared_transactions", &[])?.text() == "0"
-        {
+        if self.prepares() && connection.query("SHOW max_prepared_transactions", &[])?.text() == "0" {
             let cure = "start it with `max_prepared_transactions` above 0";
             return Err(Error::unusable("this server takes no prepared transactions", cure));
         }
@@ -168,6 +166,21 @@ impl<'e> Sandbox<'e> {
             connection.run(&format!("CREATE EXTENSION IF NOT EXISTS btree_gist SCHEMA {schema}")).ok();
         }
         Ok(())
+    }
+
+    fn prepare_mysql(&self, connection: &mut dyn Connection) -> Result<()> {
+        if self.prepares() && connection.run("XA RECOVER").is_err() {
+            let message = "this user cannot list prepared transactions, so some could be left behind";
+            return Err(Error::unusable(message, "racelab needs `GRANT XA_RECOVER_ADMIN ON *.* TO …`"));
+        }
+        // As PostgreSQL's view does, a table in memory ignores its readers' snapshots.
+        connection
+            .run("CREATE TABLE pg_prepared_xacts (gid VARCHAR(200) COLLATE utf8mb4_bin) ENGINE = MEMORY")?;
+        self.set_clock(connection, EPOCH)
+    }
+
+    fn prepares(&self) -> bool {
+        self.scripts.needs.iter().any(|needs| needs.prepares)
     }
 
     fn copy_the_model(&mut self) -> Result<()> {

@@ -100,6 +100,10 @@ impl<O: Outside> Host for WorkerHost<'_, O> {
         self.is_listening = self.is_loop;
     }
 
+    fn tracks(&self, slot: Slot) -> bool {
+        self.tracking.writes.iter().any(|site| site.slot == slot)
+    }
+
     fn updating(&mut self, update: &Update, new: &mut Cells) -> i64 {
         let Some(site) = self.tracking.writes.iter().find(|site| site.slot == update.slot) else { return 0 };
         let mut inline = Reads::default();

@@ -282,7 +282,7 @@ impl Reads {
                 .filter(|write| write.database == database)
                 .for_each(|write| write.database = aside);
         } else {
-            self.settle(aside, Standing { has_committed: step == TwoPhase::Commit, changes: None });
+            self.settle(aside, Standing { has_committed: step == TwoPhase::Commit, ..Standing::default() });
         }
     }
 

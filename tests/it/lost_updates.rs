@@ -52,6 +52,59 @@ fn loses(count: u64, first: &str, meanwhile: &str, last: &str) {
 }
 
 #[test]
+fn a_column_beside_an_aggregate_is_read_like_any_other() {
+    let read = "SELECT n, count(*) AS lines FROM item JOIN line ON item_id = item.id GROUP BY item.id;";
+    loses(1, read, ADD, WRITE_BACK);
+    loses(0, read, ADD, "UPDATE item SET n = :lines WHERE id = 1;");
+}
+
+#[test]
+fn a_row_that_is_made_anew_from_its_old_value_loses_updates() {
+    let anew = |value| {
+        format!(
+            "BEGIN; DELETE FROM item WHERE id = 1; INSERT INTO item (id, n, m) VALUES (1, {value}, 0); COMMIT;"
+        )
+    };
+    loses(2, READ, &ADD.repeat(2), &anew(":n + 1"));
+    loses(0, READ, "SELECT 1;", &anew(":n + 1"));
+    loses(0, READ, ADD, &anew("7"));
+    assert_eq!(
+        lost_on("mysql", READ, &ADD.repeat(2), "REPLACE INTO item (id, n, m) VALUES (1, :n + 1, 0);"),
+        2
+    );
+}
+
+#[test]
+fn setting_a_loops_variable_leaves_the_later_rows_watched() {
+    let script = "FOR EACH SELECT id, n FROM item ORDER BY id DO
+          IF :id = 1 THEN LET n = 0; CONTINUE; END IF;
+          SLEEP 1s; UPDATE item SET n = :n + 1 WHERE id = :id;
+        END FOR;";
+    loses(1, script, "UPDATE item SET n = n + 5 WHERE id = 2;", "");
+}
+
+#[test]
+fn a_value_is_followed_through_an_earlier_assignment() {
+    assert_eq!(
+        lost_on(
+            "mysql",
+            READ,
+            "UPDATE item SET n = n + 1, m = 11 WHERE id = 1;",
+            "UPDATE item SET m = :n + 1, n = m WHERE id = 1;"
+        ),
+        1
+    );
+}
+
+#[test]
+fn reading_a_generated_column_reads_what_it_is_made_of() {
+    let text = "strategies = ['naive']
+        setup = 'CREATE TABLE c (n INT, next INT GENERATED ALWAYS AS (n + 1) STORED); INSERT INTO c (n) VALUES (0);'
+        request.a = { workers = 3, script = 'SELECT next FROM c; SLEEP 1s; UPDATE c SET n = :next;' }";
+    assert_eq!(simulate(text, 1)[0].lost_updates, 2);
+}
+
+#[test]
 fn writing_back_a_value_loses_each_write_since() {
     loses(1, READ, ADD, WRITE_BACK);
     loses(1, READ, ADD, "UPDATE item SET n = :n - 1 WHERE id = 1 AND n > 0;");

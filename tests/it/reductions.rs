@@ -13,6 +13,7 @@ use racelab::engine::schedule::Schedule;
 use racelab::engine::{Progress, replay, sim};
 use racelab::experiment::Experiment;
 use racelab::scenario::Scenario;
+use racelab::worker::EPOCH;
 
 const SETUP: &str =
     "CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO item VALUES (1, 1), (2, 2), (3, 4);
@@ -24,6 +25,7 @@ const ON_ROWS: &[&str] = &[
     "SELECT n FROM item WHERE id = ? FOR UPDATE;",
     "SELECT n FROM item WHERE id = ? FOR UPDATE;",
     "SELECT n FROM item WHERE id = ? FOR SHARE;",
+    "SELECT n FROM item WHERE id = ? FOR KEY SHARE;",
     "UPDATE item SET n = :n * 2 + 1 WHERE id = ?;",
     "UPDATE item SET n = :n + 5 WHERE id = ?;",
     "UPDATE item SET n = n * 3 WHERE id = ?;",
@@ -47,16 +49,34 @@ const ACROSS_SERVICES: &[&str] = &[
     "SEND late(k = ?);",
     "USE side; UPDATE box SET n = n * 2 + :n WHERE id = 1; USE main;",
     "USE side; SELECT n FROM box WHERE id = 1; USE main;",
+    "USE side; BEGIN; SELECT n AS m FROM box WHERE id = 1; SELECT n + :m AS n FROM box WHERE id = 2; USE main;",
+    "USE side; UPDATE box SET n = n + 3 WHERE id = 2; USE main;",
     "USE copy; SELECT n FROM item WHERE id = ?; USE main;",
 ];
 
 const SERVICES: &str = r#"
-databases.side.setup = "CREATE TABLE box (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO box VALUES (1, 1);"
+databases.side.setup = "CREATE TABLE box (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO box VALUES (1, 1), (2, 1);"
 databases.copy = { follows = "main", lag = "2ms" }
 request.note = { on = "message", script = "UPDATE item SET n = n * 2 + 1 WHERE id = :k;" }
 request.late = { on = "message", when = "idle", script = "UPDATE item SET n = n * 5 WHERE id = :k;" }
 request.never = { start = "1s", script = "IF 1 = 0 THEN SEND note(k = 1, m = 1); SEND late(k = 1); END IF;" }
 "#;
+
+/// `SECONDS` stands for the seconds since the run began, up to 5.
+const IN_TIME: &[&str] = &[
+    "SLEEP 1s;",
+    "LET n = :n + SECONDS;",
+    "SELECT n + SECONDS AS n FROM item WHERE id = ?;",
+    "UPDATE item SET n = n * 2 + SECONDS WHERE id = ?;",
+];
+
+const JOBS_AND_CLOCK_FAULTS: &[&str] = &[
+    "request.r0.faults = { pause = 0.1, pause_for = '2s' }",
+    "request.r1.faults = { clock_step = 0.1, clock_step_by = '1s' }",
+    "request.job = { every = '1s', script = 'UPDATE item SET n = n * 2 WHERE id = 1 AND n % 2 = 1;' }",
+    "request.job = { every = '1s', faults.crash = 0.1, script = 'SELECT n FROM item WHERE id = 2; \
+        IF :n % 2 = 1 THEN UPDATE item SET n = :n + 1 WHERE id = 2; UPDATE item SET n = n + 1 WHERE id = 3; END IF;' }",
+];
 
 /// Each end state falls into one of this many classes, and breaks the invariant of its class. So
 /// the violations tell which ends were reached.
@@ -86,16 +106,17 @@ fn scenario(statements: Vec<&'static str>, extra: &'static [&'static str]) -> im
             let workers = 1 + usize::from(has_twin && place == 0 && scripts.len() == 2);
             format!("request.r{place}.workers = {workers}\nrequest.r{place}.script = \"{script}\"")
         });
-        let side = if extra.contains("databases.side") { "+ (SELECT n FROM side.box)" } else { "" };
+        let side = if extra.contains("databases.side") { "+ (SELECT sum(n) FROM side.box)" } else { "" };
         let class = format!(
             "((SELECT sum(id * n) FROM item) + (SELECT coalesce(sum(id * 3 + n), 0) FROM tag) {side} \
              + (SELECT coalesce(sum(ascii(value) * 2), 0) FROM lab.requests)) % {CLASSES}"
         );
         let invariants = (0..CLASSES).map(|k| format!("invariant.class_{k}.assert = \"{class} <> {k}\""));
-        format!(
+        let text = format!(
             "setup = '''{SETUP}'''\nstrategies = ['naive']\nload.workers = 1\ndatabase = {{ model = '{model}', isolation = '{level}', latency = 'exponential(1ms)' }}\n{}\n{extra}",
             requests.chain(invariants).join("\n"),
-        )
+        );
+        if model == "mysql" { text.replace("KEY SHARE", "SHARE") } else { text }
     })
 }
 
@@ -116,10 +137,10 @@ fn agree(text: &str) -> Result<(), TestCaseError> {
             .unwrap();
     prop_assert_eq!(replay::run(&stepwise, &schedule, 7).unwrap().verdict, Verdict::Broken);
 
-    // A load may draw more faults than the scope has.
+    // A load may draw more faults than the scope has, run a job more often, and see other times.
     let experiment = Experiment::prepare(&scenario, strategy).unwrap().unwrap();
     let runs = (0..12)
-        .filter(|_| !text.contains("faults"))
+        .filter(|_| !["faults", "every", "now()"].iter().any(|word| text.contains(word)))
         .map(|seed| sim::run(&experiment, seed, &Progress::default()).unwrap());
     let simulated: BTreeSet<String> = runs.flat_map(|run| run.violations).collect();
     prop_assert!(
@@ -158,6 +179,14 @@ fn with_services() -> impl Strategy<Value = String> {
     )
 }
 
+fn in_time() -> impl Strategy<Value = String> {
+    (scenario([&ON_ROWS[4..], IN_TIME].concat(), JOBS_AND_CLOCK_FAULTS)).prop_map(|text| {
+        let epoch =
+            if text.contains("'mysql'") { "unix_timestamp(now())" } else { "extract(epoch FROM now())::int" };
+        text.replace("SECONDS", &format!("least({epoch} - {}, 5)", EPOCH / 1_000_000))
+    })
+}
+
 proptest! {
     #![proptest_config(config(12))]
 
@@ -168,6 +197,11 @@ proptest! {
 
     #[test]
     fn on_whole_tables(text in scenario([ON_ROWS, ON_TABLES].concat(), &["", "", "strategy.naive.admit = 2", "invariant.small = { at = 'always', assert = '(SELECT sum(n) FROM item) <> 12' }"])) {
+        agree(&text)?;
+    }
+
+    #[test]
+    fn with_jobs_pauses_and_clock_steps(text in in_time()) {
         agree(&text)?;
     }
 

@@ -313,3 +313,16 @@ fn each_shipped_counterexample_replays_as_broken() {
         }
     }
 }
+
+#[test]
+fn the_corners_of_time_faults_and_jobs_get_the_verdicts_that_their_first_lines_argue() {
+    let ended = Folder::with("").racelab(&format!("test {}/tests/data/corners", env!("CARGO_MANIFEST_DIR")));
+    assert_eq!(ended.code, 0, "{}{}", ended.stdout, ended.stderr);
+}
+
+#[test]
+fn a_counterexample_is_found_again_after_a_partition_has_ended() {
+    let file =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/corners/partition_ends_in_anothers_sleep.toml");
+    assert_eq!(results(&Folder::with(""), &format!("check {file}"))[0]["schedule"], "a!unreachable,b,a,a");
+}

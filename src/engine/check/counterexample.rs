@@ -82,7 +82,7 @@ impl Counterexample {
             });
             let mut results = attempts.filter_map(|entries| {
                 let mut replay = Replay::new(rules, 1, false);
-                replay.follow(&Schedule { entries, dialect: self.schedule.dialect }).ok()?;
+                replay.take_all(&entries).ok()?;
                 replay.is_searchable.then(|| Self::of(replay))
             });
             let is_better = |other: &Self| {

@@ -12,6 +12,7 @@ mod choices;
 mod counterexample;
 mod footprint;
 mod graph;
+mod loads;
 mod outlook;
 mod parts;
 mod prospect;
@@ -26,9 +27,9 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::Progress;
 use super::replay::{self, Replay};
 use super::world::{Rules, World};
-use super::{Progress, sim};
 use crate::analysis::{CheckResult, Finding, Verdict};
 use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy, When};
@@ -178,9 +179,12 @@ pub fn run(
             || survey.may_await_a_job
             || (is_exhaustive && scope::is_narrower_than_load(scenario, &experiment, &survey.sightings))
         {
-            doubts.extend(try_the_load(scenario, &experiment, &watch, &mut result)?);
-            violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
+            doubts.extend(loads::try_the_whole(scenario, &experiment, &watch, &mut result)?);
         }
+        if is_exhaustive && result.findings.is_empty() {
+            loads::try_the_scope(&rules, &watch, &mut result);
+        }
+        violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
     }
     result.verdict = match (violations.is_empty(), doubts.is_empty()) {
         (false, _) => Verdict::Broken,
@@ -235,39 +239,4 @@ fn simplest_counterexample<'e>(rules: &'e Rules<'e>, survey: &Survey) -> Option<
     found
         .into_iter()
         .min_by_key(|found| (found.cost().0, std::cmp::Reverse(found.violations.len()), found.cost()))
-}
-
-/// Simulates the load, which may break where the scope did not, or go where the search never went.
-/// Returns the doubt that is left, if any.
-fn try_the_load(
-    scenario: &Scenario,
-    searched: &Experiment,
-    watch: &Watch,
-    result: &mut CheckResult,
-) -> Result<Option<String>, Diagnostic> {
-    let loaded = match Experiment::prepare(scenario, &searched.strategy)? {
-        Ok(loaded) => loaded,
-        Err(why) => return Ok(Some(format!("The strategy does not apply to the load's parameters: {why}"))),
-    };
-    let states = result.states as usize;
-    let Some(run) = sim::run_while(&loaded, watch.options.seed, |_| watch.limit_reached(states).is_none())
-    else {
-        return Ok(Some(
-            "Nothing breaks within the scope, but the larger load could not be simulated to its end."
-                .to_owned(),
-        ));
-    };
-    if !run.findings.is_empty() {
-        result.findings = run.findings;
-        result.notes.push(format!(
-            "This happens under the load with seed {}, but not within the scope. For a timeline, set `[check.params]` so that a few workers get as far.",
-            watch.options.seed
-        ));
-        result.notes.extend(run.notes);
-        return Ok(None);
-    }
-    result.unexplored = scope::unexplored_line(searched, &loaded);
-    Ok(result.unexplored.map(|_| {
-        "The load reaches a line that the search never does, so the scope is too small to tell. Set `[check.params]` so that a few workers get there too, as with a stock small enough to run out.".to_owned()
-    }))
 }

@@ -80,6 +80,7 @@ pub struct Transition {
     pub difference: Fingerprint,
     pub core: CoreId,
     pub pieces: SmallVec<[PieceId; 2]>,
+    pub is_fault: bool,
     pub violations: Vec<ViolationId>,
 }
 
@@ -117,7 +118,7 @@ struct Split<'e> {
 #[derive(Default)]
 struct Draft<'e> {
     moves: Moves,
-    outcomes: Vec<(Split<'e>, Findings)>,
+    outcomes: Vec<(Split<'e>, Findings, bool)>,
     at_the_end: Findings,
     sightings: Sightings,
 }
@@ -181,7 +182,10 @@ impl<'e> Parts<'e> {
             };
             moves.transitions = outcomes
                 .into_iter()
-                .map(|(split, findings)| self.store(split, left_behind, findings))
+                .map(|(split, findings, is_fault)| Transition {
+                    is_fault,
+                    ..self.store(split, left_behind, findings)
+                })
                 .collect();
             moves.violations = self.violation_ids(at_the_end);
             self.moves.insert((state.core, mover), moves);
@@ -300,7 +304,13 @@ impl<'e> Parts<'e> {
                 self.pieces.len() as PieceId - 1
             })
         });
-        Transition { difference, core, pieces: pieces.collect(), violations: self.violation_ids(findings) }
+        Transition {
+            difference,
+            core,
+            pieces: pieces.collect(),
+            is_fault: false,
+            violations: self.violation_ids(findings),
+        }
     }
 
     fn violation_ids(&mut self, findings: Findings) -> Vec<ViolationId> {
@@ -314,7 +324,7 @@ impl<'e> Draft<'e> {
         self.sightings.ended_ok |= report.ended_ok;
         self.sightings.latest_clock = self.sightings.latest_clock.max(world.clock_before_leaps());
         self.moves.can_move = true;
-        self.outcomes.push((parts.split(world), report.findings));
+        self.outcomes.push((parts.split(world), report.findings, report.is_fault));
     }
 }
 

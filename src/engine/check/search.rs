@@ -45,6 +45,8 @@ struct Expansion<'p> {
     edges: Edges,
     /// The edges whose target was not known: the edge's place, and where it comes from.
     open: Vec<(usize, usize, Mover, &'p Transition)>,
+    /// The edges that need a fault, and where each comes from.
+    faults: Vec<(usize, usize)>,
     violations: Vec<(ViolationId, usize)>,
 }
 
@@ -134,7 +136,7 @@ impl Search<'_> {
             .zip(chosen)
             .map(|(states, chosen)| expand(&self.graph, states, &chosen))
             .collect();
-        for (chunk, Expansion { mut edges, open, violations }) in expansions.into_iter().enumerate() {
+        for (chunk, Expansion { mut edges, open, faults, violations }) in expansions.into_iter().enumerate() {
             let id_of = |place: usize| (first + chunk * CHUNK + place) as StateId;
             for (edge, place, mover, transition) in open {
                 let state = &batch[chunk * CHUNK + place];
@@ -145,6 +147,8 @@ impl Search<'_> {
                     self.waiting.push_back(state.after(mover, transition));
                 }
             }
+            // A loop is endless even if a crash would end it, so such an edge counts as leading nowhere.
+            faults.into_iter().for_each(|(edge, place)| edges.targets[edge] = id_of(place));
             self.graph.add_edges(edges);
             for (violation, place) in violations {
                 self.witnesses.entry(violation).or_insert(id_of(place));
@@ -212,13 +216,14 @@ fn choose_movers<'p, 's>(
 
 fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion<'p> {
     let mut expansion = Expansion::default();
-    let Expansion { edges, open, violations } = &mut expansion;
+    let Expansion { edges, open, faults, violations } = &mut expansion;
     edges.ends.resize(states.len(), 0);
     let mut identities = Vec::with_capacity(chosen.len());
     for &(place, mover, moves) in chosen {
         violations.extend(moves.violations.iter().map(|&violation| (violation, place)));
         for transition in &moves.transitions {
             violations.extend(transition.violations.iter().map(|&violation| (violation, place)));
+            faults.extend(transition.is_fault.then_some((identities.len(), place)));
             open.push((identities.len(), place, mover, transition));
             identities.push(states[place].identity.wrapping_add(transition.difference));
         }

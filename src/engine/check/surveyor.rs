@@ -17,7 +17,7 @@ use crate::scenario::{Trigger, When};
 use crate::schema::{TableId, Timing};
 use crate::script::Control;
 use crate::sql::expr::{Expr, Special, VariableId};
-use crate::sql::{Dialect, Isolation, Type, Value};
+use crate::sql::{Dialect, Isolation, LockStrength, Type, Value};
 use crate::worker::program::{Address, Op};
 use crate::worker::{Dice, Worker};
 
@@ -84,7 +84,9 @@ impl<'e> Surveyor<'e> {
         let kind = actor.kind;
         let is_running = !matches!(actor.state, State::Idle | State::Resting | State::Done);
         let present = is_running.then(|| self.onward(kind, &actor.worker, actor.worker.address(), &|_| true));
-        if actor.requests_left > REQUESTS_FORESEEN {
+        // A copy of a message has another number.
+        let may_double = self.rules.experiment.scenario.requests[kind].faults.duplicate > 0.0 && !is_running;
+        if actor.requests_left > REQUESTS_FORESEEN || (may_double && self.rules.is_numbered[kind]) {
             return self.whole_requests[kind];
         }
         let mut later = actor.clone();
@@ -134,7 +136,8 @@ impl<'e> Surveyor<'e> {
     }
 
     fn judged(&self) -> u128 {
-        if self.rules.experiment.invariants.at(When::Always).next().is_some() {
+        let invariants = &self.rules.experiment.invariants;
+        if invariants.at(When::Always).next().is_some() || invariants.ledger.shows_order {
             STANDING_INVARIANTS
         } else {
             0
@@ -185,16 +188,19 @@ impl<'e> Surveyor<'e> {
         let moved = report.moved.iter().filter(|&&(actor, _)| actor < before.actors.len()).map(
             |&(actor, released)| {
                 // A snapshot reads now what the transaction looks at later.
-                let took_snapshot = !has_snapshot(before, actor) && has_snapshot(after, actor);
+                let command = self.command_of(&before.actors[actor]).map(|(_, command)| command);
+                let took_snapshot = with_snapshot(after, actor) & !with_snapshot(before, actor) != 0
+                    || matches!(
+                        command,
+                        Some(Command::Control(Control::Begin { consistent_snapshot: true, .. }))
+                    );
                 let snapshot = took_snapshot.then(|| {
                     Footprint::reading(self.future(&before.actors[actor]).touches())
                         | Footprint::writing(self.kept_by_snapshots)
                 });
                 let held = if released { self.held(before, actor) } else { Footprint::NOTHING };
-                let only_ends = matches!(
-                    self.command_of(&before.actors[actor]),
-                    Some((_, Command::Control(Control::Commit | Control::Rollback)))
-                );
+                let only_ends =
+                    matches!(command, Some(Command::Control(Control::Commit | Control::Rollback)));
                 snapshot.unwrap_or_default()
                     | if only_ends { Footprint { releases: held.queues, queues: 0, ..held } } else { held }
             },
@@ -259,7 +265,8 @@ impl<'e> Surveyor<'e> {
                     set.value.visit(&mut |node| looks_first |= matches!(node, Expr::Column(_)))
                 });
             }
-            !looks_first
+            // A key-share lock does not wait for an update, and so reads the row before or after it.
+            !looks_first && !matches!(scan.lock, Some((LockStrength::KeyShare, _)))
         })
     }
 
@@ -350,11 +357,11 @@ impl<'e> Surveyor<'e> {
     }
 }
 
-fn has_snapshot(world: &World, actor: usize) -> bool {
-    world.actors[actor]
-        .connections
-        .iter()
-        .any(|(database, session)| world.cluster.databases[database].has_snapshot(session))
+/// One bit for each database in which an actor has a snapshot.
+fn with_snapshot(world: &World, actor: usize) -> u64 {
+    world.actors[actor].connections.iter().fold(0, |bits, (database, session)| {
+        bits | u64::from(world.cluster.databases[database].has_snapshot(session)) << database
+    })
 }
 
 /// The primary key that a scan looks up, if that is certain already.

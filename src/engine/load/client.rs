@@ -7,12 +7,11 @@ use super::resources::Places;
 use super::{ClientId, Message, Site, Wait, backoff, nanos};
 use crate::analysis::Nanos;
 use crate::engine::cluster::Connections;
-use crate::model::RowChange;
 use crate::scenario::{Request, Trigger};
 use crate::script::Delay;
 use crate::sql::Value;
 use crate::sql::expr::VariableId;
-use crate::worker::{Action, Dice, Draw, Ending, Outside, Program, Worker, batch};
+use crate::worker::{Action, Dice, Ending, Program, Worker, batch};
 
 /// A loop that touches nothing shared must still hand back to the engine now and then.
 const STEPS_PER_BREATH: u64 = 1 << 16;
@@ -33,7 +32,9 @@ pub struct Client {
     pub time: Nanos,
     pub last_step: u64,
     pub worker: Worker,
-    pub senses: Senses,
+    pub dice: Dice,
+    /// Whether it has left any database different.
+    pub has_altered: bool,
     pub connections: Connections,
     /// Set once a real server has reset them at the end of an attempt, if it keeps some.
     pub has_hung_up: bool,
@@ -97,32 +98,6 @@ enum Deed {
     End(Option<Ending>),
 }
 
-/// A client's dice and clock, and whether it has changed anything.
-#[derive(Clone)]
-pub struct Senses {
-    pub dice: Dice,
-    pub has_changed_rows: bool,
-}
-
-impl Outside for Senses {
-    fn now(&self) -> i64 {
-        self.dice.now
-    }
-
-    #[inline]
-    fn pick(&mut self, draw: Draw) -> i64 {
-        self.dice.pick(draw)
-    }
-
-    fn fresh_id(&mut self) -> u128 {
-        self.dice.fresh_id()
-    }
-
-    fn wrote(&mut self, change: &RowChange) {
-        self.has_changed_rows = self.has_changed_rows || change.alters_values();
-    }
-}
-
 impl Client {
     pub fn new(id: ClientId, kind: usize, number: usize, start: Nanos, site: &Site) -> Self {
         let request = &site.experiment.scenario.requests[kind];
@@ -136,10 +111,8 @@ impl Client {
             time: start,
             last_step: 0,
             worker: Worker::new(&site.experiment.programs[kind], number),
-            senses: Senses {
-                dice: Dice::new(site.seed, (kind as u64) << 48 | number as u64),
-                has_changed_rows: false,
-            },
+            dice: Dice::new(site.seed, (kind as u64) << 48 | number as u64),
+            has_altered: false,
             connections: Connections::default(),
             has_hung_up: false,
             trip: Default::default(),
@@ -249,7 +222,7 @@ impl Client {
 
     #[inline]
     pub fn read_clock(&mut self, site: &Site) {
-        self.senses.dice.now = site.clock(self.time) + self.clock_error;
+        self.dice.now = site.clock(self.time) + self.clock_error;
     }
 
     #[inline]
@@ -269,7 +242,7 @@ impl Client {
         self.attempt = Attempt { idle_until: self.arrived, ..Attempt::default() };
         self.read_clock(site);
         let arguments = self.message.as_ref().map_or(&[][..], |message| &message.arguments);
-        self.worker.begin(self.program(site), self.iteration, arguments, &mut self.senses);
+        self.worker.begin(self.program(site), self.iteration, arguments, &mut self.dice);
         if self.is_gated(site) { self.then(Phase::Entering, true, site) } else { self.start(site) }
     }
 
@@ -303,7 +276,7 @@ impl Client {
             return Break(Wait::Until(self.time));
         }
         self.read_clock(site);
-        let action = self.worker.next(self.program(site), &mut self.senses);
+        let action = self.worker.next(self.program(site), &mut self.dice);
         if !matches!(action, Action::End(_) | Action::JoinBatch | Action::EndBatch(_))
             && self.request(site).faults.strikes_steps()
             && self.suffer(site)
@@ -313,7 +286,9 @@ impl Client {
         match action {
             Action::Sql { database, .. } => self.issue(site, database),
             Action::Sleep(length) => {
-                self.pass(site.draw(length));
+                let length = site.draw(length);
+                self.pass(length);
+                site.wind_down.pass(length);
                 Continue(())
             }
             Action::Effect { name, value } => self.perform(Deed::Effect(name, value), site.is_punctual, site),
@@ -337,16 +312,13 @@ impl Client {
     /// Draws the faults that can strike before any step, and says whether it crashed.
     fn suffer(&mut self, site: &mut Site) -> bool {
         let faults = &self.request(site).faults;
-        if site.wind_down.clock.is_some() {
-            return false;
-        }
-        if site.dice.happens(faults.pause) {
+        if site.strikes(faults.pause) {
             self.pass(site.draw(faults.pause_for));
         }
-        if site.dice.happens(faults.clock_step) {
+        if site.strikes(faults.clock_step) {
             self.clock_error -= (nanos(faults.clock_step_by) / 1000) as i64;
         }
-        site.dice.happens(faults.crash)
+        site.strikes(faults.crash)
     }
 
     fn effect(&mut self, site: &mut Site, name: usize, value: &Value) -> Flow {
@@ -432,11 +404,11 @@ impl Client {
                 self.then(Phase::Arriving, true, site)
             }
             Trigger::Every(_) => {
-                site.wind_down.has_changed |= std::mem::take(&mut self.senses.has_changed_rows);
+                site.wind_down.has_changed |= std::mem::take(&mut self.has_altered);
                 self.park(Phase::Resting, Wait::Woken)
             }
             Trigger::Message { .. } => {
-                site.wind_down.has_changed |= self.senses.has_changed_rows;
+                site.wind_down.has_changed |= self.has_altered;
                 site.post.vacant.push(self.id);
                 self.park(Phase::Done, Wait::Done)
             }

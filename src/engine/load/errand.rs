@@ -43,11 +43,12 @@ impl Errand {
                 session.is_needed()
             }
             Task::Statement { kind, worker, dice, fate, visit } => {
-                let has_committed = *fate == Fate::LostOnTheWayBack
-                    && session.run(*kind, worker, dice)?.standing.has_committed;
+                let mut standing = Standing::default();
+                if *fate == Fate::LostOnTheWayBack {
+                    standing = Standing { changes: None, ..session.run(*kind, worker, dice)?.standing };
+                }
                 session.reset(false)?;
-                let standing = Standing { has_committed, changes: None };
-                *visit = Some(Visit { result: Err(connection_failure()), standing, has_written: false });
+                *visit = Some(Visit { result: Err(connection_failure()), standing });
                 false
             }
         };
@@ -89,7 +90,7 @@ impl Load<'_> {
         }
         let mut connections = client.connections.clone();
         connections.0.retain(|(database, _)| *database as usize == client.trip.database);
-        let (worker, dice) = (std::mem::take(&mut client.worker), client.senses.dice.clone());
+        let (worker, dice) = (std::mem::take(&mut client.worker), client.dice.clone());
         Errand {
             task: Task::Statement { kind: client.kind, worker, dice, fate: client.trip.fate, visit: None },
             connections,
@@ -106,11 +107,11 @@ impl Load<'_> {
         }
         client.has_hung_up = is_hanging_up && !kept.is_empty();
         if let Task::Statement { worker, dice, visit: Some(mut visit), .. } = task {
-            (client.worker, client.senses.dice) = (worker, dice);
-            client.senses.has_changed_rows |= visit.has_written;
+            (client.worker, client.dice) = (worker, dice);
+            client.has_altered |= visit.standing.has_altered;
             let error = visit.result.as_ref().err().map(|error| error.condition());
             site.tally.deadlocks += u64::from(error == Some(Condition::DeadlockDetected));
-            if visit.standing.changes.is_none() && (visit.standing.has_committed || visit.has_written) {
+            if visit.standing.has_altered {
                 site.check_standing_invariants();
             }
             let result = visit.result.as_mut().map_err(|error| error.clone());

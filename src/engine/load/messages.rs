@@ -39,12 +39,21 @@ pub struct Post {
 #[derive(Clone, Default)]
 pub struct WindDown {
     pub jobs: Vec<ClientId>,
-    /// The clock, which from now on moves only in leaps.
+    /// The clock, which from now on moves only by leaps and sleeps.
     pub clock: Option<i64>,
     leaps: u32,
     /// Whether the last round changed anything, and whether any since the last leap did.
     pub has_changed: bool,
     leap_helped: bool,
+}
+
+impl WindDown {
+    #[inline]
+    pub fn pass(&mut self, length: Nanos) {
+        if let Some(clock) = &mut self.clock {
+            *clock = clock.saturating_add((length / 1000) as i64);
+        }
+    }
 }
 
 impl Post {
@@ -82,11 +91,10 @@ impl Client {
         let hops = self.message.as_ref().map_or(0, |message| message.hops + 1);
         site.is_stuck |=
             hops > limits::MESSAGE_HOPS || site.post.busy + site.post.outgoing.len() > limits::WORKERS;
-        let mut strikes = |chance| site.wind_down.clock.is_none() && site.dice.happens(chance);
-        let copies = if strikes(receiver.faults.drop) {
+        let copies = if site.strikes(receiver.faults.drop) {
             0
         } else {
-            1 + usize::from(strikes(receiver.faults.duplicate))
+            1 + usize::from(site.strikes(receiver.faults.duplicate))
         };
         let messages = std::iter::repeat_n(Message { kind, arguments, hops }, copies);
         match receiver.trigger {

@@ -81,6 +81,7 @@ struct Site<'e> {
     /// Draws delays and faults. Inputs come from each client's own dice, so that every strategy
     /// meets the same ones.
     dice: Dice,
+    faults_left: u64,
     woken: VecDeque<ClientId>,
     scratch: Scratch,
     tally: Tally,
@@ -140,6 +141,7 @@ impl<'e> Load<'e> {
             batch_errors: FxHashMap::default(),
             arrivals: Vec::new(),
             dice: Dice::new(seed, 0),
+            faults_left: u64::MAX,
             woken: VecDeque::new(),
             scratch: Scratch::default(),
             tally: Tally::new(scenario.requests.len(), experiment.effects.len()),
@@ -177,6 +179,11 @@ impl<'e> Load<'e> {
         site.post.busy = clients.len() - site.wind_down.jobs.len();
         site.check_standing_invariants();
         Self { clients, site }
+    }
+
+    pub fn with_faults_up_to(mut self, count: u64) -> Self {
+        self.site.faults_left = count;
+        self
     }
 
     /// What each client waits for at present.
@@ -265,6 +272,13 @@ impl Site<'_> {
     #[inline]
     fn draw(&mut self, delay: Delay) -> Nanos {
         delay.draw(&mut self.dice.generator)
+    }
+
+    /// Draws whether a fault strikes. None does once the jobs wind down.
+    fn strikes(&mut self, chance: f64) -> bool {
+        let strikes = self.wind_down.clock.is_none() && self.faults_left > 0 && self.dice.happens(chance);
+        self.faults_left -= u64::from(strikes);
+        strikes
     }
 
     /// What `now()` says at a time of the run.

@@ -22,7 +22,7 @@ impl Client {
         if !site.experiment.queues(self.kind) {
             return self.then(Phase::Starting, false, site);
         }
-        let key = self.worker.key(self.program(site), &mut self.senses);
+        let key = self.worker.key(self.program(site), &mut self.dice);
         self.key = Some(key.clone());
         let new = || Queue { turn: Places::new(1), members: Vec::new(), connections: Connections::default() };
         self.take_place(&mut site.queues.entry(key).or_insert_with(new).turn, Phase::Starting)

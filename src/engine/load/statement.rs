@@ -12,7 +12,6 @@ use crate::analysis::Nanos;
 use crate::engine::cluster::connection_failure;
 use crate::model::{Resource, SessionId, Status};
 use crate::scenario::Costs;
-use crate::script::Sql;
 use crate::sql::{Condition, SqlError};
 use crate::worker::Scratch;
 
@@ -98,7 +97,7 @@ impl Client {
         if self.time < self.cut_off_until {
             return Fate::LostOnTheWayThere;
         }
-        if !site.dice.happens(faults.unreachable) {
+        if !site.strikes(faults.unreachable) {
             return Fate::Answered;
         }
         self.cut_off_until =
@@ -122,7 +121,7 @@ impl Client {
         site.cluster.catch_up(self.time);
         self.read_clock(site);
         let (program, model) = (self.program(site), &mut site.cluster.databases[database]);
-        match self.worker.execute(program, model, self.trip.session, &mut self.senses, &mut site.scratch) {
+        match self.worker.execute(program, model, self.trip.session, &mut self.dice, &mut site.scratch) {
             Ok(Status::Commits { flushes }) => {
                 let flush = if flushes { site.draw(self.costs(site).commit) } else { 0 };
                 if flush == 0 {
@@ -160,14 +159,7 @@ impl Client {
     #[inline]
     fn commit(&mut self, site: &mut Site) -> Flow {
         let result = site.cluster.databases[self.trip.database].commit(self.trip.session);
-        if site.has_standing_invariants || self.is_job {
-            site.check_standing_invariants();
-            let is_two_phase = |sql: &Sql| matches!(sql, Sql::TwoPhase(..));
-            self.senses.has_changed_rows |= self
-                .worker
-                .statement(self.program(site))
-                .is_some_and(|(_, statement)| is_two_phase(&statement.sql));
-        }
+        site.check_standing_invariants();
         self.reply(site, result)
     }
 
@@ -179,6 +171,7 @@ impl Client {
         let (standing, stays) =
             (model.take_standing(session, is_cut), !is_cut && model.needs_connection(session));
         let result = if is_cut { Err(connection_failure()) } else { result };
+        self.has_altered |= standing.has_altered;
         self.worker.answer(self.program(site), result.map(|()| &mut site.scratch), standing);
         self.pass(way_back);
         if !stays {
@@ -198,13 +191,9 @@ impl Client {
         Continue(())
     }
 
-    /// Closes its connections at the end of an attempt. After an `orderly` end, a lock that the
-    /// script forgot to release stays held, as it would on a pooled connection.
     pub fn hang_up_all(&mut self, site: &mut Site, is_orderly: bool) {
-        for (database, session) in self.connections.clone().iter() {
-            if !(is_orderly && site.cluster.databases[database].holds_locks(session)) {
-                self.hang_up(site, database, session);
-            }
+        for (database, session) in site.cluster.closing(&self.connections, is_orderly).iter() {
+            self.hang_up(site, database, session);
         }
     }
 

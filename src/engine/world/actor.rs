@@ -36,6 +36,10 @@ pub struct Actor {
     pub(super) clock_error: i64,
     /// The clock's reading at which the partition that it is in ends.
     pub(super) cut_off_until: Option<i64>,
+    /// Whether its connection breaks once its statement has acted.
+    pub(super) loses_answer: bool,
+    /// A job's runs beyond the scope's. Counted only if it reads `:iteration`.
+    pub(super) late_runs: u64,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -76,6 +80,8 @@ impl Actor {
             turn: None,
             clock_error: experiment.scenario.requests[label.kind].faults.clock_skew,
             cut_off_until: None,
+            loses_answer: false,
+            late_runs: 0,
         };
         actor.await_next_request(rules);
         actor
@@ -100,7 +106,7 @@ impl Actor {
         let request = &scenario.requests[self.kind];
         let total = match request.trigger {
             Trigger::Load => request.load.repeat,
-            Trigger::Every(_) => u64::from(scenario.scope.ticks).max(1),
+            Trigger::Every(_) => u64::from(scenario.scope.ticks) + self.late_runs,
             Trigger::Message { .. } => 1,
         };
         self.requests_left -= 1;

@@ -19,7 +19,6 @@ impl World<'_> {
                 is_running,
                 actor.requests_left > 0 || is_job,
             );
-            actor.cut_off_until.take_if(|end| *end <= self.clock);
         }
         let detached = self.actors.extract_if(.., |actor| !actor.is_attached()).collect();
 

@@ -6,10 +6,14 @@
 mod actor;
 mod canonical;
 mod moves;
+mod rules;
 mod step;
 mod trace;
 
+use std::time::Duration;
+
 pub use actor::{Actor, Label, State};
+pub use rules::Rules;
 pub use step::{Chooser, Report};
 pub use trace::Trace;
 
@@ -19,9 +23,7 @@ use crate::analysis::{Finding, Findings};
 use crate::experiment::Experiment;
 use crate::fingerprint::Unhashed;
 use crate::scenario::{Trigger, When};
-use crate::sql::expr::Special;
 use crate::worker::EPOCH;
-use crate::worker::program::WORKER;
 
 #[derive(Clone, Debug, Hash)]
 pub struct World<'e> {
@@ -55,62 +57,8 @@ pub enum Move {
     Replica(usize),
 }
 
-/// What holds for all worlds of one experiment.
-#[derive(Debug)]
-pub struct Rules<'e> {
-    pub experiment: &'e Experiment,
-    pub reads_clock: bool,
-    /// Whether the overlap of two autocommit statements can show even if each touches one row.
-    pub overlap_shows: bool,
-    pub retries: Option<u32>,
-    pub draws_ids: bool,
-    pub has_jobs: bool,
-    pub has_timeouts: bool,
-    /// For each kind of request, whether it can begin before its first step without anyone knowing.
-    begins_unseen: Vec<bool>,
-    /// For each kind, whether its workers' numbers are ever looked at.
-    pub is_numbered: Vec<bool>,
-}
-
-/// A strategy that allows fewer retries than this has set a limit of its own, which a search keeps.
-const USUAL_RETRIES: u32 = 100;
-
-impl<'e> Rules<'e> {
-    pub fn new(experiment: &'e Experiment) -> Self {
-        let Experiment { scenario, strategy, programs, .. } = experiment;
-        let begins_unseen =
-            programs.iter().zip(&scenario.requests).enumerate().map(|(kind, (program, request))| {
-                request.trigger == Trigger::Load
-                    && !experiment.queues(kind)
-                    && strategy.admit.is_none()
-                    && program.code[0].op.is_step()
-                    && program.inputs.iter().all(|(_, input)| !input.calls(|_| true))
-            });
-        let triggers = || scenario.requests.iter().map(|request| &request.trigger);
-        let tells_apart = experiment.invariants.ledger.tells_workers_apart();
-        Self {
-            experiment,
-            // Only the clock ends a partition.
-            reads_clock: experiment.calls(Special::reads_clock)
-                || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some()),
-            draws_ids: experiment.calls(|function| function == Special::Uuid),
-            has_jobs: triggers().any(|trigger| matches!(trigger, Trigger::Every(_))),
-            has_timeouts: triggers()
-                .any(|trigger| matches!(trigger, Trigger::Message { when_idle: true, .. })),
-            overlap_shows: experiment.is_sensitive_to_overlap(),
-            retries: scenario
-                .scope
-                .retries
-                .into_iter()
-                .chain(Some(strategy.retries).filter(|&own| own < USUAL_RETRIES))
-                .min(),
-            begins_unseen: begins_unseen.collect(),
-            is_numbered: programs
-                .iter()
-                .map(|program| tells_apart || program.needed_at_start[WORKER])
-                .collect(),
-        }
-    }
+fn micros(length: Duration) -> i64 {
+    length.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
 impl<'e> World<'e> {

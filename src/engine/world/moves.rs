@@ -3,6 +3,7 @@
 use super::{Move, State, WindDown, World};
 use crate::engine::cluster::{LEAP, LEAPS};
 use crate::engine::schedule::Mark;
+use crate::worker::program::ITERATION;
 
 impl World<'_> {
     /// The marks that an actor's next move may have, `None` being its ordinary step. Whether it can
@@ -20,6 +21,9 @@ impl World<'_> {
             (Mark::Drop, if is_new { faults.drop } else { 0.0 }),
             (Mark::Duplicate, if is_new { faults.duplicate } else { 0.0 }),
         ];
+        let is_retrying =
+            actor.worker.address() == 0 && !self.experiment().programs[actor.kind].code[0].op.is_step();
+        let can_begin = self.rules.opens_with_clock[actor.kind] && (is_new || is_retrying);
         let may_strike = |&(_, chance): &(Mark, f64)| chance > 0.0 && self.faults_left > 0;
         let is_impatient = |(database, session): (usize, _)| {
             let database = &self.cluster.databases[database];
@@ -28,6 +32,7 @@ impl World<'_> {
         match actor.state {
             State::Idle | State::Requeued | State::Ready => std::iter::once(None)
                 .chain(chances.into_iter().filter(may_strike).map(|(mark, _)| Some(mark)))
+                .chain(can_begin.then_some(Some(Mark::Begin)))
                 .collect(),
             State::Paused | State::Committing(_) => vec![None],
             State::Waiting if actor.connections.iter().any(is_impatient) => vec![Some(Mark::Timeout)],
@@ -61,12 +66,13 @@ impl World<'_> {
             has_changed: false,
             leap_helped: leaps.is_none(),
         });
-        self.faults_left = 0;
         if leaps.is_some() {
             self.pass(LEAP);
         }
         for actor in self.actors.iter_mut().filter(|actor| matches!(actor.state, State::Resting)) {
             (actor.state, actor.requests_left) = (State::Idle, 1);
+            actor.late_runs +=
+                u64::from(self.rules.experiment.programs[actor.kind].needed_at_start[ITERATION]);
         }
         true
     }

@@ -297,10 +297,11 @@ impl Trace {
                 self.steps[self.focus].damage.push(violation.clone());
             }
         }
-        let broken = world.broken(When::End).into_iter().map(|finding| {
-            let since = self.broken_at.get(&finding.violation).copied().unwrap_or(Some(self.focus));
-            (finding.violation, since)
-        });
+        let now = world.now();
+        let broken = world
+            .cluster
+            .names_of_broken(When::End, now)
+            .map(|name| (name.to_owned(), self.broken_at.get(name).copied().unwrap_or(Some(self.focus))));
         self.broken_at = broken.collect();
     }
 }

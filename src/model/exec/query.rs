@@ -103,10 +103,8 @@ impl Executor<'_, '_> {
                 to_skip -= 1;
                 return Ok(true);
             }
-            if select.grouping.is_none() {
-                for source in &selection.sources {
-                    this.report_read(source.slot);
-                }
+            for source in &selection.sources {
+                this.report_read(source.slot);
             }
             count += 1;
             check_size(count as usize)?;

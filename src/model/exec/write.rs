@@ -95,8 +95,7 @@ impl Executor<'_, '_> {
         let definition = &self.catalog.tables[table];
         let width = definition.columns.len();
         let is_changed = new.as_ref().is_none_or(|new| new[..width] != old[..width]);
-        let silent = !is_changed && self.db.is_innodb();
-        if silent && *lost_updates == 0 && new.as_ref() == Some(old) {
+        if !is_changed && self.db.is_innodb() && *lost_updates == 0 && new.as_ref() == Some(old) {
             return Ok(false);
         }
         let indexed = &self.db.settings().indexed_columns[table];
@@ -111,7 +110,12 @@ impl Executor<'_, '_> {
         }
         let row = new.clone().filter(|_| !moves);
         self.once(|this| {
-            this.write(table, id, Some(old), Write { row, rekeyed, silent, lost_updates: *lost_updates })
+            this.write(
+                table,
+                id,
+                Some(old),
+                Write { row, rekeyed, is_unchanged: !is_changed, lost_updates: *lost_updates },
+            )
         })?;
         let mut id = id;
         if let (Some(new), true) = (new, rekeyed) {

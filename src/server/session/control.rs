@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use sqlparser::ast::{Expr, Ident};
+use sqlparser::ast::Ident;
 
 use super::{Session, State};
 use crate::schema::TableId;
-use crate::script::{Control, Sql, TwoPhase};
-use crate::server::sql::quoted;
+use crate::script::{Control, Sql};
+use crate::server::sql::{Needs, quoted};
 use crate::server::sqlite::SET_TIMEOUT;
 use crate::server::{Connection, Error, Kind, Result};
-use crate::sql::{Dialect, TableLock, Value};
+use crate::sql::{Dialect, TableLock};
 
 /// Sets how long a connection waits for any lock. `None` is for ever.
 pub(in crate::server) fn set_timeout(
@@ -56,13 +56,16 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn send(&mut self, control: &Control) -> Result<()> {
+    pub(super) fn send(&mut self, control: &Control) -> Result<()> {
         let kind = self.sandbox.kind();
         match (kind, control) {
             // It has one level, which is serializable.
             (Kind::Sqlite, Control::SetTransaction { .. }) => Ok(()),
             (Kind::Sqlite, Control::SetLockTimeout { timeout, .. }) => {
                 set_timeout(&mut *self.connection, kind, *timeout)
+            }
+            (_, Control::Commit | Control::Rollback) if let Some(xid) = self.xid.take() => {
+                self.end_branch(&xid, *control == Control::Commit)
             }
             (_, Control::Commit | Control::Rollback) if std::mem::take(&mut self.is_manual) => {
                 self.connection.run(&format!(
@@ -79,20 +82,20 @@ impl Session<'_> {
         self.send(&Control::Rollback)
     }
 
-    fn ended_without_commit(&mut self) {
+    pub(super) fn ended_without_commit(&mut self) {
         self.undo(0);
-        self.state = State::Idle;
+        (self.state, self.has_written) = (State::Idle, false);
         self.savepoints.clear();
     }
 
-    /// `locks` is whether the script asks for any lock.
-    pub(super) fn control(&mut self, control: &Control, locks: bool) -> Result<()> {
+    pub(super) fn control(&mut self, control: &Control, needs: Needs) -> Result<()> {
         let (kind, is_idle) = (self.sandbox.kind(), self.state == State::Idle);
         match (control, kind) {
             (Control::Begin { .. }, Kind::Sqlite) if is_idle => {
-                self.connection.run(if locks { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
+                self.connection.run(if needs.locks { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
             }
             (Control::Begin { .. }, Kind::Sqlite) => {}
+            (Control::Begin { .. }, Kind::Mysql) if needs.prepares => self.begin_branch(control)?,
             (Control::Commit | Control::Rollback, Kind::Sqlite) if is_idle => {}
             (Control::Commit, _) if self.state == State::Open => {
                 return match self.send(control) {
@@ -127,7 +130,7 @@ impl Session<'_> {
             Control::SetTransaction { session, .. } => self.is_marked |= *session || kind == Kind::Mysql,
             Control::SetLockTimeout { local, .. } => self.is_marked |= !local || kind == Kind::Sqlite,
             Control::UnlockTables if std::mem::take(&mut self.has_locked_tables) && !is_idle => {
-                return self.control(&Control::Commit, locks);
+                return self.control(&Control::Commit, needs);
             }
             _ => {}
         }
@@ -159,26 +162,5 @@ impl Session<'_> {
                 })
             }
         }
-    }
-
-    /// The names of prepared transactions are the whole server's, so each gets its schema's in front.
-    pub(super) fn two_phase(&mut self, step: TwoPhase, name: &Value) -> Result<()> {
-        let name = format!("{}:{name}", self.sandbox.target(self.database).schemas[self.database]);
-        let literal = Expr::value(sqlparser::ast::Value::SingleQuotedString(name.clone()));
-        let text = Sql::TwoPhase(step, Box::new(literal)).to_text(Dialect::Postgres);
-        let result = self.connection.run(&text);
-        match (step, &result) {
-            (TwoPhase::Prepare, Ok(())) if self.state == State::Open => {
-                self.history().prepared.insert(name, std::mem::take(&mut self.uncommitted));
-                self.committed();
-            }
-            (TwoPhase::Prepare, _) => self.ended_without_commit(),
-            (_, Ok(())) => {
-                let writes = self.history().prepared.remove(&name);
-                self.history().commit(writes.filter(|_| step == TwoPhase::Commit).unwrap_or_default());
-            }
-            (_, Err(_)) => {}
-        }
-        result
     }
 }

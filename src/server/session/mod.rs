@@ -2,6 +2,7 @@
 
 mod control;
 mod judge;
+mod two_phase;
 
 use std::sync::MutexGuard;
 use std::time::Duration;
@@ -27,7 +28,12 @@ pub struct Session<'s> {
     state: State,
     savepoints: Vec<(String, usize)>,
     uncommitted: Vec<Write>,
-    has_committed: bool,
+    /// Whether the open transaction may have changed a row.
+    has_written: bool,
+    /// What the running statement has committed.
+    standing: Standing,
+    /// The name of the open transaction, if it is an XA branch.
+    xid: Option<String>,
     /// Whether it holds settings, locks or ids beyond a transaction.
     is_marked: bool,
     /// Whether MySQL's `LOCK TABLES` is in force, and whether autocommit is off for its sake.
@@ -49,8 +55,6 @@ enum State {
 pub struct Visit {
     pub result: std::result::Result<Scratch, SqlError>,
     pub standing: Standing,
-    /// Whether it may have changed a row.
-    pub has_written: bool,
 }
 
 impl<'s> Session<'s> {
@@ -63,7 +67,9 @@ impl<'s> Session<'s> {
             state: State::Idle,
             savepoints: Vec::new(),
             uncommitted: Vec::new(),
-            has_committed: false,
+            has_written: false,
+            standing: Standing::default(),
+            xid: None,
             is_marked: false,
             has_locked_tables: false,
             is_manual: false,
@@ -111,7 +117,7 @@ impl<'s> Session<'s> {
                 let prepared = &self.sandbox.scripts.statements[request][worker.address()][self.database];
                 self.data(prepared.as_ref().expect("every form is prepared"), form, plan, worker, dice)
             }
-            Command::Control(control) => self.control(control, self.sandbox.scripts.locks[request]).map(done),
+            Command::Control(control) => self.control(control, self.sandbox.scripts.needs[request]).map(done),
             Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
             Command::TwoPhase(step, name) => {
                 let name = worker.evaluate(name, dice).map_err(Error::Statement);
@@ -123,13 +129,8 @@ impl<'s> Session<'s> {
             Err(Error::Statement(error)) => self.note_failure(error.condition()).map(|()| Err(error))?,
             Err(other) => return Err(other.at(span)),
         };
-        let has_written = result.as_ref().is_ok_and(|scratch| match &form.command {
-            Command::Data(plan) => plan.writes && scratch.reply.count > 0,
-            other => matches!(other, Command::TwoPhase(..)),
-        });
         let changes = (self.state != State::Idle).then_some(self.uncommitted.len());
-        let standing = Standing { has_committed: std::mem::take(&mut self.has_committed), changes };
-        Ok(Visit { result, standing, has_written })
+        Ok(Visit { result, standing: Standing { changes, ..std::mem::take(&mut self.standing) } })
     }
 
     fn data(
@@ -168,6 +169,7 @@ impl<'s> Session<'s> {
                 .map(|(value, column)| as_typed(value, &column.ty, kind.dialect()));
             scratch.reply.values.extend(typed);
         }
+        self.has_written |= plan.writes && scratch.reply.count > 0;
         if self.state == State::Idle && plan.writes {
             self.committed();
         }
@@ -204,7 +206,8 @@ impl<'s> Session<'s> {
         if !self.uncommitted.is_empty() {
             self.history().commit(self.uncommitted.drain(..));
         }
-        (self.state, self.has_committed) = (State::Idle, true);
+        (self.state, self.standing.has_committed) = (State::Idle, true);
+        self.standing.has_altered |= std::mem::take(&mut self.has_written);
         self.savepoints.clear();
     }
 

@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, Ident};
 
-pub use scripts::{Obstacle, Prepared, Scripts};
+pub use scripts::{Needs, Obstacle, Prepared, Scripts};
 pub use template::Template;
 pub use translate::Target;
 

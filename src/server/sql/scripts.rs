@@ -8,7 +8,7 @@ use super::{Template, quoted};
 use crate::experiment::Experiment;
 use crate::plan::{Command, Plan, Relation, Slot};
 use crate::schema::{SetupStatement, unqualified};
-use crate::script::{Sql, sql_text};
+use crate::script::{Sql, TwoPhase, sql_text};
 use crate::server::Kind;
 use crate::source::Diagnostic;
 use crate::sql::expr::{Expr, Special};
@@ -33,8 +33,15 @@ pub struct Prepared {
 pub struct Scripts {
     /// By request, instruction and database.
     pub statements: Vec<Vec<Vec<Option<Prepared>>>>,
-    /// For each request, whether it asks for any lock.
-    pub locks: Vec<bool>,
+    /// By request.
+    pub needs: Vec<Needs>,
+}
+
+/// What a script does later on that some servers must know when its transaction begins.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub locks: bool,
+    pub prepares: bool,
 }
 
 /// Why a statement cannot be prepared.
@@ -74,9 +81,15 @@ impl Scripts {
         });
         Ok(Self {
             statements: statements.try_collect()?,
-            locks: experiment.programs.iter().map(asks_for_locks).collect(),
+            needs: experiment.programs.iter().map(needs_of).collect(),
         })
     }
+}
+
+fn needs_of(program: &Program) -> Needs {
+    let prepares =
+        program.forms().any(|(_, form)| matches!(form.command, Command::TwoPhase(TwoPhase::Prepare, _)));
+    Needs { locks: asks_for_locks(program), prepares }
 }
 
 fn asks_for_locks(program: &Program) -> bool {
@@ -110,7 +123,9 @@ impl Place<'_> {
         let (written, plan) = match (sql, &form.command) {
             (Sql::Data(written), Command::Data(plan)) => (written, plan),
             (Sql::TwoPhase(..), _) if kind == Kind::Sqlite => {
-                return Err(Diagnostic::new("SQLite has no prepared transactions").help("use PostgreSQL"));
+                return Err(
+                    Diagnostic::new("SQLite has no prepared transactions").help("use PostgreSQL or MySQL")
+                );
             }
             _ => return Ok(Some(Prepared::default())),
         };
@@ -169,6 +184,7 @@ impl Target<'_> {
             );
         }
         self.with_constants(|translator| {
+            translator.is_invariant = true;
             translator.translate(&mut query);
             sql_text(&query, self.kind.dialect())
         })

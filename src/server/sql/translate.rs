@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
+use itertools::Itertools;
 use sqlparser::ast::{
     self, DataType, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TableAlias,
     TableFactor, VisitorMut,
@@ -70,13 +71,15 @@ pub struct Translator<'a> {
     variables: Variables<'a>,
     /// Whether one draw serves the statement. Otherwise the server draws for each row.
     draws_once: bool,
+    /// To an invariant, `pg_prepared_xacts` lists the transactions of all databases.
+    pub is_invariant: bool,
     holes: Vec<Hole>,
     error: Option<Diagnostic>,
 }
 
 impl<'a> Translator<'a> {
     pub fn new(target: Target<'a>, variables: Variables<'a>, draws_once: bool) -> Self {
-        Self { target, variables, draws_once, holes: Vec::new(), error: None }
+        Self { target, variables, draws_once, is_invariant: false, holes: Vec::new(), error: None }
     }
 
     pub fn translate(&mut self, statement: &mut ast::Statement) {
@@ -240,14 +243,23 @@ impl VisitorMut for Translator<'_> {
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
         let TableFactor::Table { name, alias, .. } = table else { return GO_ON };
         let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
-        let [.., schema, table] = &parts[..] else { return GO_ON };
-        let mut databases = self.target.scenario.databases.iter();
-        *name = match databases.position(|database| database.name.eq_ignore_ascii_case(&schema.value)) {
-            Some(database) => {
-                ObjectName::from(vec![Ident::new(&self.target.schemas[database]), table.clone()])
+        let Target { scenario, schemas, .. } = self.target;
+        let (table, replacement) = match &parts[..] {
+            [table] if self.is_invariant && table.value.eq_ignore_ascii_case("pg_prepared_xacts") => {
+                let mut each =
+                    schemas.iter().map(|schema| format!("SELECT gid FROM {schema}.pg_prepared_xacts"));
+                (table, vec![Ident::new(format!("({})", each.join(" UNION ALL ")))])
             }
-            None => ObjectName::from(vec![Ident::new(format!("{OWN_PREFIX}{}", table.value.to_lowercase()))]),
+            [.., schema, table] => {
+                let mut databases = scenario.databases.iter();
+                match databases.position(|database| database.name.eq_ignore_ascii_case(&schema.value)) {
+                    Some(database) => (table, vec![Ident::new(&schemas[database]), table.clone()]),
+                    None => (table, vec![Ident::new(format!("{OWN_PREFIX}{}", table.value.to_lowercase()))]),
+                }
+            }
+            _ => return GO_ON,
         };
+        *name = replacement.into();
         alias.get_or_insert(TableAlias {
             explicit: true,
             name: table.clone(),

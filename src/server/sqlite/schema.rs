@@ -97,7 +97,7 @@ impl Layout {
             }
             _ => "TEXT",
         };
-        let is_key = table.primary_key().is_some_and(|key| table.indexes[key].columns() == Some(vec![id]));
+        let is_key = table.primary_columns() == Some(vec![id]);
         let default = match &column.default {
             _ if column.generated.is_some() => return Err(lacks("the generated column", table)),
             Some(value) if value.calls(|function| matches!(function, Special::NextVal(_))) => match is_key {

@@ -296,6 +296,17 @@ pub trait Env {
 }
 
 impl Expr {
+    /// The columns that it names, outside its subqueries.
+    pub fn columns(&self) -> Vec<ColumnRef> {
+        let mut columns = Vec::new();
+        self.visit(&mut |node| {
+            if let Self::Column(column) = node {
+                columns.push(*column);
+            }
+        });
+        columns
+    }
+
     /// Whether it calls a function that `is_it` picks, outside its subqueries.
     pub fn calls(&self, is_it: impl Fn(Special) -> bool) -> bool {
         let mut found = false;

@@ -1,6 +1,7 @@
 //! Compiles a scenario's scripts into programs.
 
 mod liveness;
+mod overwrites;
 mod script;
 mod tracking;
 mod variables;

@@ -228,10 +228,16 @@ impl Compiler<'_, '_> {
                     .meanings
                     .get(name)
                     .filter(|meaning| matches!(meaning, Meaning::Guarded(_)));
-                Op::Let {
-                    variable: self.variables.define(name, meaning.cloned().unwrap_or(Meaning::Ordinary)),
-                    value,
+                let is_of_a_loop = meaning == Some(&LOOP_VARIABLE);
+                let variable = self.variables.define(name, meaning.cloned().unwrap_or(Meaning::Ordinary));
+                let address = self.emit(Op::Let { variable, value });
+                if is_of_a_loop {
+                    // The variable still stands for the reads of the rows to come.
+                    let instruction = &mut self.code[address];
+                    instruction.uses.push(variable);
+                    instruction.carriers = Carriers::of(instruction.uses.iter().copied());
                 }
+                return Ok(());
             }
             Kind::Break => {
                 let (_, exits) = self.loops.last_mut().expect("the parser allows BREAK only in a loop");

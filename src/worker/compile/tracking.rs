@@ -3,10 +3,10 @@
 
 use indexmap::IndexSet;
 
-use super::script::variables_of;
-use crate::plan::{Assignment, Plan, UpdateSite};
+use super::overwrites::{Overwrite, overwrites};
+use crate::plan::{Plan, Query, Target};
 use crate::schema::{Catalog, ColumnId, TableId};
-use crate::sql::expr::{ColumnRef, Expr};
+use crate::sql::expr::ColumnRef;
 use crate::worker::lineage::{Carriers, ColumnWrite, Tracked, Tracking, Watch, WriteSite};
 use crate::worker::program::{Form, Op, Program};
 
@@ -16,15 +16,27 @@ type Place = (usize, TableId, ColumnId);
 pub(super) fn track(programs: &mut [Program], catalogs: &[&Catalog]) {
     let columns: IndexSet<Place> =
         programs.iter().flat_map(|program| endangered(program, catalogs)).collect();
-    for instruction in programs.iter_mut().flat_map(|program| &mut program.code) {
-        let Op::Sql(statement) = &mut instruction.op else { continue };
-        for (form, &catalog) in statement.forms.iter_mut().zip(catalogs) {
-            if let Some(form) = form {
-                form.tracking = Tracker { columns: &columns, database: primary(catalogs, catalog), catalog }
-                    .tracking(form);
+    for program in programs {
+        let emptied = emptied_tables(program);
+        for instruction in &mut program.code {
+            let Op::Sql(statement) = &mut instruction.op else { continue };
+            for (form, &catalog) in statement.forms.iter_mut().zip(catalogs) {
+                if let Some(form) = form {
+                    form.tracking =
+                        Tracker { columns: &columns, database: primary(catalogs, catalog), catalog }
+                            .tracking(form, &emptied);
+                }
             }
         }
     }
+}
+
+/// The tables that a program deletes from.
+fn emptied_tables(program: &Program) -> Vec<TableId> {
+    let queries = program.forms().filter_map(|(_, form)| form.command.plan()).flat_map(Plan::queries);
+    let deletions =
+        queries.filter(|query| matches!(query, Query::Modify(modify) if modify.assignments.is_none()));
+    deletions.filter_map(Query::target).map(|target| target.table).collect()
 }
 
 /// A replica shares its primary's catalog, and a read from it is a read of the primary's rows.
@@ -43,13 +55,13 @@ fn endangered(program: &Program, catalogs: &[&Catalog]) -> Vec<Place> {
                     .any(|(origin, _)| plan.slots[origin.slot] == Some(table) && origin.column == column)
         })
     };
-    let mut places = Vec::new();
+    let (mut places, emptied) = (Vec::new(), emptied_tables(program));
     for (database, _, plan) in plans() {
         let database = primary(catalogs, catalogs[database]);
-        for site in plan.update_sites() {
-            let blind = site.assignments.iter().filter(|set| !builds_on_itself(plan, &site, set));
-            let read = blind.filter(|set| is_read(database, site.target.table, set.column));
-            places.extend(read.map(|set| (database, site.target.table, set.column)));
+        for (target, sets) in overwrites(plan, catalogs[database], &emptied) {
+            let read =
+                sets.iter().filter(|set| !set.builds_on_it && is_read(database, target.table, set.column));
+            places.extend(read.map(|set| (database, target.table, set.column)));
         }
     }
     places
@@ -67,33 +79,6 @@ fn reads(form: &Form, plan: &Plan) -> impl Iterator<Item = (ColumnRef, Carriers)
     returned.chain(inline.map(|&origin| (origin, Carriers::default())))
 }
 
-fn mentions(plan: &Plan, value: &Expr, column: ColumnRef) -> bool {
-    let mut found = false;
-    plan.visit_through(value, &mut |node| found |= *node == Expr::Column(column));
-    found
-}
-
-fn builds_on_itself(plan: &Plan, site: &UpdateSite, set: &Assignment) -> bool {
-    mentions(plan, &set.value, ColumnRef { slot: site.target.slot, column: set.column })
-}
-
-/// The variables that an assignment's value comes from, also by way of other rows that the statement makes.
-fn sources(plan: &Plan, set: &Assignment) -> Carriers {
-    let (mut values, mut followed, mut next) = (vec![&set.value], Vec::new(), 0);
-    while let Some(&value) = values.get(next) {
-        plan.visit_through(value, &mut |node| {
-            if let Expr::Column(column) = *node
-                && !followed.contains(&column)
-            {
-                followed.push(column);
-                values.extend(plan.definitions(column));
-            }
-        });
-        next += 1;
-    }
-    variables_of(plan, &Expr::And(values.into_iter().cloned().collect()))
-}
-
 struct Tracker<'a> {
     columns: &'a IndexSet<Place>,
     database: usize,
@@ -101,42 +86,35 @@ struct Tracker<'a> {
 }
 
 impl Tracker<'_> {
-    fn tracking(&self, form: &Form) -> Tracking {
+    fn tracking(&self, form: &Form, emptied: &[TableId]) -> Tracking {
         let Some(plan) = form.command.plan() else { return Tracking::default() };
         let watch = |(origin, carriers): (ColumnRef, Carriers)| {
             let table = plan.slots[origin.slot]?;
             Some(Watch {
                 slot: origin.slot,
                 tracked: self.tracked(table, origin.column)?,
-                key: self.key(table),
+                key: self.catalog.tables[table].primary_columns().unwrap_or_default(),
                 carriers,
             })
         };
-        let sites = plan.update_sites().map(|site| self.site(plan, &site));
+        let sites = overwrites(plan, self.catalog, emptied)
+            .into_iter()
+            .map(|(target, sets)| self.site(target, &sets));
         let (inline_reads, reads) =
             reads(form, plan).filter_map(watch).partition(|watch| watch.carriers == Carriers::default());
         Tracking { reads, inline_reads, writes: sites.filter(|site| !site.columns.is_empty()).collect() }
     }
 
-    fn site(&self, plan: &Plan, site: &UpdateSite) -> WriteSite {
-        let (table, slot) = (site.target.table, site.target.slot);
-        let write = |set: &Assignment| {
-            Some(ColumnWrite {
-                tracked: self.tracked(table, set.column)?,
-                builds_on_it: builds_on_itself(plan, site, set),
-                tests_it: site
-                    .conditions
-                    .iter()
-                    .any(|condition| mentions(plan, condition, ColumnRef { slot, column: set.column })),
-                from: sources(plan, set),
-            })
+    fn site(&self, &Target { table, slot, .. }: &Target, sets: &[Overwrite]) -> WriteSite {
+        let write = |&Overwrite { column, builds_on_it, tests_it, from }: &Overwrite| {
+            Some(ColumnWrite { tracked: self.tracked(table, column)?, builds_on_it, tests_it, from })
         };
         let width = self.catalog.tables[table].columns.len();
         WriteSite {
             slot,
-            key: self.key(table),
+            key: self.catalog.tables[table].primary_columns().unwrap_or_default(),
             width,
-            columns: site.assignments.iter().filter_map(write).collect(),
+            columns: sets.iter().filter_map(write).collect(),
         }
     }
 
@@ -148,10 +126,5 @@ impl Tracker<'_> {
             .take(id)
             .filter(|&&(database, other, _)| (database, other) == (self.database, table));
         Some(Tracked { id, column, cell: self.catalog.tables[table].columns.len() + earlier.count() })
-    }
-
-    fn key(&self, table: TableId) -> Vec<ColumnId> {
-        let table = &self.catalog.tables[table];
-        table.primary_key().and_then(|index| table.indexes[index].columns()).unwrap_or_default()
     }
 }

@@ -62,7 +62,7 @@ fn half_a_statement_is_not_tried() {
     );
 }
 
-on!(a_crash_after_prepare_blocks_others_and_leaves_nothing: postgres);
+on!(a_crash_after_prepare_blocks_others_and_leaves_nothing: postgres, mysql);
 fn a_crash_after_prepare_blocks_others_and_leaves_nothing(db: Db) {
     let folder = Folder::with(
         r#"
@@ -80,6 +80,31 @@ fn a_crash_after_prepare_blocks_others_and_leaves_nothing(db: Db) {
     let replayed = &db.results(&folder, "replay a.toml --schedule a.1,a.1,a.1,a.1!crash")[0];
     assert_eq!((&replayed["confirmation"], &replayed["violations"][0]), (&"agrees".into(), &"stuck".into()));
     assert_eq!(db.traces(&folder), [""; 0]);
+}
+
+on!(prepared_transactions_end_as_they_are_told: postgres, mysql);
+fn prepared_transactions_end_as_they_are_told(db: Db) {
+    let folder = Folder::with(
+        r#"
+        strategies = ["naive"]
+        load = { workers = 3, repeat = 6 }
+        setup = "CREATE TABLE t (n INT); INSERT INTO t VALUES (0);"
+        invariant.half.assert = "(SELECT n FROM t) = 3 * 3 * 11"
+        request.a.script = """
+        LET name = concat('it''s ', :worker);
+        BEGIN; SELECT n FROM t FOR UPDATE; UPDATE t SET n = :n + 1; PREPARE TRANSACTION :name;
+        SELECT gid FROM pg_prepared_xacts WHERE gid = :name;
+        IF :rows <> 1 THEN REJECT 'not listed'; END IF;
+        IF :iteration % 2 = 0 THEN COMMIT PREPARED :name; ELSE ROLLBACK PREPARED :name; END IF;
+        TRY COMMIT PREPARED :name; REJECT 'ended twice'; CATCH undefined_object THEN BEGIN; END TRY;
+        UPDATE t SET n = n + 10;
+        IF :iteration % 2 = 0 THEN COMMIT; ELSE ROLLBACK; END IF;"""
+        "#,
+    );
+    let model = results(&folder, &format!("run a.toml --model {}", db.model()));
+    for result in [&model[0], &db.results(&folder, "run a.toml")[0]] {
+        assert_eq!((&result["verdict"], &result["ok"]), (&"ok".into(), &18.into()), "{result}");
+    }
 }
 
 on!(the_setup_and_the_script_share_a_clock: postgres, mysql);

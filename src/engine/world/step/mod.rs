@@ -2,33 +2,20 @@
 //! local code up to each worker's next step, and the ends of requests.
 
 mod gates;
+mod senses;
+mod statement;
 
-use std::time::Duration;
+pub use senses::Chooser;
 
-use super::{Actor, Label, Move, State, Trace, World};
+use super::{Actor, Label, Move, State, Trace, World, micros};
 use crate::analysis::{Findings, Outcome};
-use crate::engine::cluster::connection_failure;
 use crate::engine::schedule::Mark;
-use crate::model::{RowChange, RowId, SessionId, Status};
-use crate::plan::Command;
+use crate::model::SessionId;
 use crate::scenario::{Request, Trigger, When};
-use crate::schema::TableId;
+use crate::sql::Value;
 use crate::sql::expr::VariableId;
-use crate::sql::{Condition, SqlError, Value};
-use crate::worker::{Action, Draw, Ending, Outside, Program, Scratch, Worker, batch};
-
-/// Answers the questions that come up in the middle of a step.
-pub trait Chooser {
-    fn pick(&mut self, draw: Draw, is_for_input: bool) -> i64;
-
-    /// The value that an input gets, given the one that its expression came to.
-    fn input(&mut self, _name: &str, value: Value) -> Value {
-        value
-    }
-
-    /// Which member of a deadlock loses. The server's own choice is the first.
-    fn victim(&mut self, cycle: &[Label]) -> usize;
-}
+use crate::worker::{Action, Ending, Program, Worker, batch};
+use senses::Senses;
 
 /// What a step came to.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +26,7 @@ pub struct Report {
     /// Its actor has to wait for its turn.
     pub is_queued: bool,
     pub could_pause: bool,
+    pub is_fault: bool,
     pub ended_ok: bool,
     pub starved: bool,
     /// Whether it changed what an `always` invariant looks at.
@@ -62,58 +50,6 @@ struct Turn<'t, 'e> {
     report: Report,
 }
 
-struct Senses<'t> {
-    chooser: &'t mut dyn Chooser,
-    trace: Option<&'t mut Trace>,
-    now: i64,
-    ids_drawn: u64,
-    is_beginning: bool,
-    splits: bool,
-    could_pause: bool,
-    has_changed_rows: bool,
-}
-
-impl Outside for Senses<'_> {
-    fn now(&self) -> i64 {
-        self.now
-    }
-
-    fn pick(&mut self, draw: Draw) -> i64 {
-        self.chooser.pick(draw, self.is_beginning)
-    }
-
-    fn fresh_id(&mut self) -> u128 {
-        self.ids_drawn += 1;
-        xxhash_rust::xxh3::xxh3_128(&self.ids_drawn.to_le_bytes())
-    }
-
-    fn input(&mut self, name: &str, value: Value) -> Value {
-        self.chooser.input(name, value)
-    }
-
-    fn is_stepwise(&self) -> bool {
-        true
-    }
-
-    fn pauses(&mut self) -> bool {
-        self.could_pause = true;
-        self.splits
-    }
-
-    fn matched(&mut self, table: TableId, id: RowId, row: &[Value]) {
-        if let Some(trace) = &mut self.trace {
-            trace.matched(table, id, row);
-        }
-    }
-
-    fn wrote(&mut self, change: &RowChange) {
-        self.has_changed_rows |= change.alters_values();
-        if let Some(trace) = &mut self.trace {
-            trace.wrote(change);
-        }
-    }
-}
-
 impl<'e> World<'e> {
     pub fn step(&mut self, step: Move, chooser: &mut dyn Chooser, trace: Option<&mut Trace>) -> Report {
         let splits = matches!(step, Move::Actor { part: true, .. });
@@ -126,7 +62,6 @@ impl<'e> World<'e> {
             is_beginning: false,
             splits,
             could_pause: false,
-            has_changed_rows: false,
         };
         let mut turn = Turn { world: self, senses, report: Report::default() };
         match step {
@@ -135,10 +70,6 @@ impl<'e> World<'e> {
         }
         turn.finish()
     }
-}
-
-fn micros(length: Duration) -> i64 {
-    length.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
 impl<'e> Turn<'_, 'e> {
@@ -163,7 +94,7 @@ impl<'e> Turn<'_, 'e> {
     /// Lets those go on who can, and reports.
     fn finish(mut self) -> Report {
         while let Some(actor) = self.next_woken() {
-            self.run(actor, false);
+            self.run(actor);
         }
         if let Some(actor) = (0..self.world.actors.len())
             .find(|&actor| matches!(self.world.actors[actor].state, State::Queued) && self.enter(actor))
@@ -172,9 +103,6 @@ impl<'e> Turn<'_, 'e> {
             return self.finish();
         }
         self.world.ids_drawn = self.senses.ids_drawn;
-        if self.senses.has_changed_rows {
-            self.world.note_change();
-        }
         Report { could_pause: self.senses.could_pause, ..self.report }
     }
 
@@ -206,9 +134,14 @@ impl<'e> Turn<'_, 'e> {
     }
 
     fn take(&mut self, actor: usize, mark: Option<Mark>) {
-        if mark.is_some_and(Mark::is_fault) {
+        self.report.is_fault = mark.is_some_and(Mark::is_fault);
+        if self.report.is_fault {
             self.world.faults_left = self.world.faults_left.saturating_sub(1);
+            // The work that it cuts short is left for another round.
+            self.world.note_change();
         }
+        let clock = self.world.clock;
+        self.world.actors[actor].cut_off_until.take_if(|end| *end <= clock);
         self.trace(|trace, world| trace.open(world, actor));
         match (&self.world.actors[actor].state, mark) {
             (State::Idle, Some(mark @ (Mark::Drop | Mark::Duplicate))) => self.mishandle(actor, mark),
@@ -218,7 +151,7 @@ impl<'e> Turn<'_, 'e> {
             (State::Waiting, _) => self.time_out(actor),
             (State::Paused | State::Committing(_), _) => {
                 self.trace(|trace, world| trace.statement(world, actor));
-                self.run(actor, false);
+                self.run(actor);
             }
             (State::Queued | State::InBatch | State::Resting | State::Done, _) => self.report.is_void = true,
         }
@@ -266,7 +199,14 @@ impl<'e> Turn<'_, 'e> {
 
     fn act(&mut self, actor: usize, mark: Option<Mark>) {
         let (faults, program) = (&self.request(actor).faults, self.program(actor));
+        self.read_clock(actor);
+        if mark != Some(Mark::Crash) {
+            self.world.actors[actor].worker.settle(program, &mut self.senses);
+        }
         match mark {
+            Some(Mark::Begin) => {
+                return self.trace(|trace, world| trace.event(world, actor, "reads the clock".to_owned()));
+            }
             Some(Mark::Crash) => {
                 self.trace(|trace, world| trace.event(world, actor, "crashes".to_owned()));
                 return self.end_attempt(actor, None);
@@ -285,8 +225,6 @@ impl<'e> Turn<'_, 'e> {
             }
             _ => {}
         }
-        self.read_clock(actor);
-        self.world.actors[actor].worker.settle(program, &mut self.senses);
         self.trace(|trace, world| trace.statement(world, actor));
         let action = self.world.actors[actor].worker.next(program, &mut self.senses);
         self.report.is_void |= mark.is_some() && !matches!(action, Action::Sql { .. });
@@ -315,120 +253,6 @@ impl<'e> Turn<'_, 'e> {
         self.carry_on(actor);
     }
 
-    fn issue(&mut self, actor: usize, database: usize, mark: Option<Mark>) {
-        let (faults, clock) = (&self.request(actor).faults, self.world.clock);
-        let is_exposed = faults.unreachable_database.is_none_or(|only| only == database);
-        let this = &mut self.world.actors[actor];
-        let is_cut_off =
-            is_exposed && this.cut_off_until.is_some_and(|end| clock < end) && self.world.wind_down.is_none();
-        if mark.is_some() {
-            self.report.is_void |= !is_exposed || is_cut_off;
-            this.cut_off_until =
-                faults.unreachable_for.map(|length| clock.saturating_add(micros(length.mean())));
-        }
-        if this.connections.get(database).is_none() {
-            this.connections.add(database, self.world.cluster.databases[database].connect());
-        }
-        if is_cut_off || mark == Some(Mark::Unreachable) {
-            return self.answer(actor, Err(connection_failure()));
-        }
-        self.run(actor, mark == Some(Mark::UnreachableAfter));
-    }
-
-    /// The database and session of an actor's statement.
-    fn session(&self, actor: usize) -> (usize, SessionId, &'e Command) {
-        let this = &self.world.actors[actor];
-        let (database, statement) =
-            this.worker.statement(self.program(actor)).expect("the actor is at a statement");
-        let form = statement.forms[database].as_ref().expect("the statement fits its database");
-        (database, this.connections.get(database).expect("a statement has a connection"), &form.command)
-    }
-
-    /// Runs an actor's statement as far as it goes.
-    fn run(&mut self, actor: usize, loses_answer: bool) {
-        let ((database, session, command), program) = (self.session(actor), self.program(actor));
-        self.read_clock(actor);
-        self.trace(|trace, world| trace.focus(world, actor));
-        let (this, model) = (&mut self.world.actors[actor], &mut self.world.cluster.databases[database]);
-        self.report.statements.push((this.kind, this.worker.clone()));
-        let (mut scratch, may_pause, status) = match std::mem::replace(&mut this.state, State::Ready) {
-            State::Committing(scratch) => (*scratch, false, Ok(Status::Commits { flushes: false })),
-            _ => {
-                let mut scratch = Scratch::default();
-                let status = this.worker.execute(program, model, session, &mut self.senses, &mut scratch);
-                let shows = |plan: &crate::plan::Plan| {
-                    !plan.never_waits && (plan.divisible || self.world.rules.overlap_shows)
-                };
-                (scratch, command.plan().is_some_and(shows), status)
-            }
-        };
-        let result = match status {
-            Ok(Status::Done) => Ok(()),
-            Ok(Status::Commits { .. }) if !(may_pause && self.senses.pauses()) => model.commit(session),
-            Err(error) => Err(error),
-            Ok(stopped) => {
-                this.state = match stopped {
-                    Status::Waits => State::Waiting,
-                    Status::Paused => State::Paused,
-                    _ => State::Committing(Box::new(std::mem::take(&mut scratch))),
-                };
-                self.report.is_void |= loses_answer;
-                self.report.moved.push((actor, false));
-                self.trace(|trace, world| trace.stopped(world, actor));
-                return self.break_deadlocks(database, session);
-            }
-        };
-        if matches!(command, Command::TwoPhase(..)) {
-            self.world.note_change();
-        }
-        self.answer(actor, if loses_answer { Err(connection_failure()) } else { result.map(|()| scratch) });
-    }
-
-    fn break_deadlocks(&mut self, database: usize, session: SessionId) {
-        while let Some(cycle) = self.world.cluster.databases[database].find_deadlock(session) {
-            let labels: Vec<Label> =
-                cycle.iter().map(|&member| *self.world.actors[self.owner(database, member)].label).collect();
-            let victim = cycle[self.senses.chooser.victim(&labels)];
-            self.world.cluster.databases[database].interrupt(victim, Condition::DeadlockDetected);
-        }
-    }
-
-    fn time_out(&mut self, actor: usize) {
-        let (database, session, _) = self.session(actor);
-        self.trace(|trace, _| trace.timed_out());
-        self.world.cluster.databases[database].interrupt(session, Condition::LockNotAvailable);
-    }
-
-    fn answer(&mut self, actor: usize, mut result: Result<Scratch, SqlError>) {
-        let ((database, session, command), program) = (self.session(actor), self.program(actor));
-        let model = &mut self.world.cluster.databases[database];
-        let is_cut = result.as_ref().is_err_and(|error| error.condition() == Condition::ConnectionFailure);
-        let standing = model.take_standing(session, is_cut);
-        let (in_transaction, has_committed) = (standing.changes.is_some(), model.take_has_committed());
-        let lost_updates = model.take_lost_updates();
-        if is_cut || !model.needs_connection(session) {
-            model.disconnect(session);
-            self.world.actors[actor].connections.remove(database);
-        }
-        let keeps_locks =
-            in_transaction && result.is_ok() && command.plan().is_some_and(|plan| !plan.calls_unlock);
-        self.report.moved.push((actor, !keeps_locks));
-        self.report.findings.add_lost_updates(lost_updates.max(0) as u64);
-        self.world.cluster.ship_commits(database, |_| 0);
-        self.trace(|trace, world| {
-            trace.answered(world, actor, command, result.as_ref(), has_committed, in_transaction)
-        });
-        self.world.actors[actor].worker.answer(
-            program,
-            result.as_mut().map_err(|error| error.clone()),
-            standing,
-        );
-        if has_committed {
-            self.judge();
-        }
-        self.carry_on(actor);
-    }
-
     /// Runs an actor's local code up to its next step, through the end of its attempt if need be.
     fn carry_on(&mut self, actor: usize) {
         let program = self.program(actor);
@@ -450,13 +274,11 @@ impl<'e> Turn<'_, 'e> {
     fn end_attempt(&mut self, actor: usize, ending: Option<Ending>) {
         let (request, program, rules) = (self.request(actor), self.program(actor), self.world.rules.0);
         let this = &mut self.world.actors[actor];
-        for (database, session) in this.connections.clone().iter() {
-            let model = &mut self.world.cluster.databases[database];
-            if !(Ending::is_orderly(ending.as_ref()) && model.holds_locks(session)) {
-                model.disconnect(session);
-                this.connections.remove(database);
-                self.report.moved.push((actor, true));
-            }
+        let closing = self.world.cluster.closing(&this.connections, Ending::is_orderly(ending.as_ref()));
+        for (database, session) in closing.iter() {
+            self.world.cluster.databases[database].disconnect(session);
+            this.connections.remove(database);
+            self.report.moved.push((actor, true));
         }
         if ending.is_none() && program.is_batched {
             self.end_batch(actor, Some(&batch::rolled_back()));

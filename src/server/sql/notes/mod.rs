@@ -16,11 +16,12 @@ use sqlparser::ast::{
 };
 
 use super::{quoted, verbatim};
-use crate::plan::{Plan, Query, Slot};
+use crate::plan::{Grouping, Plan, Query, Slot};
 use crate::schema::{Catalog, ColumnId, TableId};
 use crate::script::sql_text;
 use crate::server::Kind;
 use crate::sql::Type;
+use crate::sql::expr::{ColumnRef, Expr};
 use crate::worker::lineage::Tracking;
 use crate::worker::program::Form;
 
@@ -151,16 +152,27 @@ impl<'a> Notes<'a> {
         let (Statement::Query(query), Query::Select(bound)) = (statement, &plan.root) else { return None };
         let SetExpr::Select(select) = &mut *query.body else { return None };
         let (written, sources) = (relations(&select.from).collect_vec(), &bound.selection.sources);
-        if bound.grouping.is_some() || bound.distinct.is_some() || written.len() != sources.len() {
+        if bound.distinct.is_some() || written.len() != sources.len() {
             return None;
         }
         for &slot in slots {
             let relation = written[sources.iter().position(|source| source.slot == slot)?];
             let table = self.table_of(relation).filter(|&table| plan.slots[slot] == Some(table))?;
+            if bound.grouping.as_ref().is_some_and(|grouping| !self.has_a_group_each(grouping, slot, table)) {
+                return None;
+            }
             let name = sql_text(&visible_name(relation)?, self.kind.dialect());
             select.projection.extend(self.note(table, &name).map(output));
         }
         Some(())
+    }
+
+    /// Whether a query groups by the primary key of a slot's table, and so may return its other columns.
+    fn has_a_group_each(&self, grouping: &Grouping, slot: Slot, table: TableId) -> bool {
+        let table = &self.catalog.tables[table];
+        let is_grouped =
+            |column| grouping.keys.iter().any(|(key, _)| *key == Expr::Column(ColumnRef { slot, column }));
+        table.primary_columns().is_some_and(|key| key.into_iter().all(is_grouped))
     }
 
     fn gather(&self, assignments: &mut Vec<Assignment>, plan: &Plan, table: TableId, name: &str) {
