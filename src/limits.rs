@@ -28,7 +28,7 @@ pub const SWEEP_POINTS: usize = 2_000;
 pub const ROWS: usize = 3_000_000;
 
 /// Rows that one statement or invariant looks at, counting each time that a join comes back to one.
-pub const ROWS_EXAMINED: u32 = 100_000_000;
+pub const ROWS_EXAMINED: u32 = 30_000_000;
 
 /// Times that one transaction reads a column of a row and writes it back.
 pub const REWRITES: u32 = 5_000;

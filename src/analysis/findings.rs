@@ -10,10 +10,9 @@ use crate::worker::{Ending, Failure};
 pub const LOST_UPDATE: &str = "lost_update";
 pub const STUCK: &str = "stuck";
 
-/// A run that met one of racelab's limits says nothing about the handler, so it gets no verdict.
+/// A run that met one of racelab's limits, or a value that it does not model, says nothing about the handler, so it gets no verdict.
 pub fn refuse_past_limits(findings: &[Finding]) -> Result<(), Diagnostic> {
-    let limit = <&str>::from(Condition::ProgramLimitExceeded);
-    match findings.iter().find(|finding| finding.violation == limit) {
+    match findings.iter().find(|finding| finding.violation.parse().is_ok_and(Condition::is_a_refusal)) {
         Some(finding) => Err(Diagnostic::new(finding.message.trim_end_matches('.')).at(finding.span)),
         None => Ok(()),
     }

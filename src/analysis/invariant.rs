@@ -15,7 +15,7 @@ use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
 use crate::sql::traverse;
-use crate::sql::{Condition, Dialect, Row, SqlError, Value};
+use crate::sql::{Dialect, Row, SqlError, Value};
 use crate::worker::{Dice, Plain, prepared_rows, prepared_table};
 
 /// How many offending rows a message shows.
@@ -163,8 +163,8 @@ impl Invariant {
         }
     }
 
-    pub fn holds(&self, observer: &mut impl Observer) -> bool {
-        observer.rows(&self.plan, 1).is_ok_and(|rows| match self.claim {
+    pub fn holds(&self, observer: &mut impl Observer) -> Result<bool, SqlError> {
+        observer.rows(&self.plan, 1).map(|rows| match self.claim {
             Claim::NoRows(_) => rows.is_empty(),
             Claim::Assert(_) => rows.first().is_some_and(|row| is_true(&row[0])),
         })
@@ -172,17 +172,22 @@ impl Invariant {
 
     /// Says why it does not hold, if it does not.
     pub fn judge(&self, observer: &mut impl Observer) -> Option<Finding> {
-        (!self.holds(observer)).then(|| self.explain(observer))
+        let name = &self.name;
+        let (violation, message, span) = match self.holds(observer) {
+            Ok(true) => return None,
+            Ok(false) => (name.clone(), self.explain(observer), None),
+            Err(error) if error.condition().is_a_refusal() => {
+                (error.condition().to_string(), format!("{name} cannot be judged: {error}."), self.span)
+            }
+            Err(error) => (name.clone(), format!("{name} cannot be evaluated: {error}."), self.span),
+        };
+        Some(Finding { violation, message, span })
     }
 
-    fn explain(&self, observer: &mut impl Observer) -> Finding {
+    fn explain(&self, observer: &mut impl Observer) -> String {
         let name = &self.name;
-        let message = match (observer.rows(&self.plan, usize::MAX), &self.claim) {
-            (Err(error), _) if error.condition() == Condition::ProgramLimitExceeded => {
-                let message = format!("{name} cannot be judged: {error}.");
-                return Finding { violation: error.condition().to_string(), message, span: self.span };
-            }
-            (Err(error), _) => format!("{name} cannot be evaluated: {error}."),
+        match (observer.rows(&self.plan, usize::MAX), &self.claim) {
+            (Err(_), _) => format!("{name} is false."),
             (Ok(rows), Claim::NoRows(_)) => {
                 let shown = rows.iter().take(ROWS_SHOWN).map(|row| self.describe(row)).join(", ");
                 let rest =
@@ -199,11 +204,6 @@ impl Invariant {
                     values => format!("{name} is {state}: {values}."),
                 }
             }
-        };
-        Finding {
-            violation: name.clone(),
-            message,
-            span: self.span.filter(|_| observer.rows(&self.plan, 1).is_err()),
         }
     }
 

@@ -122,7 +122,7 @@ impl<'e> Cluster<'e> {
         let mut observer = invariants.observer(&mut self.databases, &self.ledger, now);
         invariants
             .at(when)
-            .filter(move |invariant| !invariant.holds(&mut observer))
+            .filter(move |invariant| invariant.holds(&mut observer) != Ok(true))
             .map(|invariant| &*invariant.name)
     }
 

@@ -100,6 +100,22 @@ impl KeyRange {
         }
     }
 
+    /// One range for two that overlap, of which `next` starts no earlier.
+    #[expect(clippy::result_large_err, reason = "`coalesce` wants both back")]
+    pub fn merge(self, next: Self) -> Result<Self, (Self, Self)> {
+        if next.start >= self.end {
+            Err((self, next))
+        } else if next.end <= self.end {
+            Ok(self)
+        } else {
+            Ok(Self {
+                is_prefix: next.is_prefix && next.start == self.start,
+                start: self.start,
+                end: next.end,
+            })
+        }
+    }
+
     pub fn ends_with(&self, key: &Key) -> bool {
         self.end.split_last() == Some((&Part::Beyond, key))
     }

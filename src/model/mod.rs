@@ -5,7 +5,7 @@
 //! waits; whoever drives the database runs it again once [`Database::next_woken`] names its
 //! session. Timers, and the choice of a deadlock's victim, are the driver's too.
 //!
-//! What differs between the two servers is in `exec/postgres.rs` and `exec/innodb.rs`.
+//! What differs between the two servers is in `exec/postgres.rs` and `exec/innodb/`.
 
 mod canonical;
 mod control;

@@ -35,6 +35,13 @@ impl Binder<'_> {
         if let Some(filter) = filter {
             split(self.condition(filter)?, &mut conditions);
         }
+        let mut joins = from.iter().flat_map(|tables| &tables.joins);
+        // PostgreSQL locks a joined row's tables in the order written, whichever it reads first.
+        let keeps_order = joins.any(|join| matches!(join.join_operator, JoinOperator::StraightJoin(_)))
+            || (self.catalog.dialect == Dialect::Postgres && !locks.is_empty());
+        if !keeps_order {
+            self.choose_join_order(&mut selection.sources, &conditions);
+        }
         // Calls that lock or draw go last, so that they run only for rows that pass the rest.
         for condition in conditions.into_iter().sorted_by_key(is_volatile) {
             let read = self.slots_read_by(&condition);
@@ -210,7 +217,7 @@ impl Binder<'_> {
             self.slots[slot].1 = self.renamed(self.slots[slot].1.clone(), alias)?;
         }
         self.expose(name, slot)?;
-        Ok(Source { slot, relation, outer_on: None, filter: Vec::new() })
+        Ok(Source::new(slot, relation))
     }
 
     fn named_relation(&mut self, name: &ObjectName, lock: Option<&RowLock>) -> Result<(Relation, Slot)> {

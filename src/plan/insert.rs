@@ -25,7 +25,6 @@ impl Binder<'_> {
         let ast::TableObject::TableName(name) = &insert.table else {
             return Err(Diagnostic::new("only a table can be inserted into"));
         };
-        self.check_dialect(insert)?;
         let table = self.catalog.table(name)?;
         let (rows, given) = self.inserted_rows(table, insert)?;
         let width = self.catalog.tables[table].columns.len();
@@ -38,23 +37,6 @@ impl Binder<'_> {
         let (on_conflict, arbiters) = self.on_conflict(table, insert, &given)?;
         self.scopes.pop();
         Ok((Query::Insert(Box::new(Insert { target, rows, places, on_conflict, arbiters })), outputs))
-    }
-
-    fn check_dialect(&self, insert: &ast::Insert) -> Result<()> {
-        let is_mysql = insert.ignore
-            || insert.replace_into
-            || matches!(insert.on, Some(OnInsert::DuplicateKeyUpdate(_)));
-        match self.catalog.dialect {
-            Dialect::Postgres if is_mysql => {
-                Err(Diagnostic::new("this is MySQL's way to handle a duplicate key")
-                    .help("write `ON CONFLICT`, or set `model = \"mysql\"` in `[database]`"))
-            }
-            Dialect::Mysql if matches!(insert.on, Some(OnInsert::OnConflict(_))) => {
-                Err(Diagnostic::new("`ON CONFLICT` is PostgreSQL's way to handle a duplicate key")
-                    .help("write `INSERT IGNORE` or `ON DUPLICATE KEY UPDATE`"))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// The rows to insert, and the columns that their values go to.

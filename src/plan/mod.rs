@@ -7,9 +7,12 @@
 mod access;
 mod arbiter;
 mod binder;
+mod bounds;
 mod from;
+mod hints;
 mod insert;
 mod modify;
+mod planner;
 mod select;
 mod walk;
 
@@ -22,7 +25,7 @@ pub use walk::UpdateSite;
 
 use crate::schema::{ColumnId, IndexId, TableId};
 use crate::script::{Control, TwoPhase};
-use crate::sql::expr::{Aggregate, ColumnRef, Expr, QueryId};
+use crate::sql::expr::{Aggregate, ColumnRef, CompareRules, Expr, QueryId};
 use crate::sql::{LockStrength, TableLock, Type, WaitPolicy};
 
 pub type Slot = usize;
@@ -103,7 +106,7 @@ impl Default for Query {
 /// Which rows a statement works on, and in what order.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// Joined by nested loops, in the order written.
+    /// Joined by nested loops, in this order.
     pub sources: Vec<Source>,
     /// The `WHERE` of a query that has no sources.
     pub filter: Vec<Expr>,
@@ -123,6 +126,7 @@ pub struct Source {
     pub outer_on: Option<Vec<Expr>>,
     /// The parts of the `WHERE` that can be decided once this source has a row.
     pub filter: Vec<Expr>,
+    pub pairing: Option<Pairing>,
 }
 
 #[derive(Clone, Debug)]
@@ -151,19 +155,50 @@ pub struct Scan {
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     pub index: Option<IndexId>,
-    /// For each leading key of the index, the values that it may have.
-    pub equal: Vec<Vec<Expr>>,
-    /// Bounds on the key after those, and whether each is inclusive.
-    pub lower: Option<(Expr, bool)>,
-    pub upper: Option<(Expr, bool)>,
-    /// Whether `equal` covers a whole unique key.
+    /// The parts of the index to read: one for each side of an `OR`.
+    pub stretches: Vec<Stretch>,
+    /// Whether each of them is a list of whole unique keys.
     pub unique: bool,
+    /// The key, if there is only one of those.
+    pub point: Option<Vec<Expr>>,
     /// Set when the query relies on the index for its order.
     pub direction: Option<Direction>,
     /// Whether the index holds every column that the statement reads.
     pub covering: bool,
     /// Whether the order in which rows happen to be stored can show in the result.
     pub shows_storage_order: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stretch {
+    /// For each leading key of the index, the values that it may have.
+    pub equal: Vec<Vec<Probe>>,
+    /// Bounds on the key after those, and whether each is inclusive.
+    pub lower: Option<(Expr, bool)>,
+    pub upper: Option<(Expr, bool)>,
+    /// A `LIKE` pattern for that key, whose first letters bound it.
+    pub pattern: Option<Expr>,
+}
+
+/// What to look for in one key of an index.
+#[derive(Clone, Debug)]
+pub enum Probe {
+    Value(Expr),
+    Null,
+    /// Each element of an array.
+    Elements(Expr),
+    /// Each value in the first column of a subquery.
+    Rows(QueryId),
+}
+
+/// An equality between a source that has no index for it and the rows before, which a hash table can answer.
+#[derive(Clone, Debug)]
+pub struct Pairing {
+    pub own: Expr,
+    pub other: Expr,
+    pub rules: CompareRules,
+    /// The conditions that are about its rows alone.
+    pub filter: Vec<Expr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,6 +231,8 @@ pub struct Grouping {
     /// Holds the aggregates' results.
     pub slot: Slot,
     pub having: Option<Expr>,
+    /// For a lone `min` or `max` whose index gives the answer first, its argument.
+    pub ends_at_first: Option<Expr>,
 }
 
 #[derive(Clone, Debug)]
@@ -269,6 +306,10 @@ impl Insert {
 }
 
 impl Source {
+    pub fn new(slot: Slot, relation: Relation) -> Self {
+        Self { slot, relation, outer_on: None, filter: Vec::new(), pairing: None }
+    }
+
     pub fn scan(&self) -> Option<&Scan> {
         match &self.relation {
             Relation::Table(scan) => Some(scan),
@@ -289,6 +330,6 @@ impl Source {
 impl Access {
     /// Whether it finds one row at most.
     pub fn is_single_row(&self) -> bool {
-        self.unique && self.equal.iter().all(|values| values.len() == 1)
+        self.point.is_some()
     }
 }

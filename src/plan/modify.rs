@@ -69,11 +69,6 @@ impl Binder<'_> {
     }
 
     fn modify(&mut self, clauses: Clauses) -> Result<Bound> {
-        let dialect = self.catalog.dialect;
-        if dialect == Dialect::Postgres && (clauses.limit.is_some() || !clauses.order.is_empty()) {
-            let error = Diagnostic::new("PostgreSQL has no `ORDER BY` or `LIMIT` on a write");
-            return Err(error.help("write `WHERE id IN (SELECT id … LIMIT n)`, or set `model = \"mysql\"`"));
-        }
         self.scopes.push(Scope::default());
         let mut selection = self.selection(&clauses.from, clauses.filter, &[])?;
         let (table, slot) = self.claim_target(&mut selection, clauses.named_target)?;
@@ -118,12 +113,6 @@ impl Binder<'_> {
         slot: Slot,
         returning: Option<&[ast::SelectItem]>,
     ) -> Result<(Target, Vec<Output>)> {
-        if let (Some(list), Dialect::Mysql) = (returning, self.catalog.dialect) {
-            let error = Diagnostic::new("MySQL has no `RETURNING`").at(list.first().and_then(Span::of));
-            return Err(
-                error.help("read the row in the next statement, or use `SELECT LAST_INSERT_ID() AS id`")
-            );
-        }
         self.tables.push((table, TableLock::RowExclusive));
         let items = self.items(returning.unwrap_or_default())?;
         let columns = items.iter().map(|(name, value)| self.output(name.clone(), value)).collect();

@@ -102,7 +102,7 @@ impl Binder<'_> {
     /// All rows of a subquery, in the first of the selection's slots.
     pub(super) fn rows_of(&mut self, query: QueryId) -> Selection {
         let slot = self.new_query_slot(query);
-        let source = Source { slot, relation: Relation::Query(query), outer_on: None, filter: Vec::new() };
+        let source = Source::new(slot, Relation::Query(query));
         Selection { sources: vec![source], slots: slot..self.slots.len(), ..Selection::default() }
     }
 
@@ -165,11 +165,11 @@ impl Binder<'_> {
         let mut grouping = None;
         if is_grouped {
             self.check_grouped(&selection, &keys, &items)?;
-            grouping = Some(Grouping { keys, aggregates, slot: totals, having });
+            grouping = Some(Grouping { keys, aggregates, slot: totals, having, ends_at_first: None });
         } else if let Some(having) = having {
             selection.sources.last_mut().map_or(&mut selection.filter, |last| &mut last.filter).push(having);
         }
-        self.choose_access(&mut selection, grouping.as_ref());
+        self.choose_access(&mut selection, grouping.as_mut());
         let outputs = items.into_iter().map(|(_, value)| value.expr).collect();
         Ok((Query::Select(Box::new(Select { selection, grouping, outputs, distinct })), columns))
     }

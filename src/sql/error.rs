@@ -52,6 +52,13 @@ pub enum Condition {
 #[error("{}", .0.1)]
 pub struct SqlError(Box<(Condition, String)>);
 
+impl Condition {
+    /// Whether it is about what racelab can do, and so says nothing of the handler.
+    pub fn is_a_refusal(self) -> bool {
+        matches!(self, Self::ProgramLimitExceeded | Self::FeatureNotSupported)
+    }
+}
+
 impl SqlError {
     #[cold]
     pub fn new(condition: Condition, message: impl Into<String>) -> Self {

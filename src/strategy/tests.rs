@@ -273,6 +273,12 @@ fn occ_on_postgres() {
             "",
             "SELECT amount FROM entry WHERE id = :x; DELETE FROM entry WHERE id = :x; INSERT INTO entry VALUES (:x, 1, 1);",
         ),
+        (
+            "a write that is rolled back",
+            "",
+            "BEGIN; SELECT balance FROM account WHERE id = :x; SAVEPOINT s; UPDATE account SET balance = 0 WHERE id = :x;
+             ROLLBACK TO s; UPDATE account SET balance = :balance + 1 WHERE id = :x; COMMIT;",
+        ),
         ("a committed write", "", &format!("BEGIN; DELETE FROM entry; COMMIT; {COUNTER}")),
         ("compare", "compare = 'balance'", COUNTER),
         ("compare, with no such column", "compare = 'amount'", COUNTER),

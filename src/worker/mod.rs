@@ -360,6 +360,7 @@ impl Worker {
 
     fn throw(&mut self, program: &Program, failure: Failure) {
         let mut within = self.instruction(program).and_then(|instruction| instruction.within);
+        within.take_if(|_| failure.error.condition().is_a_refusal());
         while let Some(block) = within.map(|id| &program.tries[id]) {
             let catches = |conditions: &Option<Vec<_>>| {
                 conditions.as_ref().is_none_or(|list| list.contains(&failure.error.condition()))

@@ -44,6 +44,19 @@ fn names() {
 }
 
 #[test]
+fn rarer_sql_on_postgres() {
+    assert_snapshot!(refusals(
+        "postgres",
+        &include_str!("refused_scripts.postgres.sql").lines().collect_vec()
+    ));
+}
+
+#[test]
+fn rarer_sql_on_mysql() {
+    assert_snapshot!(refusals("mysql", &include_str!("refused_scripts.mysql.sql").lines().collect_vec()));
+}
+
+#[test]
 fn variables() {
     assert_snapshot!(refusals(
         "postgres",

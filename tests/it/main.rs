@@ -1,5 +1,6 @@
 //! Tests of racelab as its users meet it: through the binary and the library.
 
+mod access_paths;
 mod advise_command;
 mod batches;
 mod check_command;

@@ -258,7 +258,9 @@ impl<'e> Surveyor<'e> {
     fn only_queues(&self, database: usize, plan: &Plan) -> bool {
         let catalog = &self.rules.experiment.databases[database].0.catalog;
         self.only_row(database, plan).is_some_and(|scan| {
-            let mut looks_first = plan.sources().any(|source| source.filter.len() > scan.access.equal.len());
+            let mut looks_first = plan
+                .sources()
+                .any(|source| source.filter.len() > scan.access.point.as_ref().map_or(0, Vec::len));
             for site in plan.update_sites() {
                 looks_first |= !catalog.tables[scan.table].checks.is_empty();
                 site.assignments.iter().for_each(|set| {
@@ -372,18 +374,17 @@ fn key(
     is_steady: &dyn Fn(VariableId) -> bool,
 ) -> Option<Vec<Value>> {
     let index = &settings.catalog.tables[scan.table].indexes[scan.access.index?];
-    let value = |(values, (_, ty)): (&Vec<Expr>, &(Expr, Type))| {
+    let value = |(value, (_, ty)): (&Expr, &(Expr, Type))| {
         let mut is_certain = true;
-        values[0].visit(&mut |node| match node {
+        value.visit(&mut |node| match node {
             Expr::Variable(variable) => is_certain &= is_steady(*variable),
             Expr::Column(_) | Expr::Subquery(..) | Expr::Special(..) => is_certain = false,
             _ => {}
         });
         ty.search_key(
-            &is_certain.then(|| worker.evaluate(&values[0], &mut Dice::new(0, 0)).ok())??,
+            &is_certain.then(|| worker.evaluate(value, &mut Dice::new(0, 0)).ok())??,
             settings.catalog.dialect,
         )
     };
-    (index.primary && scan.access.is_single_row())
-        .then(|| scan.access.equal.iter().zip(&index.keys).map(value).collect())?
+    scan.access.point.as_ref().filter(|_| index.primary)?.iter().zip(&index.keys).map(value).collect()
 }

@@ -6,6 +6,8 @@
 //! journal. So a stopped statement is plain data, which can be cloned and hashed like the rest.
 
 mod constraints;
+mod extent;
+mod hash_join;
 mod innodb;
 mod insert;
 mod journal;
@@ -34,7 +36,7 @@ use super::{Database, Host, Reply, RowId, SessionId, Status, Time};
 use crate::plan::{Command, Plan};
 use crate::schema::Catalog;
 use crate::script::Control;
-use crate::sql::expr::{ColumnRef, Env, QueryId, Special, VariableId};
+use crate::sql::expr::{ColumnRef, CompareRules, Env, QueryId, Special, VariableId};
 use crate::sql::{Condition, Isolation, Row, SqlError, TableLock, Value, WaitPolicy};
 
 /// Why a statement did not reach its end.
@@ -128,6 +130,7 @@ pub struct Executor<'a, 's> {
     cursor: journal::Cursor,
     is_stepwise: bool,
     rows_examined: u32,
+    hash_tables: Option<Box<hash_join::HashTables>>,
     /// Where reads go instead of to the host.
     trail: Option<trail::Trail>,
     /// Whether it is computing an output or a `SET`, as against a condition or a key.
@@ -218,6 +221,7 @@ impl<'a, 's> Executor<'a, 's> {
             progress,
             cursor: journal::Cursor::default(),
             rows_examined: 0,
+            hash_tables: None,
             trail: None,
             wants_values: false,
             set_from: Vec::new(),
@@ -382,5 +386,9 @@ impl Env for Executor<'_, '_> {
 
     fn special(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {
         self.call(function, arguments)
+    }
+
+    fn look_up(&mut self, query: QueryId, value: &Value, rules: CompareRules) -> Option<Value> {
+        self.is_among(query, value, rules)
     }
 }

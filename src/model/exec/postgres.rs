@@ -4,7 +4,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::constraints::{Check, Lookup};
-use super::scan::Extent;
+use super::extent::Extent;
 use super::{Executor, Step};
 use crate::model::index::{Entry, KeyRange, Part, hash_of, key_of, unique_part};
 use crate::model::lock::{Answer, Mode, Request, Resource, Tenure};

@@ -221,7 +221,7 @@ impl Executor<'_, '_> {
             for (aggregate, total) in grouping.aggregates.iter().zip(totals) {
                 aggregate.feed(total, this)?;
             }
-            Ok(true)
+            grouping.ends_at_first.as_ref().map_or(Ok(true), |value| Ok(value.eval(this)?.is_null()))
         })?;
         if groups.is_empty() && grouping.keys.is_empty() {
             groups.insert(Values::new(), (vec![Current::default(); slots().len()], fresh_totals()));

@@ -1,29 +1,34 @@
 //! Reads one source of a query: a table through a snapshot, or rows from elsewhere.
 
+use super::extent::Extent;
 use super::query::{Visitor, check_size};
 use super::{Current, Executor, Step};
 use crate::limits;
 use crate::model::RowId;
-use crate::model::index::{Entry, Key, KeyRange, Part, key_of};
+use crate::model::index::{Entry, Key, KeyRange, key_of};
 use crate::model::table::View;
 use crate::plan::{Direction, Relation, Scan, Slot, Source};
 use crate::schema::{IndexId, TableId};
 use crate::sql::expr::Expr;
 use crate::sql::{Condition, Isolation, Row, SqlError, Value};
 
-/// The part of a table that a scan reads, now that its values are known.
-pub enum Extent<'k> {
-    /// One whole unique key.
-    Point(IndexId, &'k [Part]),
-    /// Ranges of an index, in the order in which to read them.
-    Ranges(IndexId, Vec<KeyRange>),
-    Everything,
-}
-
 impl Executor<'_, '_> {
     /// Visits the rows of `source` that pass `conditions`, and returns whether more are wanted.
     #[inline]
     pub(super) fn read(&mut self, source: &Source, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
+        match self.partners(source)? {
+            Some(partners) => self.read_partners(source.slot, &partners, conditions, visit),
+            None => self.read_all(source, conditions, visit),
+        }
+    }
+
+    #[inline]
+    pub(super) fn read_all(
+        &mut self,
+        source: &Source,
+        conditions: &[Expr],
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
         let slot = source.slot;
         let mut trails = None;
         let rows = match &source.relation {
@@ -251,85 +256,6 @@ impl Executor<'_, '_> {
         let reads_dirty =
             self.db.is_innodb() && self.isolation() == Isolation::ReadUncommitted && self.plan.never_waits;
         Ok(if reads_dirty { chain.newest_row() } else { chain.visible_row(view) }.cloned())
-    }
-
-    /// A point's key is built in `key`, which is empty.
-    #[inline]
-    fn extent<'k>(&mut self, scan: &Scan, key: &'k mut Key) -> Step<Extent<'k>> {
-        let (access, dialect) = (&scan.access, self.catalog.dialect);
-        let table = &self.catalog.tables[scan.table];
-        let Some(index) = access.index else { return Ok(self.everything(scan)) };
-        let keys = &table.indexes[index].keys;
-        if access.is_single_row() {
-            for (place, (values, (_, ty))) in access.equal.iter().zip(keys).enumerate() {
-                match values[0].with_value(self, |value| ty.search_key(value, dialect))? {
-                    Some(Value::Null) => return Ok(Extent::Ranges(index, Vec::new())),
-                    Some(value) => key.push(Part::Is(value).turned(self.descends(scan.table, index, place))),
-                    None => return Ok(self.everything(scan)),
-                }
-            }
-            return Ok(Extent::Point(index, key));
-        }
-        match self.ranges(scan, index)? {
-            Some(ranges) => Ok(Extent::Ranges(index, ranges)),
-            None => Ok(self.everything(scan)),
-        }
-    }
-
-    /// Only InnoDB's locks can tell which way a key is stored.
-    #[inline]
-    fn descends(&self, table: TableId, index: IndexId, place: usize) -> bool {
-        self.db.is_innodb() && self.catalog.tables[table].indexes[index].descending[place]
-    }
-
-    /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
-    fn everything(&self, scan: &Scan) -> Extent<'static> {
-        let clustered = self.catalog.tables[scan.table].primary_key().filter(|_| self.db.is_innodb());
-        match scan.access.direction.and(scan.access.index).or(clustered) {
-            Some(index) => Extent::Ranges(index, vec![KeyRange::prefix(Key::new())]),
-            None => Extent::Everything,
-        }
-    }
-
-    /// `None` if a value cannot be looked up, as when MySQL compares a text key with a number.
-    fn ranges(&mut self, scan: &Scan, index: IndexId) -> Step<Option<Vec<KeyRange>>> {
-        let (access, dialect) = (&scan.access, self.catalog.dialect);
-        let keys = &self.catalog.tables[scan.table].indexes[index].keys;
-        let mut prefixes = vec![Key::new()];
-        for (place, (values, (_, ty))) in access.equal.iter().zip(keys).enumerate() {
-            let descends = self.descends(scan.table, index, place);
-            let mut parts = Vec::new();
-            for value in values {
-                let Some(part) = ty.search_key(&value.eval(self)?, dialect) else { return Ok(None) };
-                parts.extend((!part.is_null()).then_some(Part::Is(part).turned(descends)));
-            }
-            parts.sort_unstable();
-            parts.dedup();
-            check_size(prefixes.len().saturating_mul(parts.len()))?;
-            let longer = |(prefix, part): (&Key, &Part)| prefix.iter().chain([part]).cloned().collect();
-            prefixes = itertools::iproduct!(&prefixes, &parts).map(longer).collect();
-        }
-        let mut bounds = [None, None];
-        let descends =
-            access.equal.len() < keys.len() && self.descends(scan.table, index, access.equal.len());
-        for (bound, given) in bounds.iter_mut().zip([&access.lower, &access.upper]) {
-            let Some((value, inclusive)) = given else { continue };
-            *bound = match keys[access.equal.len()].1.search_key(&value.eval(self)?, dialect) {
-                Some(Value::Null) => return Ok(Some(Vec::new())),
-                key => key.map(|key| (Part::Is(key).turned(descends), *inclusive)),
-            };
-        }
-        if descends {
-            bounds.reverse();
-        }
-        if access.direction == Some(Direction::Backward) {
-            prefixes.reverse();
-        }
-        let range = |prefix| match bounds.clone() {
-            [None, None] => KeyRange::prefix(prefix),
-            [lower, upper] => KeyRange::between(&prefix, lower, upper),
-        };
-        Ok(Some(prefixes.into_iter().map(range).collect()))
     }
 }
 

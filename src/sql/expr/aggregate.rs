@@ -115,6 +115,12 @@ impl Aggregate {
         values.map(|value| &value.expr).chain(filter).for_each(|expr| expr.visit(visitor));
     }
 
+    /// For a plain `min` or `max`, its argument and whether it is `max`.
+    pub fn extreme(&self) -> Option<(&Typed, bool)> {
+        let is_plain = matches!(self.fold, Fold::Min | Fold::Max) && self.filter.is_none();
+        is_plain.then(|| (&self.arguments[0], self.fold == Fold::Max))
+    }
+
     /// Whether the same rows in another order could give another result.
     pub fn depends_on_order(&self) -> bool {
         let sorts_by = |argument: &Typed| {

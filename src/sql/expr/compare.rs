@@ -75,6 +75,20 @@ impl CompareRules {
         Self { as_text: false, ..self }
     }
 
+    /// Whether they tell texts apart as the keys of this type do.
+    pub fn suit(self, ty: &Type) -> bool {
+        ty.collation().is_none_or(|own| own == self.collation)
+    }
+
+    /// For the commonest kinds of value, one that equals another's of its kind exactly when the two compare equal.
+    pub fn hash_key(self, value: &Value) -> Option<Value> {
+        match value {
+            Value::Text(text) => Some(Value::from(&*self.collation.fold(text))),
+            Value::Int(_) | Value::Uuid(_) | Value::Date(_) | Value::Timestamp(_) => Some(value.clone()),
+            _ => None,
+        }
+    }
+
     /// The order of two values, or none if either is NULL.
     #[inline]
     pub fn order(self, left: &Value, right: &Value) -> Result<Option<Ordering>, SqlError> {

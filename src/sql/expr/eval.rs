@@ -260,6 +260,11 @@ impl SubqueryUse {
             }
             Self::Any(op, left) => {
                 let left = values(left, env)?;
+                if let (Comparison::Eq, [(value, rules)]) = (op, &left[..])
+                    && let Some(answer) = env.look_up(query, value, *rules)
+                {
+                    return Ok(answer);
+                }
                 any(env.subquery(query, usize::MAX)?.iter(), |right| compare_rows(*op, &left, right))?.into()
             }
             Self::Row(op, left) => {

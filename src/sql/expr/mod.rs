@@ -15,7 +15,7 @@ pub use bind::{bind, bind_binary, bind_condition, column_name, contains_aggregat
 pub use compare::{CompareRules, Comparison};
 pub use function::Call;
 
-use super::{Dialect, Row, SqlError, Type, Value};
+use super::{Collation, Dialect, Row, SqlError, Type, Value};
 use crate::source::Diagnostic;
 
 /// A script variable's place among its worker's values.
@@ -293,9 +293,20 @@ pub trait Env {
     /// A subquery's rows, of which the caller needs no more than `enough`.
     fn subquery(&mut self, query: QueryId, enough: usize) -> Result<triomphe::Arc<Vec<Row>>, Self::Stop>;
     fn special(&mut self, function: Special, arguments: &[Value]) -> Result<Value, Self::Stop>;
+
+    /// The value of `value IN (query)`, if there is a quicker way to it than through all rows.
+    fn look_up(&mut self, _query: QueryId, _value: &Value, _rules: CompareRules) -> Option<Value> {
+        None
+    }
 }
 
 impl Expr {
+    /// The text that it only makes compare byte for byte.
+    pub fn made_exact(&self) -> Option<&Self> {
+        let Self::Cast(cast) = self else { return None };
+        (cast.value.ty.is_text() && cast.to == Type::text(Collation::EXACT)).then_some(&cast.value.expr)
+    }
+
     /// The columns that it names, outside its subqueries.
     pub fn columns(&self) -> Vec<ColumnRef> {
         let mut columns = Vec::new();

@@ -192,7 +192,7 @@ impl Type {
         matches!(self, Self::Int(_) | Self::Decimal { .. } | Self::Float { .. })
     }
 
-    pub(super) fn is_text(&self) -> bool {
+    pub fn is_text(&self) -> bool {
         matches!(self, Self::Text { .. })
     }
 

@@ -15,6 +15,7 @@ use super::transaction::{self, Framing};
 use super::write::Write;
 use super::{NotApplicable, caveats, inspect};
 use crate::scenario::SetupStatement;
+use crate::script::Control;
 use pairs::Read;
 
 /// The column that guards compare.
@@ -94,6 +95,28 @@ fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
 
     let catalog = subject.catalog;
     let writes = |step| !Write::all_in(flow.kind(step), catalog).is_empty();
+    for read in reads {
+        let rewrites = |step| {
+            Write::all_in(flow.kind(step), catalog)
+                .iter()
+                .any(|write| write.may_change(read.source.table, catalog))
+        };
+        let undoes = |step| {
+            matches!(transaction::control(flow.kind(step)), Some(Control::Rollback | Control::RollbackTo(_)))
+        };
+        let unread = |from| flow.beyond(from, |step| step == read.step).into_iter();
+        if read
+            .pairs
+            .iter()
+            .flat_map(|pair| unread(pair.step))
+            .any(|step| undoes(step) && unread(step).any(rewrites))
+        {
+            let name = subject.table_name(read.source.table);
+            subject.warn(format!(
+                "may roll a guarded write back and then write `{name}` again, and nothing guards that"
+            ));
+        }
+    }
     for step in flow.steps().filter(|&step| writes(step) || flow.leads_to(step, writes)) {
         let mut tables = Vec::new();
         if let Some(data) = flow.kind(step).data() {

@@ -100,7 +100,17 @@ pub fn find(subject: &Subject, stamp: Stamp, single_row: &[TableId]) -> Vec<Read
             }));
         }
     }
-    reads
+    // A read that only the table's single row ties to a write adds nothing to an earlier one by its key.
+    let is_covered = |read: &Read| {
+        let is_keyed = |other: &&Read| {
+            other.step < read.step && other.source.table == read.source.table && !other.identity.is_empty()
+        };
+        let guards =
+            |pair: &Pair| reads.iter().filter(is_keyed).any(|other| other.pair_at(pair.step).is_some());
+        !read.is_set && read.identity.is_empty() && read.pairs.iter().all(guards)
+    };
+    let covered = reads.iter().map(is_covered).collect_vec();
+    reads.into_iter().zip(covered).filter(|(_, is_covered)| !is_covered).map(|(read, _)| read).collect()
 }
 
 /// The one `UPDATE` or `DELETE` that a statement is, if a guard can go in its `WHERE` and `:rows` tells the result.

@@ -15,6 +15,8 @@ const DUMPS: &[(&str, &str, Dialect)] = &[
     ("django.postgres.sql", "django.postgres.keys", Postgres),
     ("django.mysql.sql", "django.mysql.keys", Mysql),
     ("django.mariadb.sql", "django.mysql.keys", Mysql),
+    ("rails.postgres.sql", "rails.postgres.keys", Postgres),
+    ("rails.mysql.sql", "rails.mysql.keys", Mysql),
     ("shop.postgres.migration.sql", "shop.postgres.keys", Postgres),
     ("shop.postgres.sql", "shop.postgres.keys", Postgres),
     ("shop.postgres18.sql", "shop.postgres18.keys", Postgres),

@@ -93,3 +93,6 @@ SELECT 1 INTO audit.log;
 CREATE UNIQUE INDEX ON item USING hash (n);
 SET lock_timeout = '1s';
 CREATE TABLE t (a int REFERENCES item ON DELETE SET NULL (a));
+INSERT IGNORE INTO item (n) VALUES (1);
+DELETE FROM item LIMIT 1;
+REPLACE INTO item (n) VALUES (1);

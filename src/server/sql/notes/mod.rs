@@ -156,7 +156,8 @@ impl<'a> Notes<'a> {
             return None;
         }
         for &slot in slots {
-            let relation = written[sources.iter().position(|source| source.slot == slot)?];
+            let relation =
+                written[sources.iter().map(|source| source.slot).sorted().position(|other| other == slot)?];
             let table = self.table_of(relation).filter(|&table| plan.slots[slot] == Some(table))?;
             if bound.grouping.as_ref().is_some_and(|grouping| !self.has_a_group_each(grouping, slot, table)) {
                 return None;

@@ -96,6 +96,7 @@ impl<'a> Binder<'a> {
             E::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 self.connective(op, expr)
             }
+            E::BinaryOp { left, op: BinaryOperator::Overlaps, right } => self.overlaps(left, right),
             E::BinaryOp { left, op, right } => self.binary(left, op, right),
             E::UnaryOp { op: UnaryOperator::Not, expr } => {
                 Ok(Typed::boolean(self.condition(expr)?.negated()))

@@ -6,7 +6,7 @@ use sqlparser::ast::{self, BinaryOperator, InTarget};
 use super::literal::as_number;
 use super::{Binder, all_of, call, copy, operator};
 use crate::source::Diagnostic;
-use crate::sql::expr::{CompareRules, Comparison, Expr, SubqueryUse, Typed};
+use crate::sql::expr::{CompareRules, Comparison, Expr, Operator, SubqueryUse, Typed};
 use crate::sql::{Dialect, Type, Value};
 
 type Lowered = Result<Expr, Diagnostic>;
@@ -200,6 +200,20 @@ impl Binder<'_> {
             }
             _ => compare_rows(op, self.row(left)?, self.row(right)?, self.dialect),
         }
+    }
+
+    pub(super) fn overlaps(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Typed, Diagnostic> {
+        let mut ends = Vec::new();
+        for period in [left, right] {
+            let malformed =
+                |_| Diagnostic::new("each side of `OVERLAPS` is a start and an end, or a start and a length");
+            let [start, mut end] = <[Typed; 2]>::try_from(self.row(period)?).map_err(malformed)?;
+            if end.ty == Type::Interval {
+                end = self.arithmetic(Operator::Add, copy(&start)?, end)?;
+            }
+            ends.extend([start, end]);
+        }
+        call::apply("OVERLAPS", ends, self.dialect)
     }
 
     fn within(&mut self, value: &ast::Expr, list: &[ast::Expr]) -> Lowered {

@@ -34,6 +34,8 @@ pub(super) fn refusal(name: &str) -> Option<Diagnostic> {
             "`:rows` is the number of rows that the last statement returned or matched"
         }
         "pg_backend_pid" | "connection_id" => "`:worker` is the number of the worker",
+        "pg_notify" => "nobody listens here: start the listener's work with `SEND`, or leave the call out",
+        "all" => "write each comparison out, joined with `AND`",
         "row" => "a row can only be compared with another",
         _ => return None,
     };

@@ -191,6 +191,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn rules(self) -> CompareRules {
+        self.rules
+    }
+
     pub fn name(self) -> &'static str {
         self.function.names
     }

@@ -47,6 +47,8 @@ pub static FUNCTIONS: &[Function] = &[
     mysql("TRUNCATE_TIME", &[Timestamp, Int], like_first, |a| {
         Ok(Value::Timestamp(a.instant(0).saturating_sub(a.instant(0).rem_euclid(time::tick(a.int(1) as u8)))))
     }),
+    postgres("OVERLAPS", &[Timestamp, Timestamp, Timestamp, Timestamp], |_| Type::BOOL, overlaps)
+        .sees_nulls(),
     postgres(
         "timezone",
         &[Text, Timestamp],
@@ -148,6 +150,19 @@ fn instant_type(ty: &Type) -> Type {
 
 fn rezoned(ty: &Type) -> Type {
     Type::Timestamp { zoned: matches!(ty, Type::Timestamp { zoned: false, .. }), precision: None }
+}
+
+/// A period holds its start and not its end, whichever of the two is written first.
+fn overlaps(a: &Arguments<'_>) -> Outcome {
+    let period = |first: usize| match (a[first].as_instant(), a[first + 1].as_instant()) {
+        (Some(one), Some(other)) => Some((one.min(other), Some(one.max(other)))),
+        (one, other) => Some((one.or(other)?, None)),
+    };
+    let (Some(one), Some(other)) = (period(0), period(2)) else { return Ok(Value::Null) };
+    let ((start, end), (later_start, later_end)) = (one.min(other), one.max(other));
+    let is_known = end.is_some() && later_end.is_some();
+    let begins_within = start < later_start && end.is_some_and(|end| later_start < end);
+    Ok((begins_within || is_known).then_some(begins_within || start == later_start).into())
 }
 
 fn unknown_zone(zone: &str) -> SqlError {

@@ -1,0 +1,149 @@
+//! Works out which part of an index a scan reads, once its values are known.
+
+use itertools::Itertools;
+
+use super::query::check_size;
+use super::{Executor, Step};
+use crate::model::index::{Key, KeyRange, Part};
+use crate::plan::{Direction, Probe, Scan, Stretch};
+use crate::schema::{IndexId, TableId};
+use crate::sql::Value;
+
+/// The part of a table that a scan reads, now that its values are known.
+pub enum Extent<'k> {
+    /// One whole unique key.
+    Point(IndexId, &'k [Part]),
+    /// Ranges of an index, in the order in which to read them.
+    Ranges(IndexId, Vec<KeyRange>),
+    Everything,
+}
+
+impl Executor<'_, '_> {
+    /// A point's key is built in `key`, which is empty.
+    #[inline]
+    pub(super) fn extent<'k>(&mut self, scan: &Scan, key: &'k mut Key) -> Step<Extent<'k>> {
+        let (access, dialect) = (&scan.access, self.catalog.dialect);
+        let table = &self.catalog.tables[scan.table];
+        let Some(index) = access.index else { return Ok(self.everything(scan)) };
+        let keys = &table.indexes[index].keys;
+        if let Some(point) = &access.point {
+            for (place, (value, (_, ty))) in point.iter().zip(keys).enumerate() {
+                match value.with_value(self, |value| ty.search_key(value, dialect))? {
+                    Some(Value::Null) => return Ok(Extent::Ranges(index, Vec::new())),
+                    Some(value) => key.push(Part::Is(value).turned(self.descends(scan.table, index, place))),
+                    None => return Ok(self.everything(scan)),
+                }
+            }
+            return Ok(Extent::Point(index, key));
+        }
+        match self.ranges(scan, index)? {
+            Some(ranges) => Ok(Extent::Ranges(index, ranges)),
+            None => Ok(self.everything(scan)),
+        }
+    }
+
+    /// Only InnoDB's locks can tell which way a key is stored.
+    #[inline]
+    fn descends(&self, table: TableId, index: IndexId, place: usize) -> bool {
+        self.db.is_innodb() && self.catalog.tables[table].indexes[index].descending[place]
+    }
+
+    /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
+    fn everything(&self, scan: &Scan) -> Extent<'static> {
+        let clustered = self.catalog.tables[scan.table].primary_key().filter(|_| self.db.is_innodb());
+        match scan.access.direction.and(scan.access.index).or(clustered) {
+            Some(index) => Extent::Ranges(index, vec![KeyRange::prefix(Key::new())]),
+            None => Extent::Everything,
+        }
+    }
+
+    /// `None` if a value cannot be looked up, as when MySQL compares a text key with a number.
+    fn ranges(&mut self, scan: &Scan, index: IndexId) -> Step<Option<Vec<KeyRange>>> {
+        let mut ranges = Vec::new();
+        for stretch in &scan.access.stretches {
+            let Some(more) = self.ranges_of(stretch, scan.table, index)? else { return Ok(None) };
+            ranges.extend(more);
+        }
+        ranges.sort_by(|one, other| one.start.cmp(&other.start));
+        let mut ranges = ranges.into_iter().coalesce(KeyRange::merge).collect_vec();
+        if scan.access.direction == Some(Direction::Backward) {
+            ranges.reverse();
+        }
+        Ok(Some(ranges))
+    }
+
+    fn ranges_of(
+        &mut self,
+        stretch: &Stretch,
+        table: TableId,
+        index: IndexId,
+    ) -> Step<Option<Vec<KeyRange>>> {
+        let (keys, dialect) = (&self.catalog.tables[table].indexes[index].keys, self.catalog.dialect);
+        let mut prefixes = vec![Key::new()];
+        for (place, (probes, (_, ty))) in stretch.equal.iter().zip(keys).enumerate() {
+            let mut parts = Vec::new();
+            for probe in probes {
+                let Some(values) = self.values_of(probe)? else { return Ok(None) };
+                for value in values.iter().filter(|value| !value.is_null() || matches!(probe, Probe::Null)) {
+                    let Some(key) = ty.search_key(value, dialect) else { return Ok(None) };
+                    parts.push(Part::new(key, dialect).turned(self.descends(table, index, place)));
+                }
+            }
+            parts.sort_unstable();
+            parts.dedup();
+            check_size(prefixes.len().saturating_mul(parts.len()))?;
+            let longer = |(prefix, part): (&Key, &Part)| prefix.iter().chain([part]).cloned().collect();
+            prefixes = itertools::iproduct!(&prefixes, &parts).map(longer).collect();
+        }
+        let place = stretch.equal.len();
+        let descends = place < keys.len() && self.descends(table, index, place);
+        let mut bounds = [None, None];
+        for (bound, given) in bounds.iter_mut().zip(self.limits_of(stretch)?) {
+            let Some((value, inclusive)) = given else {
+                continue;
+            };
+            *bound = match keys[place].1.search_key(&value, dialect) {
+                Some(Value::Null) => return Ok(Some(Vec::new())),
+                key => key.map(|key| (Part::Is(key).turned(descends), inclusive)),
+            };
+        }
+        if descends {
+            bounds.reverse();
+        }
+        let range = |prefix| match bounds.clone() {
+            [None, None] => KeyRange::prefix(prefix),
+            [lower, upper] => KeyRange::between(&prefix, lower, upper),
+        };
+        Ok(Some(prefixes.into_iter().map(range).collect()))
+    }
+
+    /// `None` for an array that is still text.
+    fn values_of(&mut self, probe: &Probe) -> Step<Option<Vec<Value>>> {
+        Ok(match probe {
+            Probe::Value(value) => Some(vec![value.eval(self)?]),
+            Probe::Null => Some(vec![Value::Null]),
+            Probe::Elements(array) => array.eval(self)?.as_array().map(<[Value]>::to_vec),
+            Probe::Rows(query) => {
+                Some(self.subquery_rows(*query, usize::MAX)?.rows.iter().map(|row| row[0].clone()).collect())
+            }
+        })
+    }
+
+    /// The lowest and the highest value of the key after the equal ones.
+    fn limits_of(&mut self, stretch: &Stretch) -> Step<[Option<(Value, bool)>; 2]> {
+        if let Some(pattern) = &stretch.pattern
+            && let Some(start) =
+                pattern.eval(self)?.as_str().and_then(|text| text.split(['%', '_', '\\']).next())
+            && !start.is_empty()
+        {
+            return Ok([Some((start.into(), true)), Some((format!("{start}{}", char::MAX).into(), true))]);
+        }
+        let mut limits = [None, None];
+        for (limit, given) in limits.iter_mut().zip([&stretch.lower, &stretch.upper]) {
+            if let Some((value, inclusive)) = given {
+                *limit = Some((value.eval(self)?, *inclusive));
+            }
+        }
+        Ok(limits)
+    }
+}

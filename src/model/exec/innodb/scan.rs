@@ -1,0 +1,220 @@
+//! A locking read: the walk along an index, and the lock that each entry gets.
+
+use super::Tree;
+use crate::model::RowId;
+use crate::model::exec::extent::Extent;
+use crate::model::exec::query::Visitor;
+use crate::model::exec::{Current, Executor, Step};
+use crate::model::index::{Entry, Key, KeyRange};
+use crate::model::lock::{Answer, Mode, Resource};
+use crate::model::table::View;
+use crate::plan::{Direction, Query, Scan, Slot};
+use crate::sql::expr::Expr;
+use crate::sql::{Row, WaitPolicy};
+
+/// What a locking scan found at one entry.
+#[derive(Clone, Debug, Hash)]
+pub enum Visit {
+    End,
+    Skip,
+    /// With the locks to give back if the row does not match.
+    Found(Row, Vec<Resource>),
+}
+
+struct LockingScan<'a> {
+    tree: Tree,
+    scan: &'a Scan,
+    slot: Slot,
+    conditions: &'a [Expr],
+    mode: Mode,
+    policy: WaitPolicy,
+}
+
+impl Executor<'_, '_> {
+    pub(in crate::model::exec) fn scan_locking(
+        &mut self,
+        scan: &Scan,
+        extent: Extent,
+        (mode, policy): (Mode, WaitPolicy),
+        slot: Slot,
+        conditions: &[Expr],
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
+        let walk =
+            |index| LockingScan { tree: Tree(scan.table, index), scan, slot, conditions, mode, policy };
+        self.intend(scan.table, mode);
+        match extent {
+            Extent::Point(index, key) => self.walk(&walk(Some(index)), &KeyRange::prefix(key.into()), visit),
+            Extent::Everything => self.walk(&walk(None), &KeyRange::prefix(Key::new()), visit),
+            Extent::Ranges(index, ranges) => ranges
+                .iter()
+                .try_fold(true, |more, range| Ok(more && self.walk(&walk(Some(index)), range, visit)?)),
+        }
+    }
+
+    fn walk(&mut self, walk: &LockingScan, range: &KeyRange, visit: Visitor<Self>) -> Step<bool> {
+        let Tree(table, index) = walk.tree;
+        let is_unique = walk.scan.access.unique && !range.start.is_empty();
+        if let (Some(index), Some(Direction::Backward), false, true) =
+            (index, walk.scan.access.direction, is_unique, self.locks_gaps())
+        {
+            self.once(|this| {
+                let above = this.db.table(table).indexes[index].first_from(&range.end).cloned();
+                this.lock_entry(walk.tree, above.as_ref(), walk.mode.gap(), walk.policy).map(drop)
+            })?;
+        }
+        let mut previous = None;
+        loop {
+            self.checkpoint()?;
+            let entry =
+                self.once(|this| Ok(this.next_locked_entry(walk, range, previous.as_ref(), is_unique)))?;
+            match (self.once(|this| this.visit_entry(walk, range, entry.as_ref(), is_unique))?, &entry) {
+                (Visit::Found(row, fresh_locks), Some(entry)) => {
+                    self.frame[walk.slot] = Current { row: Some(row), id: entry.row };
+                    if !self.matches(walk.slot, walk.conditions)? {
+                        self.once(|this| {
+                            this.give_back(&fresh_locks, walk.mode);
+                            Ok(())
+                        })?;
+                    } else if !visit(self)? {
+                        return Ok(false);
+                    }
+                    if is_unique {
+                        return Ok(true);
+                    }
+                }
+                (Visit::Skip, _) => {}
+                _ => return Ok(true),
+            }
+            // Nothing can come between a whole primary key and an upper bound that equals it.
+            if self.db.is_clustered(walk.tree)
+                && walk.scan.access.direction != Some(Direction::Backward)
+                && entry.as_ref().is_some_and(|entry| index.is_some() && range.ends_with(&entry.key))
+            {
+                return Ok(true);
+            }
+            previous = entry;
+        }
+    }
+
+    fn next_locked_entry(
+        &self,
+        walk: &LockingScan,
+        range: &KeyRange,
+        previous: Option<&Entry>,
+        is_unique: bool,
+    ) -> Option<Entry> {
+        match walk.tree {
+            Tree(table, Some(index)) if is_unique => {
+                let entries = &self.db.table(table).indexes[index];
+                match (previous, entries.candidates(&range.start)) {
+                    (None, &[row]) if self.db.is_clustered(walk.tree) => {
+                        Some(Entry { key: range.start.clone(), row })
+                    }
+                    _ => entries.next(range, previous).cloned(),
+                }
+            }
+            Tree(_, index) => self.next_entry(walk.scan, index, range, previous),
+        }
+    }
+
+    fn visit_entry(
+        &mut self,
+        walk: &LockingScan,
+        range: &KeyRange,
+        entry: Option<&Entry>,
+        is_unique: bool,
+    ) -> Step<Visit> {
+        let LockingScan { tree, mode, policy, .. } = *walk;
+        let (is_clustered, locks_gaps) = (self.db.is_clustered(tree), self.locks_gaps());
+        let is_backward = walk.scan.access.direction == Some(Direction::Backward) && !is_unique;
+        if entry.is_some_and(|entry| !self.still_exists(tree, entry)) {
+            return Ok(Visit::Skip);
+        }
+        let Some(entry) = entry.filter(|entry| range.contains(&entry.key)) else {
+            // The first entry past the range guards its last gap.
+            if locks_gaps && (entry.is_some() || !is_backward) {
+                let knows_it_is_past = !is_backward && (range.is_prefix || is_clustered);
+                self.lock_entry(
+                    tree,
+                    entry,
+                    if knows_it_is_past { mode.gap() } else { mode.next_key() },
+                    policy,
+                )?;
+                // A write, or a query that the index covers, locks the row before it tests its bounds.
+                let access = &walk.scan.access;
+                let is_target =
+                    matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.slot);
+                let fetches_row = if access.covering { mode.is_exclusive() } else { is_target };
+                if !is_clustered
+                    && !range.is_prefix
+                    && fetches_row
+                    && let Some(entry) = entry.filter(|entry| self.live_row(tree, entry).is_some())
+                {
+                    self.lock_clustered(tree.0, entry.row, mode, policy)?;
+                }
+            }
+            return Ok(Visit::End);
+        };
+        let missing = if is_unique && is_clustered { Visit::End } else { Visit::Skip };
+        let row = self.live_row(tree, entry);
+        if row.is_none() && !locks_gaps && self.db.table(tree.0).chain(entry.row).writer().is_none() {
+            return Ok(missing);
+        }
+        let starts_the_range = is_clustered && tree.1.is_some() && !is_backward && entry.key == range.start;
+        let needs_no_gap = !locks_gaps || (is_unique && row.is_some()) || starts_the_range;
+        let entry_mode = if needs_no_gap { mode } else { mode.next_key() };
+
+        let may_peek = !locks_gaps && is_clustered && !is_unique && self.is_update_target(walk.slot);
+        let mut answer = self.lock_entry(
+            tree,
+            Some(entry),
+            entry_mode,
+            if may_peek { WaitPolicy::SkipLocked } else { policy },
+        )?;
+        if answer == Answer::Busy && may_peek && self.committed_row_matches(walk, entry.row)? {
+            answer = self.lock_entry(tree, Some(entry), entry_mode, policy)?;
+        }
+        let mut fresh_locks = Vec::new();
+        let mut note = |answer, resource: &dyn Fn() -> Resource| {
+            fresh_locks.extend((answer == Answer::Granted && !locks_gaps).then(resource));
+            answer != Answer::Busy
+        };
+        let is_locked = note(answer, &|| self.db.resource(tree, Some(entry)));
+        let Some(row) = row.filter(|_| is_locked) else { return Ok(missing) };
+        if !is_clustered && (mode.is_exclusive() || !walk.scan.access.covering) {
+            let answer = self.lock_clustered(tree.0, entry.row, mode, policy)?;
+            if !note(answer, &|| Resource::Row(tree.0, entry.row)) {
+                return Ok(Visit::Skip);
+            }
+        }
+        Ok(Visit::Found(row, fresh_locks))
+    }
+
+    fn is_update_target(&self, slot: Slot) -> bool {
+        matches!(&self.plan.root, Query::Modify(modify) if modify.assignments.is_some() && modify.target.slot == slot)
+    }
+
+    /// The semi-consistent read: below repeatable read, an `UPDATE` waits for a locked row only if
+    /// its last committed version matches.
+    fn committed_row_matches(&mut self, walk: &LockingScan, id: RowId) -> Step<bool> {
+        let row = self.db.table(walk.tree.0).chain(id).visible_row(View::COMMITTED).cloned();
+        self.frame[walk.slot] = Current { row, id };
+        Ok(self.frame[walk.slot].row.is_some() && self.passes(walk.conditions)?)
+    }
+
+    fn give_back(&mut self, locks: &[Resource], mode: Mode) {
+        for resource in locks {
+            self.db.locks.release_one(self.session, resource, |grant| grant.mode == mode);
+        }
+    }
+
+    /// Whether an entry has survived the wait for its lock.
+    fn still_exists(&self, tree: Tree, entry: &Entry) -> bool {
+        let table = self.db.table(tree.0);
+        match tree.1 {
+            Some(index) if self.progress.has_stopped => table.indexes[index].contains(entry),
+            _ => !table.chain(entry.row).0.is_empty(),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The locks that InnoDB takes to add or delete index entries, and to check unique and foreign keys.
+
+use super::Tree;
+use crate::model::RowId;
+use crate::model::exec::constraints::Lookup;
+use crate::model::exec::write::Placed;
+use crate::model::exec::{Executor, Step};
+use crate::model::index::{Entry, KeyRange, key_of, unique_part};
+use crate::model::lock::Mode;
+use crate::model::transaction::Write;
+use crate::schema::{IndexId, TableId};
+use crate::sql::{Row, WaitPolicy};
+
+impl Executor<'_, '_> {
+    /// Waits for whoever has locked a secondary entry that a change is about to delete.
+    pub(in crate::model::exec) fn lock_old_entries(
+        &mut self,
+        table: TableId,
+        row: RowId,
+        old: &Row,
+        new: Option<&Row>,
+    ) -> Step<()> {
+        let definition = &self.catalog.tables[table];
+        for index in (0..definition.indexes.len()).filter(|&index| !definition.indexes[index].primary) {
+            if let Some(key) = key_of(definition, index, old, self.catalog.dialect)?
+                .filter(|_| !self.keeps_key(table, index, old, new))
+            {
+                self.outwait_holders(Tree(table, Some(index)), &Entry { key, row })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A write to an entry needs a lock of its own only if someone else has one there.
+    fn outwait_holders(&mut self, tree: Tree, entry: &Entry) -> Step<()> {
+        if self.is_held_against(self.session, tree, entry) {
+            self.lock_entry(tree, Some(entry), Mode::EXCLUSIVE, WaitPolicy::Wait)?;
+        }
+        Ok(())
+    }
+
+    pub(in crate::model::exec) fn place_clustered(
+        &mut self,
+        table: TableId,
+        row: &Row,
+        overwrites: bool,
+    ) -> Step<Placed> {
+        self.intend(table, Mode::EXCLUSIVE);
+        let definition = &self.catalog.tables[table];
+        let Some(index) = definition.primary_key() else {
+            let tree = Tree(table, None);
+            self.lock_entry(tree, None, Mode::INSERT_INTENTION, WaitPolicy::Wait)?;
+            let entry = Entry { row: self.append(table, row, false)?, ..Entry::default() };
+            self.split_gap(tree, &entry, None);
+            return Ok(Placed::At(entry.row));
+        };
+        self.require_parents(table, index, row)?;
+        let tree = Tree(table, Some(index));
+        let key = key_of(definition, index, row, self.catalog.dialect)?.unwrap_or_default();
+        let next = self.db.table(table).indexes[index].first_from(&key).cloned();
+        let Some(twin) = next.as_ref().filter(|next| next.key == key) else {
+            self.lock_entry(tree, next.as_ref(), Mode::INSERT_INTENTION, WaitPolicy::Wait)?;
+            let entry = Entry { key, row: self.append(table, row, true)? };
+            self.split_gap(tree, &entry, next.as_ref());
+            let id = entry.row;
+            self.store_entry(table, index, entry);
+            return Ok(Placed::At(id));
+        };
+        // The lock that finds a duplicate is kept, even though the statement then fails.
+        self.transaction().checks_a_key = true;
+        self.lock_entry(
+            tree,
+            Some(twin),
+            if overwrites { Mode::EXCLUSIVE } else { Mode::SHARED },
+            WaitPolicy::Wait,
+        )?;
+        if self.live_row(tree, twin).is_some() {
+            return Ok(Placed::Duplicate(twin.row, Some(index)));
+        }
+        self.outwait_holders(tree, twin)?;
+        self.write(
+            table,
+            twin.row,
+            None,
+            Write { row: Some(row.clone()), rekeyed: true, ..Write::default() },
+        )?;
+        Ok(Placed::At(twin.row))
+    }
+
+    /// Adds an entry, unless another row has its unique key.
+    pub(in crate::model::exec) fn add_secondary_entry(
+        &mut self,
+        table: TableId,
+        index: IndexId,
+        entry: Entry,
+        row: &Row,
+        overwrites: bool,
+    ) -> Step<Option<RowId>> {
+        self.require_parents(table, index, row)?;
+        let tree = Tree(table, Some(index));
+        if let Some(key) = unique_part(&self.catalog.tables[table].indexes[index], &entry.key)
+            && !self.db.table(table).indexes[index].candidates(key).is_empty()
+        {
+            let range = KeyRange::prefix(key.into());
+            self.transaction().checks_a_key = true;
+            let mode = if overwrites { Mode::EXCLUSIVE } else { Mode::SHARED };
+            let mut previous = None;
+            loop {
+                let twin = self.db.table(table).indexes[index].next(&range, previous.as_ref()).cloned();
+                let needs_record = overwrites || twin.as_ref().is_some_and(|twin| range.contains(&twin.key));
+                let mode = if needs_record { mode.next_key() } else { mode.gap() };
+                self.lock_entry(tree, twin.as_ref(), mode, WaitPolicy::Wait)?;
+                let Some(twin) = twin.filter(|twin| range.contains(&twin.key)) else { break };
+                if twin.row != entry.row && self.live_row(tree, &twin).is_some() {
+                    return Ok(Some(twin.row));
+                }
+                previous = Some(twin);
+            }
+        }
+        let entries = &self.db.table(table).indexes[index];
+        if entries.contains(&entry) {
+            self.outwait_holders(tree, &entry)?;
+        } else {
+            let next = entries.after(&entry).cloned();
+            self.lock_entry(tree, next.as_ref(), Mode::INSERT_INTENTION, WaitPolicy::Wait)?;
+            self.split_gap(tree, &entry, next.as_ref());
+            self.store_entry(table, index, entry);
+        }
+        Ok(None)
+    }
+
+    /// A new entry cuts a gap in two, and whoever had locked it keeps both halves.
+    fn split_gap(&mut self, tree: Tree, entry: &Entry, next: Option<&Entry>) {
+        let grants = self.db.locks.grants(&self.db.resource(tree, next));
+        for grant in grants.iter().filter(|grant| grant.mode.locks_gap()).copied().collect::<Vec<_>>() {
+            self.db.record_entry_lock(
+                tree,
+                &self.db.resource(tree, Some(entry)),
+                grant.session,
+                grant.mode.gap(),
+            );
+        }
+    }
+
+    fn require_parents(&mut self, table: TableId, index: IndexId, row: &Row) -> Step<()> {
+        let keys = self.catalog.tables[table].foreign_keys.iter().enumerate();
+        keys.filter(|(_, rule)| rule.child_index == Some(index))
+            .try_for_each(|(key, _)| self.require_parent(table, key, row))
+    }
+
+    /// A foreign key's own search, which locks the gap if it finds nothing. It stops at the first
+    /// row unless it `changes` them all.
+    pub(in crate::model::exec) fn lock_related_entries(
+        &mut self,
+        lookup: &Lookup,
+        changes: bool,
+    ) -> Step<Vec<(RowId, Row)>> {
+        let index = lookup.index.expect("InnoDB indexes both ends of a foreign key");
+        let descending = &self.catalog.tables[lookup.table].indexes[index].descending;
+        let key = lookup.key.iter().zip(descending).map(|(part, &down)| part.clone().turned(down));
+        let (tree, range) = (Tree(lookup.table, Some(index)), KeyRange::prefix(key.collect()));
+        self.transaction().checks_a_key = true;
+        self.intend(lookup.table, Mode::SHARED);
+        let (mut found, mut previous) = (Vec::new(), None);
+        loop {
+            let next = self.db.table(lookup.table).indexes[index].next(&range, previous.as_ref()).cloned();
+            let Some(entry) = next.clone().filter(|entry| range.contains(&entry.key)) else {
+                if self.locks_gaps() {
+                    self.lock_entry(tree, next.as_ref(), Mode::SHARED.gap(), WaitPolicy::Wait)?;
+                }
+                return Ok(found);
+            };
+            let row = self.live_row(tree, &entry);
+            let mode =
+                if row.is_none() && self.locks_gaps() { Mode::SHARED.next_key() } else { Mode::SHARED };
+            self.lock_entry(tree, Some(&entry), mode, WaitPolicy::Wait)?;
+            if let Some(row) = row {
+                found.push((entry.row, row));
+                if !changes {
+                    return Ok(found);
+                }
+                self.intend(lookup.table, Mode::EXCLUSIVE);
+                self.lock_clustered(lookup.table, entry.row, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
+            }
+            previous = Some(entry);
+        }
+    }
+}

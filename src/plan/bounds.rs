@@ -1,0 +1,113 @@
+//! Recognises the conditions that an index could answer.
+
+use super::{Binder, Probe, Slot};
+use crate::schema::ColumnId;
+use crate::sql::expr::{ColumnRef, CompareRules, Comparison, Expr, SubqueryUse, Typed};
+use crate::sql::{Dialect, Type};
+
+/// What a condition says of one column.
+#[derive(Clone)]
+pub enum Bound<'a> {
+    OneOf(Vec<Probe>),
+    /// With whether the value itself counts.
+    Above(&'a Expr, bool),
+    Below(&'a Expr, bool),
+    Like(&'a Expr),
+}
+
+/// Reads conditions for the table in one slot.
+pub struct Reader<'a, 'b> {
+    pub binder: &'a Binder<'b>,
+    pub slot: Slot,
+    /// The slots that have no row yet, its own among them.
+    pub later: &'a [Slot],
+}
+
+impl Reader<'_, '_> {
+    /// The bounds that hold if all of `conditions` do.
+    pub fn bounds<'c>(&self, conditions: &'c [Expr]) -> Vec<(ColumnId, Bound<'c>)> {
+        let of_one = |condition: &'c Expr| match condition {
+            Expr::And(all) => self.bounds(all),
+            other => self.bound(other).into_iter().collect(),
+        };
+        conditions.iter().flat_map(of_one).collect()
+    }
+
+    fn bound<'c>(&self, condition: &'c Expr) -> Option<(ColumnId, Bound<'c>)> {
+        let is_known = |value: &Expr| self.binder.is_known(value, self.later);
+        let one_of = |column, probe| Some((column, Bound::OneOf(vec![probe])));
+        match condition {
+            Expr::InList { value, list, .. } if list.iter().all(is_known) => {
+                Some((self.own(value)?, Bound::OneOf(list.iter().cloned().map(Probe::Value).collect())))
+            }
+            Expr::IsNull(value) => one_of(self.own(value)?, Probe::Null),
+            Expr::AnyElement { op: Comparison::Eq, value, array, rules } if is_known(array) => {
+                one_of(self.own_under(value, *rules)?, Probe::Elements((**array).clone()))
+            }
+            Expr::Subquery(query, SubqueryUse::Any(Comparison::Eq, row))
+                if self.binder.subqueries[*query].outer_slots.is_empty() =>
+            {
+                one_of(self.own_under(&row[0].0, row[0].1)?, Probe::Rows(*query))
+            }
+            // PostgreSQL needs an index of a special class for this.
+            Expr::Call(call, arguments)
+                if call.name() == "LIKE" && self.binder.catalog.dialect == Dialect::Mysql =>
+            {
+                let [text, pattern] = &arguments[..] else { return None };
+                let column =
+                    self.own_under(text, call.rules()).filter(|&column| self.type_of(column).is_text())?;
+                is_known(pattern).then_some((column, Bound::Like(pattern)))
+            }
+            // Texts that are equal byte for byte are equal in any collation.
+            Expr::Compare { op: Comparison::Eq, left, right, .. }
+                if let Some(text) = left.made_exact()
+                    && is_known(right) =>
+            {
+                let value = Typed { expr: (**right).clone(), ty: Type::Unknown }
+                    .cast(Type::TEXT, self.binder.catalog.dialect);
+                one_of(self.own(text)?, Probe::Value(value.expr))
+            }
+            Expr::Compare { op, left, right, .. } => {
+                let is_flipped = self.own(left).is_none();
+                let (column, value) =
+                    if is_flipped { (self.own(right)?, &**left) } else { (self.own(left)?, &**right) };
+                let inclusive = matches!(op, Comparison::LtEq | Comparison::GtEq);
+                let bound = match (op, is_flipped) {
+                    (Comparison::Eq, _) => Bound::OneOf(vec![Probe::Value(value.clone())]),
+                    (Comparison::NotEq, _) => return None,
+                    (Comparison::Gt | Comparison::GtEq, false)
+                    | (Comparison::Lt | Comparison::LtEq, true) => Bound::Above(value, inclusive),
+                    _ => Bound::Below(value, inclusive),
+                };
+                is_known(value).then_some((column, bound))
+            }
+            Expr::Or(options) => {
+                let (mut columns, mut probes) = (Vec::new(), Vec::new());
+                for option in options {
+                    let (column, Bound::OneOf(more)) = self.bound(option)? else { return None };
+                    columns.push(column);
+                    probes.extend(more);
+                }
+                columns.dedup();
+                (columns.len() == 1).then(|| (columns[0], Bound::OneOf(probes)))
+            }
+            _ => None,
+        }
+    }
+
+    fn own(&self, value: &Expr) -> Option<ColumnId> {
+        match *value {
+            Expr::Column(ColumnRef { slot, column }) if slot == self.slot => Some(column),
+            _ => None,
+        }
+    }
+
+    /// Only if `rules` compare as the column's keys do.
+    fn own_under(&self, value: &Expr, rules: CompareRules) -> Option<ColumnId> {
+        self.own(value).filter(|&column| rules.suit(self.type_of(column)))
+    }
+
+    fn type_of(&self, column: ColumnId) -> &Type {
+        &self.binder.slots[self.slot].1[column].ty
+    }
+}

@@ -1,0 +1,157 @@
+//! Picks the index for one table, by rule and not by cost.
+
+use std::cmp::Reverse;
+
+use super::bounds::{Bound, Reader};
+use super::{Access, Direction, Probe, Slot, SortKey, Stretch};
+use crate::schema::{ColumnId, IndexId, Table};
+use crate::sql::Dialect;
+use crate::sql::expr::{ColumnRef, Expr};
+
+pub struct Planner<'a, 'b> {
+    pub dialect: Dialect,
+    pub table: &'a Table,
+    pub slot: Slot,
+    /// Those that it may use.
+    pub indexes: Vec<IndexId>,
+    pub reader: Reader<'a, 'b>,
+    pub conditions: &'a [Expr],
+    pub order: Vec<SortKey>,
+    pub is_limited: bool,
+}
+
+/// How narrow a stretch is: its keys that equal a value, those that may also be NULL, and whether a range follows.
+type Narrowness = (usize, usize, bool);
+
+impl Stretch {
+    fn narrowness(&self) -> Narrowness {
+        let is_range = self.lower.is_some() || self.upper.is_some() || self.pattern.is_some();
+        let has_values = |probes: &&Vec<Probe>| !probes.iter().any(|probe| matches!(probe, Probe::Null));
+        (self.equal.iter().filter(has_values).count(), self.equal.len(), is_range)
+    }
+
+    /// The leading keys that have one value each.
+    fn fixed(&self) -> impl Iterator<Item = &Probe> {
+        self.equal.iter().map_while(|probes| match &probes[..] {
+            [only @ (Probe::Value(_) | Probe::Null)] => Some(only),
+            _ => None,
+        })
+    }
+}
+
+fn widest(stretches: &[Stretch]) -> Narrowness {
+    stretches.iter().map(Stretch::narrowness).min().unwrap_or_default()
+}
+
+impl Access {
+    /// A unique look-up is best, then the longest run of equal keys, a range, and a free sort.
+    pub(super) fn merit(&self) -> impl Ord + use<> {
+        let narrowness = if self.unique { Narrowness::default() } else { widest(&self.stretches) };
+        (self.is_single_row(), self.unique, narrowness, self.direction.is_some())
+    }
+}
+
+impl Planner<'_, '_> {
+    pub fn best(&self) -> Access {
+        let candidates = self.indexes.iter().filter_map(|&index| self.through(index));
+        candidates.min_by_key(|access| Reverse(access.merit())).unwrap_or_default()
+    }
+
+    fn through(&self, id: IndexId) -> Option<Access> {
+        let index = &self.table.indexes[id];
+        let columns = index.columns().filter(|_| index.predicate.is_none())?;
+        let bounds = self.reader.bounds(self.conditions);
+        let common = stretch(&columns, &bounds);
+        let split = self.conditions.iter().filter_map(|condition| {
+            let Expr::Or(options) = condition else { return None };
+            let of_option = |option| {
+                stretch(
+                    &columns,
+                    &[self.reader.bounds(std::slice::from_ref(option)), bounds.clone()].concat(),
+                )
+            };
+            Some(options.iter().map(of_option).collect::<Vec<_>>())
+        });
+        let fixed = common.fixed().count();
+        let stretches =
+            std::iter::once(vec![common]).chain(split).min_by_key(|stretches| Reverse(widest(stretches)))?;
+
+        let unique = index.unique && widest(&stretches).0 == columns.len();
+        let point = match &stretches[..] {
+            [only] if unique && only.fixed().count() == columns.len() => only
+                .fixed()
+                .map(|probe| if let Probe::Value(value) = probe { Some(value.clone()) } else { None })
+                .collect(),
+            _ => None,
+        };
+        let is_bounded = widest(&stretches) != Narrowness::default();
+        // Sorting is cheaper than following an index, unless a limit cuts the walk short or
+        // InnoDB would walk that index anyway.
+        let may_sort = self.is_limited || (self.dialect == Dialect::Mysql && (is_bounded || index.primary));
+        let direction = self.direction(id, fixed).filter(|_| may_sort);
+        let access = Access { index: Some(id), stretches, unique, point, direction, ..Access::default() };
+        (is_bounded || direction.is_some()).then_some(access)
+    }
+
+    /// The direction in which the index gives the order that the query asks for, where its first keys are `fixed`.
+    fn direction(&self, index: IndexId, fixed: usize) -> Option<Direction> {
+        let first = self.order.first()?;
+        let columns = self.sorted_by(index);
+        (0..=fixed).map(|skipped| &columns[skipped..]).find_map(|columns| {
+            let is_backward = first.descending != columns.first()?.1;
+            let follows = |(key, &(column, descending)): (&SortKey, &(ColumnId, bool))| {
+                let nulls_first = key.descending != (self.dialect == Dialect::Mysql);
+                self.sorts_by(key, column)
+                    && key.descending == (descending != is_backward)
+                    && (key.nulls_first == nulls_first || self.table.columns[column].not_null)
+            };
+            let gives_order =
+                self.order.len() <= columns.len() && self.order.iter().zip(columns).all(follows);
+            gives_order.then_some(if is_backward { Direction::Backward } else { Direction::Forward })
+        })
+    }
+
+    /// The columns in an index's entries, and whether each is stored descending. InnoDB ends each
+    /// entry with the primary key.
+    pub fn sorted_by(&self, index: IndexId) -> Vec<(ColumnId, bool)> {
+        let is_innodb = self.dialect == Dialect::Mysql;
+        let suffix = self.table.primary_key().filter(|&primary| is_innodb && primary != index);
+        let indexes = std::iter::once(index).chain(suffix).map(|index| &self.table.indexes[index]);
+        let keys = indexes.map_while(|index| Some(index.columns()?.into_iter().zip(&index.descending)));
+        keys.flatten().map(|(column, &descending)| (column, descending && is_innodb)).collect()
+    }
+
+    /// Whether the order leaves no ties for storage order to break.
+    pub fn order_is_total(&self) -> bool {
+        self.table.primary_columns().is_some_and(|columns| {
+            columns.iter().all(|&column| self.order.iter().any(|key| self.sorts_by(key, column)))
+        })
+    }
+
+    fn sorts_by(&self, key: &SortKey, column: ColumnId) -> bool {
+        key.value == Expr::Column(ColumnRef { slot: self.slot, column })
+            && key.ty == self.table.columns[column].ty
+    }
+}
+
+/// The part of an index on these columns that lies within the bounds.
+fn stretch(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Stretch {
+    let mut equal = Vec::new();
+    for &column in columns {
+        let (mut range, mut lists) = (Stretch::default(), Vec::new());
+        for (_, bound) in bounds.iter().filter(|(other, _)| *other == column) {
+            match *bound {
+                Bound::OneOf(ref probes) => lists.push(probes),
+                Bound::Above(value, inclusive) => range.lower = Some((value.clone(), inclusive)),
+                Bound::Below(value, inclusive) => range.upper = Some((value.clone(), inclusive)),
+                Bound::Like(pattern) => range.pattern = Some(pattern.clone()),
+            }
+        }
+        let length = |probes: &&Vec<Probe>| {
+            (matches!(probes[..], [Probe::Elements(_) | Probe::Rows(_)]), probes.len())
+        };
+        let Some(shortest) = lists.into_iter().min_by_key(length) else { return Stretch { equal, ..range } };
+        equal.push(shortest.clone());
+    }
+    Stretch { equal, ..Stretch::default() }
+}

@@ -1,0 +1,9 @@
+SELECT 1 FROM item USE INDEX FOR ORDER BY (PRIMARY);
+UPDATE item SET stock = VALUES(stock);
+INSERT INTO sale VALUES (1, 1) ON DUPLICATE KEY UPDATE id = VALUES(1);
+LET stock = VALUES(stock);
+XA START 'pay';
+LOCK TABLES item AS i WRITE;
+SELECT 1 FROM item WHERE MATCH (name) AGAINST ('pen');
+SELECT now() + INTERVAL 1 DAY_HOUR;
+SELECT max(stock) AS most FROM item HAVING sum(most) > 1;
