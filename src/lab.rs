@@ -75,7 +75,7 @@ impl Lab {
     pub fn assert_safe(&self, strategy: &str) {
         let complaint = self.with(strategy, |scenario| {
             let results = [search(scenario)?];
-            let command = shell_words::join(["racelab", "replay", self.file.name()]);
+            let command = report::command_line(["racelab", "replay", self.file.name()]);
             let report = report::check::report(scenario, self.file.sources(), &command, &results);
             Ok((results[0].verdict != Verdict::Safe).then(|| report.render(Format::Table)))
         });

@@ -27,7 +27,7 @@ pub const SWEEP_POINTS: usize = 2_000;
 /// Rows of one table, and of any one result along the way.
 pub const ROWS: usize = 3_000_000;
 
-/// Rows that one statement or invariant looks at, counting each time that a join comes back to one.
+/// Rows that one attempt of a request, or one invariant, looks at, counting each time that a join comes back to one.
 pub const ROWS_EXAMINED: u32 = 30_000_000;
 
 /// Times that one transaction reads a column of a row and writes it back.
@@ -40,6 +40,12 @@ pub const LOCAL_STEPS: u32 = 10_000_000;
 /// Steps of all workers together in which no request ends, while none of them is merely asleep.
 /// Past it, the run is `stuck`.
 pub const IDLE_STEPS: u64 = 2_000_000;
+
+/// What each worker adds to that.
+pub const IDLE_STEPS_PER_WORKER: u64 = 1_000;
+
+/// Messages that may be under way at once, beyond two for each worker. Past it, the run is `stuck`.
+pub const MESSAGES: usize = 200_000;
 
 /// Messages that may follow from one another. Past it, the run is `stuck`.
 pub const MESSAGE_HOPS: u32 = 100_000;
@@ -56,5 +62,5 @@ pub const TIMELINE_STEPS: usize = 20_000;
 /// Workers of one `check`, `replay` or `play`.
 pub const STEPWISE_WORKERS: usize = 250;
 
-/// Rounds of a search, each at most one step deeper than the last. Past it, the verdict is `unknown`.
+/// Steps in one path of a search. Past it, the verdict is `unknown`.
 pub const SEARCH_DEPTH: usize = 50_000;

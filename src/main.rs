@@ -1,7 +1,9 @@
 use std::process::ExitCode;
 
+use racelab::cli::Allocator;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
     racelab::cli::main()

@@ -43,6 +43,9 @@ struct Edge<'a> {
 /// A write, with its step and that step's place.
 type Written<'a> = (usize, &'a Step, &'a Write);
 
+/// The edges grow with the square of the writes, and so long a timeline is no one anomaly anyway.
+const MOST_WRITES: usize = 500;
+
 pub fn name(steps: &[Step], findings: &[Finding]) -> Option<Anomaly> {
     let has = |violation: &str| findings.iter().any(|finding| finding.violation == violation);
     let writes = steps
@@ -50,6 +53,9 @@ pub fn name(steps: &[Step], findings: &[Finding]) -> Option<Anomaly> {
         .enumerate()
         .flat_map(|(place, step)| step.dependencies.writes.iter().map(move |write| (place, step, write)));
     let writes = writes.collect_vec();
+    if writes.len() > MOST_WRITES {
+        return None;
+    }
     let edges = edges(steps, &writes);
     let by_cycle = || overwritten(&edges).or_else(|| shortest_cycle(&edges).map(|cycle| by_cycle(&cycle)));
     match () {

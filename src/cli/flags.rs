@@ -11,7 +11,7 @@ use super::exit::Failure;
 use super::html;
 use super::output::{self, ReportFile};
 use crate::limits;
-use crate::report::{Format, Report};
+use crate::report::{self, Format, Report};
 use crate::scenario::{Overrides, Scenario, parse_word};
 use crate::source::Diagnostic;
 use crate::sql::{Dialect, Isolation};
@@ -101,7 +101,7 @@ impl Shared {
         let settings = self.set.iter().map(|(name, value)| ("--set", Some(format!("{name}={value}"))));
         let given =
             flags.into_iter().chain(settings).filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
-        shell_words::join(
+        report::command_line(
             ["racelab", command, &file.to_string_lossy()]
                 .map(str::to_owned)
                 .into_iter()

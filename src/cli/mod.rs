@@ -11,6 +11,7 @@ mod html;
 mod input;
 mod interrupt;
 mod job;
+mod memory;
 mod output;
 mod play;
 mod progress;
@@ -21,6 +22,8 @@ mod start;
 mod sweep;
 mod test;
 mod trials;
+
+pub use memory::Allocator;
 
 use std::process::ExitCode;
 

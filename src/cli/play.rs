@@ -14,6 +14,7 @@ use super::output;
 use crate::engine::world::Rules;
 use crate::experiment::Experiment;
 use crate::play::{self, Game, Leave};
+use crate::report;
 use crate::source::{Diagnostic, printable};
 
 const EXAMPLES: &str = "\
@@ -87,7 +88,7 @@ impl Play {
                     experiments = self.experiments(&flags)?;
                 }
                 leave => {
-                    let moves = shell_words::join([
+                    let moves = report::command_line([
                         "-s",
                         &experiment.strategy.name,
                         "--schedule",

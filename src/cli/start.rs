@@ -70,7 +70,7 @@ impl New {
                 _ => output::cannot_write(&path, error),
             }
         })?;
-        let command = shell_words::join(["racelab", "run", &path.to_string_lossy()]);
+        let command = report::command_line(["racelab", "run", &path.to_string_lossy()]);
         output::write(&crate::source::printable(&format!("Wrote {}. Next: {command}\n", path.display())))?;
         Ok(Exit::Done)
     }

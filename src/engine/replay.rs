@@ -40,6 +40,7 @@ pub struct Replay<'e> {
     victims: Vec<Label>,
     dice: Dice,
     starved: bool,
+    is_cut_short: bool,
     /// Whether a search could have come this way. A schedule may take more liberties.
     pub is_searchable: bool,
 }
@@ -59,6 +60,7 @@ impl<'e> Replay<'e> {
             victims: Vec::new(),
             dice: Dice::new(seed, 0),
             starved: false,
+            is_cut_short: false,
             is_searchable: true,
         }
     }
@@ -251,6 +253,7 @@ impl<'e> Replay<'e> {
                 return;
             }
         }
+        self.is_cut_short = self.taken.entries.len() >= budget && !self.world.is_finished();
     }
 
     fn run_out(&mut self, actor: usize) {
@@ -287,7 +290,11 @@ impl<'e> Replay<'e> {
     /// What is broken once the run has ended.
     pub fn verdict(&mut self) -> Vec<analysis::Finding> {
         let mut findings = self.findings.clone();
-        self.world.judge_end(&mut findings);
+        if self.is_cut_short {
+            findings.add_stuck(&format!("a loop goes on past the limit of {} steps", limits::TIMELINE_STEPS));
+        } else {
+            self.world.judge_end(&mut findings);
+        }
         findings.except(&self.world.experiment().strategy.allow)
     }
 

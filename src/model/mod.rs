@@ -150,6 +150,8 @@ pub struct Reply {
     pub values: Vec<Value>,
     /// The number of rows returned or matched.
     pub count: u64,
+    /// A running count, which the statement adds to and holds to the limit.
+    pub rows_examined: Unhashed<u32>,
     workspace: Unhashed<exec::Workspace>,
 }
 

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use super::bounds::{Bound, Reader};
 use super::{Access, Direction, Probe, Slot, SortKey, Stretch};
 use crate::schema::{ColumnId, IndexId, Table};
-use crate::sql::Dialect;
 use crate::sql::expr::{ColumnRef, Expr};
+use crate::sql::{Dialect, Value};
 
 pub struct Planner<'a, 'b> {
     pub dialect: Dialect,
@@ -59,8 +59,10 @@ impl Planner<'_, '_> {
 
     fn through(&self, id: IndexId) -> Option<Access> {
         let index = &self.table.indexes[id];
-        let columns = index.columns().filter(|_| index.predicate.is_none())?;
         let bounds = self.reader.bounds(self.conditions);
+        let columns = index
+            .columns()
+            .filter(|_| index.predicate.iter().all(|predicate| self.implies(&bounds, predicate)))?;
         let common = stretch(&columns, &bounds);
         let split = self.conditions.iter().filter_map(|condition| {
             let Expr::Or(options) = condition else { return None };
@@ -91,6 +93,24 @@ impl Planner<'_, '_> {
         let direction = self.direction(id, fixed).filter(|_| may_sort);
         let access = Access { index: Some(id), stretches, unique, point, direction, ..Access::default() };
         (is_bounded || direction.is_some()).then_some(access)
+    }
+
+    /// Whether constants fix all that a partial index's predicate reads, and make it true.
+    fn implies(&self, bounds: &[(ColumnId, Bound)], predicate: &Expr) -> bool {
+        let constant = |(_, bound): &(ColumnId, Bound)| match bound {
+            Bound::OneOf(probes) => match &probes[..] {
+                [Probe::Value(Expr::Const(value))] => Some(value.clone()),
+                [Probe::Null] => Some(Value::Null),
+                _ => None,
+            },
+            _ => None,
+        };
+        let mut row = vec![Value::Null; self.table.columns.len()];
+        let is_fixed = predicate.columns().into_iter().all(|ColumnRef { column, .. }| {
+            let value = bounds.iter().filter(|(other, _)| *other == column).find_map(constant);
+            value.map(|value| row[column] = value).is_some()
+        });
+        is_fixed && predicate.eval_on(&[&row]) == Ok(Value::Bool(true))
     }
 
     /// The direction in which the index gives the order that the query asks for, where its first keys are `fixed`.

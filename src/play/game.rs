@@ -132,7 +132,7 @@ impl<'e> Game<'e> {
 
     fn take(&mut self, entries: &[Entry]) {
         let (mut next, name) = (self.position().clone(), entries[0].name.clone());
-        self.remark = match next.take_all(&entries) {
+        self.remark = match next.take_all(entries) {
             Err((_, error)) => Some(format!("{name} cannot move: {}.", error.message)),
             Ok(()) if !next.is_searchable => Some(format!("{name} must wait for its turn.")),
             Ok(()) => return self.advance(next),

@@ -5,6 +5,8 @@ use textplots::{Chart, Plot, Shape};
 
 /// The size of a panel in characters, each of which holds two dots by four.
 const COLUMNS: usize = 26;
+/// The most characters of a label at either end of the axis.
+const HALF: usize = COLUMNS / 2 - 1;
 const ROWS: usize = 6;
 const PANELS_ABREAST: usize = 3;
 
@@ -53,6 +55,10 @@ fn panel(series: &Series, top: f64, [first, last]: [&str; 2]) -> Vec<String> {
     chart.figures();
     let frame = chart.frame();
     let plot = frame.lines().pad_using(ROWS, |_| "").take(ROWS).map(|row| format!("│{row}"));
-    let axis = format!("└{first}{last:─>0$}", COLUMNS.saturating_sub(first.chars().count() + 1));
+    let axis = format!(
+        "└{first:.HALF$}{:─>1$}",
+        format!("{last:.HALF$}"),
+        COLUMNS - 1 - first.chars().count().min(HALF)
+    );
     [series.name.to_owned()].into_iter().chain(plot).chain([axis]).collect()
 }

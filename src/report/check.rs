@@ -35,7 +35,7 @@ pub fn report(
         report.blocks.extend(remarks(result, sources));
         report.blocks.extend(replay::name_of_anomaly(run));
         let words = ["-s", &result.strategy, "--schedule", &run.schedule];
-        report.blocks.push(Block::Code("sh", format!("{replay_command} {}", shell_words::join(words))));
+        report.blocks.push(Block::Code("sh", format!("{replay_command} {}", super::command_line(words))));
     }
     report
 }

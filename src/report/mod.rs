@@ -15,6 +15,7 @@ pub mod list;
 mod markdown;
 pub mod replay;
 pub mod run;
+mod shell;
 pub mod show;
 pub mod sweep;
 mod terminal;
@@ -24,6 +25,8 @@ mod units;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+
+pub use shell::command_line;
 
 use crate::analysis::{RunResult, Verdict};
 use crate::scenario::Scenario;

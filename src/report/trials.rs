@@ -36,7 +36,7 @@ pub fn report(
             let words = ["--engine", "sim", "-s", &run.strategy, "--seed", &seed.to_string()];
             report
                 .blocks
-                .push(Block::Code("text", format!("Again: {run_command} {}", shell_words::join(words))));
+                .push(Block::Code("text", format!("Again: {run_command} {}", super::command_line(words))));
         }
     }
     report

@@ -9,6 +9,7 @@ mod overrides;
 mod read;
 mod strategy;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -156,7 +157,7 @@ impl Scope {
 #[derive(Clone, Debug)]
 pub struct Database {
     pub name: String,
-    pub setup: Vec<SetupStatement>,
+    pub setup: Arc<[SetupStatement]>,
     pub isolation: Isolation,
     /// Whether `:rows` counts changed rows in place of matched ones.
     pub counts_changed_rows: bool,

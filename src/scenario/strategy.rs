@@ -1,5 +1,6 @@
 //! A strategy as a scenario names it: a built-in base and its options.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -20,7 +21,7 @@ pub struct Strategy {
     /// Replacement faults, by request name.
     pub faults: IndexMap<String, Faults>,
     /// More setup for the main database.
-    pub setup: Vec<SetupStatement>,
+    pub setup: Arc<[SetupStatement]>,
     pub isolation: Option<Isolation>,
     pub admit: Option<usize>,
     pub lock_timeout: Option<Duration>,

@@ -44,7 +44,13 @@ impl Worker {
             is_listening: true,
             prepared: plan.filter(|plan| !plan.externals.is_empty()).map(|_| prepared_rows(database)),
         };
-        database.execute(session, &form.command, &self.variables, &mut host, &mut scratch.reply)
+        *scratch.reply.rows_examined = *self.rows_examined;
+        let status = database.execute(session, &form.command, &self.variables, &mut host, &mut scratch.reply);
+        // A statement that stops looks at its rows again, which is not the script's doing.
+        if !matches!(status, Ok(Status::Waits | Status::Paused)) {
+            *self.rows_examined = *scratch.reply.rows_examined;
+        }
+        status
     }
 }
 

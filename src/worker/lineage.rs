@@ -15,7 +15,7 @@
 use std::hash::{Hash, Hasher};
 
 use itertools::Itertools;
-use rustc_hash::FxHasher;
+use rustc_hash::{FxHashSet, FxHasher};
 use smallvec::SmallVec;
 
 use crate::limits;
@@ -288,15 +288,13 @@ impl Reads {
 
     /// A read that no variable holds matters only while it is the last one used of its column.
     fn drop_superseded(&mut self) {
+        let mut used_later = FxHashSet::default();
         for place in (0..self.all.len()).rev() {
-            let (read, later) = (&self.all[place], &self.all[place + 1..]);
-            let is_replaced = || {
-                later
-                    .iter()
-                    .any(|later| later.is_used && (later.column, later.row) == (read.column, read.row))
-            };
-            if read.carriers == Carriers::default() && (!read.is_used || is_replaced()) {
+            let Read { column, row, carriers, is_used, .. } = self.all[place];
+            if carriers == Carriers::default() && (!is_used || used_later.contains(&(column, row))) {
                 self.all.remove(place);
+            } else if is_used && place > 0 {
+                used_later.insert((column, row));
             }
         }
     }

@@ -17,6 +17,7 @@ pub use host::{Plain, Scratch, prepared_rows};
 pub use outside::{Dice, Draw, EPOCH, Outside};
 pub use program::Program;
 
+use crate::fingerprint::Unhashed;
 use crate::limits;
 use crate::model::{Reply, Standing};
 use crate::scenario::Faults;
@@ -43,6 +44,8 @@ pub struct Worker {
     caught: Vec<Failure>,
     reads: Reads,
     batch: Option<Box<batch::Membership>>,
+    /// The rows that this attempt has looked at.
+    rows_examined: Unhashed<u32>,
 }
 
 /// What a worker does next.
@@ -134,6 +137,7 @@ impl Worker {
         self.variables[ROWS] = Value::Int(0);
         self.variables[program.kept..].fill_with(|| Value::Null);
         self.reads.clear();
+        *self.rows_examined = 0;
         self.batch = program.is_batched.then(Box::default);
     }
 
@@ -201,6 +205,13 @@ impl Worker {
         self.ending.is_some()
             && self.statement(program).is_none()
             && !self.batch.as_ref().is_some_and(|batch| batch.has_steps_left())
+    }
+
+    /// A copy that can only tell its statement and that statement's values, and so is cheap to keep.
+    pub fn at_its_statement(&self) -> Self {
+        let Self { address, database, open, .. } = *self;
+        let (variables, ending, batch) = (self.variables.clone(), self.ending.clone(), self.batch.clone());
+        Self { address, variables, database, open, ending, batch, ..Self::default() }
     }
 
     pub fn address(&self) -> Address {

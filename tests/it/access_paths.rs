@@ -62,8 +62,13 @@ fn holds(model: &str, claims: &[String]) {
         .enumerate()
         .map(|(place, claim)| format!("invariant.i{place}.assert = \"{claim}\""))
         .join("\n");
+    let partial = if model == "postgres" {
+        "CREATE INDEX open ON keyed (b) WHERE c IS NULL; CREATE INDEX third ON keyed (b) WHERE a = 3;"
+    } else {
+        ""
+    };
     let text = format!(
-        "strategies = ['naive']\ndatabase.model = '{model}'\nsetup = \"\"\"{SETUP}\"\"\"\nrequest.a.script = 'SELECT 1;'\n{invariants}"
+        "strategies = ['naive']\ndatabase.model = '{model}'\nsetup = \"\"\"{SETUP}{partial}\"\"\"\nrequest.a.script = 'SELECT 1;'\n{invariants}"
     );
     let findings = simulate(&text, 1).remove(0).findings;
     assert!(findings.is_empty(), "{model}: {findings:?}");

@@ -50,3 +50,15 @@ fn workers() {
     assert_refused(&text, &format!("run --engine threads -w {}", limits::THREADS + 1), limits::THREADS);
     assert_refused(&text, &format!("check -w {}", limits::STEPWISE_WORKERS + 1), limits::STEPWISE_WORKERS);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory() {
+    let folder =
+        Folder::with(&scenario("SELECT repeat(concat(i), 1000000) FROM generate_series(1000, 9999) AS i;"));
+    let capped = format!("ulimit -v 2000000; exec {} run a.toml", env!("CARGO_BIN_EXE_racelab"));
+    let output =
+        std::process::Command::new("sh").args(["-c", &capped]).current_dir(&folder.0).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("limit on memory"));
+}

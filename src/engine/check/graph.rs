@@ -24,6 +24,13 @@ pub struct Edges {
     pub targets: Vec<StateId>,
 }
 
+impl Edges {
+    fn of(&self, place: usize) -> &[StateId] {
+        let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.targets[start as usize..self.ends[place] as usize]
+    }
+}
+
 /// 96 bits of an identity. Among 10⁸ states, two share them with a chance below 10⁻¹³.
 #[derive(PartialEq, Eq)]
 struct Key([u32; 3]);
@@ -96,21 +103,30 @@ impl Graph {
         let mut can_end = vec![false; expanded];
         can_end.resize(self.len(), true);
         // Most edges lead forwards, so a few sweeps from the back settle it.
+        let mut open_blocks = self
+            .blocks
+            .iter()
+            .scan(0, |first, block| {
+                *first += block.ends.len();
+                Some((*first - block.ends.len(), block))
+            })
+            .collect::<Vec<_>>();
+        open_blocks.reverse();
         let mut has_learned = true;
         while std::mem::take(&mut has_learned) {
-            let mut state = expanded;
-            for Edges { ends, targets } in self.blocks.iter().rev() {
-                for (place, &end) in ends.iter().enumerate().rev() {
-                    state -= 1;
-                    let targets =
-                        &targets[ends[..place].last().map_or(0, |&start| start as usize)..end as usize];
-                    if !can_end[state]
-                        && (targets.is_empty() || targets.iter().any(|&target| can_end[target as usize]))
-                    {
-                        (can_end[state], has_learned) = (true, true);
+            open_blocks.retain(|&(first, block)| {
+                let mut is_open = false;
+                for place in (0..block.ends.len()).rev() {
+                    if !can_end[first + place] {
+                        let targets = block.of(place);
+                        let ends =
+                            targets.is_empty() || targets.iter().any(|&target| can_end[target as usize]);
+                        (can_end[first + place], has_learned, is_open) =
+                            (ends, has_learned || ends, is_open || !ends);
                     }
                 }
-            }
+                is_open
+            });
         }
         can_end.iter().position(|can_end| !can_end).map(|state| state as StateId)
     }

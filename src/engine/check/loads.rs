@@ -66,7 +66,7 @@ pub fn try_the_scope(rules: &Rules, watch: &Watch, result: &mut CheckResult) {
             Some(run) if !run.findings.is_empty() => {
                 result.findings = run.findings;
                 result.notes.push(format!(
-                    "This happens when the scope's workers run in time, with seed {seed}. It has no timeline, because it needs something that the search leaves out: a delay, the pool, a random id, or more `ticks` or `retries`."
+                    "This happens when the scope's workers run in time, with seed {seed}. It has no timeline, because it needs something that the search leaves out: a delay, the pool, a random id, a very long loop, or more `ticks` or `retries`."
                 ));
                 return result.notes.extend(run.notes);
             }

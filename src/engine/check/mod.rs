@@ -32,6 +32,7 @@ use super::replay::{self, Replay};
 use super::world::{Rules, World};
 use crate::analysis::{CheckResult, Finding, Verdict};
 use crate::experiment::Experiment;
+use crate::limits;
 use crate::scenario::{Scenario, Strategy, When};
 use crate::source::Diagnostic;
 use counterexample::Counterexample;
@@ -43,6 +44,9 @@ const COUNTEREXAMPLES_COMPARED: usize = 6;
 
 /// How many states a search without the reduction may take, once the verdict is known anyway.
 const STATES_FOR_A_SECOND_LOOK: usize = 20_000;
+
+/// A search that gets this deep goes on only if a simulation shows that the work does end.
+const USUAL_DEPTH: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -91,12 +95,20 @@ struct Watch<'a> {
     options: &'a Options,
     progress: &'a Progress,
     start: Instant,
+    /// The longest path to follow.
+    depth: usize,
     memory_checked: std::cell::Cell<Instant>,
 }
 
 impl<'a> Watch<'a> {
     fn new(options: &'a Options, progress: &'a Progress) -> Self {
-        Self { options, progress, start: Instant::now(), memory_checked: Instant::now().into() }
+        Self {
+            options,
+            progress,
+            start: Instant::now(),
+            depth: USUAL_DEPTH,
+            memory_checked: Instant::now().into(),
+        }
     }
 
     fn limit_reached(&self, states: usize) -> Option<Limit> {
@@ -142,8 +154,15 @@ pub fn run(
         }
     };
     let rules = Rules::new(&experiment);
-    let watch = Watch::new(options, progress);
-    let survey = survey(&World::new(&rules), &watch);
+    let mut watch = Watch::new(options, progress);
+    let mut survey = survey(&World::new(&rules), &watch);
+    if survey.limit == Some(Limit::Depth) && (survey.witnesses.is_empty() || !options.stops_early) {
+        loads::try_the_scope(&rules, &watch, &mut result);
+        if result.findings.is_empty() {
+            watch.depth = limits::SEARCH_DEPTH;
+            survey = self::survey(&World::new(&rules), &watch);
+        }
+    }
     result.states = survey.graph.len() as u64;
     result.scope = scope::describe(&rules, &survey.sightings);
 

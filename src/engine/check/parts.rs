@@ -5,6 +5,8 @@
 //! *pieces* (all other actors). What a piece does depends on the core alone, not on the other
 //! pieces, so one run of the interpreter serves every state that has this core and this piece.
 
+use std::borrow::Cow;
+
 use indexmap::IndexSet;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -211,14 +213,14 @@ impl<'e> Parts<'e> {
     }
 
     fn draft(&self, mover: Mover, state: &State) -> Draft<'e> {
-        let mut world = self.core(state.core).world.clone();
+        let mut world = Cow::Borrowed(&self.core(state.core).world);
         let mut draft = Draft::default();
         let actor = match mover {
-            Mover::Nobody(_) => return self.draft_standstill(world, state),
+            Mover::Nobody(_) => return self.draft_standstill(world.into_owned(), state),
             Mover::Replicas => None,
             Mover::Attached(actor) => Some(actor as usize),
             Mover::Piece(piece) => {
-                world.actors.push(self.pieces[piece as usize].actor.clone());
+                world.to_mut().actors.push(self.pieces[piece as usize].actor.clone());
                 Some(world.actors.len() - 1)
             }
         };

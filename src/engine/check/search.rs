@@ -14,7 +14,7 @@ use super::stubborn::{self, Candidates};
 use super::{Limit, Watch};
 use crate::analysis::STUCK;
 use crate::engine::world::World;
-use crate::limits;
+use crate::fingerprint::Fingerprint;
 
 const BATCH: usize = 8192;
 const CHUNK: usize = 256;
@@ -39,12 +39,15 @@ pub struct Survey {
     pub limit: Option<Limit>,
 }
 
+/// A state's place, and the way out of it.
+type Origin<'p> = (usize, Mover, &'p Transition);
+
 /// The successors of a chunk of states.
 #[derive(Default)]
 struct Expansion<'p> {
     edges: Edges,
-    /// The edges whose target was not known: the edge's place, and where it comes from.
-    open: Vec<(usize, usize, Mover, &'p Transition)>,
+    /// The edges whose target was not known: the edge's place, its target, and where it comes from.
+    open: Vec<(usize, Fingerprint, Origin<'p>)>,
     /// The edges that need a fault, and where each comes from.
     faults: Vec<(usize, usize)>,
     violations: Vec<(ViolationId, usize)>,
@@ -72,15 +75,13 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Su
     search.graph.add(start.identity, 0);
     search.waiting.push_back(start);
     let (mut limit, mut cores_needed) = (None, 0);
-    for batch in 0.. {
-        if search.waiting.is_empty() || search.graph.len() >= budget {
-            break;
+    let (mut depth, mut end_of_level) = (0, 0);
+    while !search.waiting.is_empty() && search.graph.len() < budget {
+        if search.expanded >= end_of_level {
+            (depth, end_of_level) = (depth + 1, search.graph.len());
         }
-        limit = if batch < limits::SEARCH_DEPTH {
-            watch.limit_reached(search.graph.len())
-        } else {
-            Some(Limit::Depth)
-        };
+        limit =
+            if depth <= watch.depth { watch.limit_reached(search.graph.len()) } else { Some(Limit::Depth) };
         if limit.is_some() {
             break;
         }
@@ -136,15 +137,14 @@ impl Search<'_> {
             .zip(chosen)
             .map(|(states, chosen)| expand(&self.graph, states, &chosen))
             .collect();
+        let mut discoveries = Vec::new();
         for (chunk, Expansion { mut edges, open, faults, violations }) in expansions.into_iter().enumerate() {
             let id_of = |place: usize| (first + chunk * CHUNK + place) as StateId;
-            for (edge, place, mover, transition) in open {
-                let state = &batch[chunk * CHUNK + place];
+            for (edge, identity, (place, mover, transition)) in open {
                 let is_new;
-                (edges.targets[edge], is_new) =
-                    self.graph.add(state.identity.wrapping_add(transition.difference), id_of(place));
+                (edges.targets[edge], is_new) = self.graph.add(identity, id_of(place));
                 if is_new {
-                    self.waiting.push_back(state.after(mover, transition));
+                    discoveries.push((chunk * CHUNK + place, mover, transition));
                 }
             }
             // A loop is endless even if a crash would end it, so such an edge counts as leading nowhere.
@@ -154,6 +154,9 @@ impl Search<'_> {
                 self.witnesses.entry(violation).or_insert(id_of(place));
             }
         }
+        let discoveries = discoveries.into_par_iter().with_min_len(CHUNK);
+        self.waiting
+            .par_extend(discoveries.map(|(place, mover, transition)| batch[place].after(mover, transition)));
     }
 }
 
@@ -218,20 +221,20 @@ fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion
     let mut expansion = Expansion::default();
     let Expansion { edges, open, faults, violations } = &mut expansion;
     edges.ends.resize(states.len(), 0);
-    let mut identities = Vec::with_capacity(chosen.len());
+    let (mut identities, mut origins) = (Vec::with_capacity(chosen.len()), Vec::with_capacity(chosen.len()));
     for &(place, mover, moves) in chosen {
         violations.extend(moves.violations.iter().map(|&violation| (violation, place)));
         for transition in &moves.transitions {
             violations.extend(transition.violations.iter().map(|&violation| (violation, place)));
             faults.extend(transition.is_fault.then_some((identities.len(), place)));
-            open.push((identities.len(), place, mover, transition));
+            origins.push((place, mover, transition));
             identities.push(states[place].identity.wrapping_add(transition.difference));
         }
         edges.ends[place] = identities.len() as u32;
     }
     // A loop of nothing but look-ups lets the processor wait for several cache misses at once.
-    edges.targets =
-        identities.into_iter().map(|identity| graph.find(identity).unwrap_or(StateId::MAX)).collect();
-    open.retain(|&(edge, ..)| edges.targets[edge] == StateId::MAX);
+    edges.targets = identities.iter().map(|&identity| graph.find(identity).unwrap_or(StateId::MAX)).collect();
+    let unknown = edges.targets.iter().positions(|&target| target == StateId::MAX);
+    open.extend(unknown.map(|edge| (edge, identities[edge], origins[edge])));
     expansion
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use super::resources::Places;
-use super::{ClientId, Message, Site, Wait, backoff, nanos};
+use super::{ClientId, Cutoff, Message, Site, Wait, backoff, nanos};
 use crate::analysis::Nanos;
 use crate::engine::cluster::Connections;
 use crate::scenario::{Request, Trigger};
@@ -347,7 +347,7 @@ impl Client {
             return self.retry(site);
         }
         if let Some(Ending::Stuck) = ending {
-            site.is_stuck = true;
+            site.cutoff = Some(Cutoff::LocalSteps);
             return Break(Wait::Woken);
         }
         site.tally.starved += u64::from(matches!(ending, Some(Ending::Retry(_))));
@@ -399,7 +399,7 @@ impl Client {
                 self.pass(site.draw(load.think));
                 self.then(Phase::Arriving, false, site)
             }
-            Trigger::Every(period) if site.post.has_work() && site.wind_down.clock.is_none() => {
+            Trigger::Every(period) if site.post.pending() > 0 && site.wind_down.clock.is_none() => {
                 self.time = self.time.max(self.arrived.saturating_add(nanos(period)));
                 self.then(Phase::Arriving, true, site)
             }

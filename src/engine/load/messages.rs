@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow::Continue;
 
 use super::client::{Client, Flow, Phase};
-use super::{ClientId, Load, Site, Wait};
+use super::{ClientId, Cutoff, Load, Site, Wait};
 use crate::analysis::Nanos;
 use crate::engine::cluster::{LEAP, LEAPS};
 use crate::limits;
@@ -68,8 +68,9 @@ impl Post {
         }
     }
 
-    pub fn has_work(&self) -> bool {
-        self.busy + self.blocked + self.timeouts.len() + self.outgoing.len() > 0
+    /// The requests and messages that have yet to end.
+    pub fn pending(&self) -> usize {
+        self.busy + self.blocked + self.timeouts.len() + self.outgoing.len()
     }
 
     /// Sets what a client waits for, and keeps the counts in step.
@@ -89,8 +90,10 @@ impl Client {
     pub fn send(&mut self, site: &mut Site, kind: usize, arguments: Vec<(VariableId, Value)>) -> Flow {
         let receiver = &site.experiment.scenario.requests[kind];
         let hops = self.message.as_ref().map_or(0, |message| message.hops + 1);
-        site.is_stuck |=
-            hops > limits::MESSAGE_HOPS || site.post.busy + site.post.outgoing.len() > limits::WORKERS;
+        if hops > limits::MESSAGE_HOPS || site.post.pending() > site.workers + site.messages_at_once() {
+            site.cutoff = Some(Cutoff::Messages);
+            return self.park(Phase::Ready, Wait::Woken);
+        }
         let copies = if site.strikes(receiver.faults.drop) {
             0
         } else {
@@ -101,7 +104,7 @@ impl Client {
             Trigger::Message { when_idle: true, .. } => site.post.timeouts.extend(messages),
             _ => site.post.outgoing.extend(messages),
         }
-        if site.is_stuck { self.park(Phase::Ready, Wait::Woken) } else { Continue(()) }
+        Continue(())
     }
 }
 

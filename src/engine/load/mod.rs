@@ -101,7 +101,17 @@ struct Site<'e> {
     steps: u64,
     /// The step at which a request last ended.
     last_progress: u64,
-    is_stuck: bool,
+    /// The workers of the load itself.
+    workers: usize,
+    cutoff: Option<Cutoff>,
+}
+
+/// The limit at which a run was taken to be endless.
+#[derive(Clone, Copy)]
+enum Cutoff {
+    LocalSteps,
+    IdleSteps,
+    Messages,
 }
 
 #[derive(Clone)]
@@ -156,7 +166,8 @@ impl<'e> Load<'e> {
             wind_down: WindDown::default(),
             steps: 0,
             last_progress: 0,
-            is_stuck: false,
+            workers,
+            cutoff: None,
         };
         let mut clients = Vec::new();
         for (kind, request) in scenario.requests.iter().enumerate() {
@@ -203,7 +214,7 @@ impl<'e> Load<'e> {
         if !self.site.is_closed {
             self.deliver_messages();
         }
-        if self.site.steps - self.site.last_progress > limits::IDLE_STEPS + self.clients.len() as u64 * 10 {
+        if self.site.steps - self.site.last_progress > self.site.idle_steps() {
             self.look_for_endless_loops();
         }
         wait
@@ -228,14 +239,15 @@ impl<'e> Load<'e> {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.site.is_stuck
+        self.site.cutoff.is_some()
     }
 
     /// No request has ended for very many steps. That is no loop if someone slept through them all.
     fn look_for_endless_loops(&mut self) {
         let since = std::mem::replace(&mut self.site.last_progress, self.site.steps);
-        self.site.is_stuck |=
-            !self.clients.iter().any(|client| client.wait.is_due() && client.last_step <= since);
+        if !self.clients.iter().any(|client| client.wait.is_due() && client.last_step <= since) {
+            self.site.cutoff = Some(Cutoff::IdleSteps);
+        }
     }
 
     /// Judges the run as it stands. Any request that has not ended by now never will.
@@ -245,7 +257,8 @@ impl<'e> Load<'e> {
             self.clients.iter().filter(|client| !matches!(client.phase, Phase::Done | Phase::Resting));
         let unfinished =
             unfinished.sorted_by_key(|client| (client.is_job, !matches!(client.phase, Phase::Locked)));
-        match unfinished.map(|client| client.plight(&self.site)).next() {
+        let plight = unfinished.map(|client| client.plight(&self.site)).next();
+        match self.site.cutoff.map(|cutoff| self.site.explain(cutoff)).or(plight) {
             Some(plight) => self.site.tally.findings.add_stuck(&plight),
             None if self.site.is_remote => {}
             None => {
@@ -308,6 +321,35 @@ impl Site<'_> {
                 self.cluster.broken(When::Always, self.clock(self.now), |name| self.tally.findings.has(name));
             broken.into_iter().for_each(|finding| self.tally.findings.add(finding));
         }
+    }
+
+    #[inline]
+    fn idle_steps(&self) -> u64 {
+        limits::IDLE_STEPS + limits::IDLE_STEPS_PER_WORKER * self.workers as u64
+    }
+
+    fn explain(&self, cutoff: Cutoff) -> String {
+        let steps = self.idle_steps();
+        match cutoff {
+            Cutoff::LocalSteps => {
+                format!("a loop without SQL runs past the limit of {} instructions", limits::LOCAL_STEPS)
+            }
+            Cutoff::IdleSteps if self.wind_down.clock.is_some() => {
+                format!("the background jobs still change something after the limit of {steps} steps")
+            }
+            Cutoff::IdleSteps => {
+                format!("requests go round a loop, and none ends within the limit of {steps} steps")
+            }
+            Cutoff::Messages => format!(
+                "messages lead to ever more, past the limit of {} in a row or {} at once",
+                limits::MESSAGE_HOPS,
+                self.messages_at_once()
+            ),
+        }
+    }
+
+    fn messages_at_once(&self) -> usize {
+        limits::MESSAGES + 2 * self.workers
     }
 
     fn hottest_rows(&self) -> Vec<HotRow> {

@@ -151,7 +151,8 @@ impl Trace {
         step.span = this.worker.instruction(program).and_then(|instruction| instruction.span);
         let Some((database, statement)) = this.worker.statement(program) else { return };
         let now = world.now() + this.clock_error;
-        step.sent = Some(Sent { request: this.kind, database, worker: this.worker.clone(), now, at });
+        step.sent =
+            Some(Sent { request: this.kind, database, worker: this.worker.at_its_statement(), now, at });
         let value = |name: &str| match program.variables.iter().rposition(|known| known == name) {
             Some(variable) => Some(this.worker.variables()[variable].clone()),
             None => program.constants.get(name).cloned(),

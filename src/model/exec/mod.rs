@@ -33,6 +33,7 @@ use super::lock::{Mode, Resource};
 use super::session::{Phase, Transaction};
 use super::table::View;
 use super::{Database, Host, Reply, RowId, SessionId, Status, Time};
+use crate::limits;
 use crate::plan::{Command, Plan};
 use crate::schema::Catalog;
 use crate::script::Control;
@@ -130,6 +131,7 @@ pub struct Executor<'a, 's> {
     cursor: journal::Cursor,
     is_stepwise: bool,
     rows_examined: u32,
+    rows_allowed: u32,
     hash_tables: Option<Box<hash_join::HashTables>>,
     /// Where reads go instead of to the host.
     trail: Option<trail::Trail>,
@@ -150,7 +152,7 @@ impl Database<'_> {
         reply: &mut Reply,
     ) -> Result<Status, SqlError> {
         static NO_PLAN: LazyLock<Plan> = LazyLock::new(Plan::default);
-        let Reply { values, count, workspace } = reply;
+        let Reply { values, count, rows_examined, workspace } = reply;
         if let Some(progress) = self.sessions[session].stopped.take() {
             workspace.progress = *progress;
         } else {
@@ -162,7 +164,9 @@ impl Database<'_> {
         *count = 0;
         let plan = command.plan().unwrap_or_else(|| &NO_PLAN);
         let mut executor = Executor::new(self, session, plan, variables, host, workspace);
+        executor.rows_allowed = limits::ROWS_EXAMINED.saturating_sub(**rows_examined);
         let outcome = executor.command(command, values, count);
+        **rows_examined += executor.rows_examined;
         let status = executor.conclude(outcome);
         workspace.wipe();
         status
@@ -221,6 +225,7 @@ impl<'a, 's> Executor<'a, 's> {
             progress,
             cursor: journal::Cursor::default(),
             rows_examined: 0,
+            rows_allowed: limits::ROWS_EXAMINED,
             hash_tables: None,
             trail: None,
             wants_values: false,

@@ -212,10 +212,8 @@ impl Executor<'_, '_> {
         let fresh_totals =
             || grouping.aggregates.iter().map(|aggregate| aggregate.start()).collect::<Vec<_>>();
         let mut groups = IndexMap::<_, _, FxBuildHasher>::default();
-        let mut joined = 0;
         self.rows(selection, None, &mut |this| {
-            joined += usize::from(selection.sources.len() > 1);
-            check_size(groups.len().max(joined))?;
+            check_size(groups.len())?;
             let group = groups.entry(this.keys(&grouping.keys)?);
             let (_, totals) = group.or_insert_with(|| (this.frame[slots()].to_vec(), fresh_totals()));
             for (aggregate, total) in grouping.aggregates.iter().zip(totals) {

@@ -70,7 +70,7 @@ impl Executor<'_, '_> {
     #[inline]
     pub(super) fn matches(&mut self, slot: Slot, conditions: &[Expr]) -> Step<bool> {
         self.rows_examined += 1;
-        if self.rows_examined > limits::ROWS_EXAMINED {
+        if self.rows_examined > self.rows_allowed {
             return Err(examines_too_much().into());
         }
         let matches = self.passes(conditions)?;
@@ -262,7 +262,6 @@ impl Executor<'_, '_> {
 #[cold]
 fn examines_too_much() -> SqlError {
     let limit = limits::ROWS_EXAMINED;
-    let message =
-        format!("this looks at more than the limit of {limit} rows; index the columns that it joins on");
+    let message = format!("this looks at more than the limit of {limit} rows; add an index, or end the loop");
     SqlError::new(Condition::ProgramLimitExceeded, message)
 }

@@ -1,5 +1,6 @@
 //! `[database]` and `[databases.NAME]`: their setup, rules and costs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{load, sql_names};
@@ -46,7 +47,7 @@ pub fn read(root: &Node, dialect: Dialect) -> Result<Vec<Database>, Diagnostic> 
 }
 
 /// The statements of a table's `setup_file`, then of its `setup`.
-pub fn setup(table: &Node, dialect: Dialect) -> Result<Vec<SetupStatement>, Diagnostic> {
+pub fn setup(table: &Node, dialect: Dialect) -> Result<Arc<[SetupStatement]>, Diagnostic> {
     let from_file = table.read("setup_file", |node| match &node.data {
         Data::File(snippet) => parse_setup(snippet, dialect),
         Data::Text(_) => {
@@ -85,7 +86,7 @@ fn defaults(dialect: Dialect) -> Database {
     let isolation = dialect.default_isolation();
     Database {
         name: "main".into(),
-        setup: Vec::new(),
+        setup: Arc::default(),
         isolation,
         counts_changed_rows: false,
         costs,

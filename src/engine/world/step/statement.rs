@@ -46,7 +46,7 @@ impl<'e> Turn<'_, 'e> {
         self.read_clock(actor);
         self.trace(|trace, world| trace.focus(world, actor));
         let (this, model) = (&mut self.world.actors[actor], &mut self.world.cluster.databases[database]);
-        self.report.statements.push((this.kind, this.worker.clone()));
+        self.report.statements.push((this.kind, this.worker.at_its_statement()));
         let (mut scratch, may_pause, status) = match std::mem::replace(&mut this.state, State::Ready) {
             State::Committing(scratch) => (*scratch, false, Ok(Status::Commits { flushes: false })),
             _ => {

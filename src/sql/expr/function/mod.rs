@@ -311,7 +311,7 @@ fn check_length(length: usize) -> Result<(), SqlError> {
     if length > MAX_LENGTH {
         return Err(SqlError::new(
             Condition::ProgramLimitExceeded,
-            format!("a value is longer than {MAX_LENGTH}"),
+            format!("a value is longer than the limit of {MAX_LENGTH} bytes or elements"),
         ));
     }
     Ok(())
