@@ -40,13 +40,8 @@ impl Database<'_> {
         let mut new_id = vec![SessionId::MAX; self.sessions.len()];
         for (new, &old) in order.iter().enumerate() {
             new_id[old] = new;
-            let moved = if new == old { &[][..] } else { &self.sessions[old].transaction.changes };
-            for change in moved {
-                for version in &mut self.storage.tables[change.table].edit().chain_mut(change.row).0 {
-                    if let Stamp::Active { session, .. } = &mut version.stamp {
-                        *session = new as u32;
-                    }
-                }
+            if new != old {
+                self.restamp(old, new);
             }
         }
         self.sessions = order.iter().map(|&old| std::mem::take(&mut self.sessions[old])).collect();

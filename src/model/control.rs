@@ -170,7 +170,7 @@ impl Executor<'_, '_> {
                 if let Some(serial) = self.transaction().serial {
                     self.db.ssi.prepare(serial).inspect_err(|_| self.db.roll_back(session))?;
                 }
-                self.db.sessions[session].phase = phase;
+                self.db.set_aside(session, phase);
                 self.db.sessions[session].has_committed = true;
                 self.db.sessions[session].has_altered = true;
             }

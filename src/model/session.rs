@@ -143,11 +143,8 @@ impl Database<'_> {
         })
     }
 
-    /// Closes a connection, which rolls it back and frees its locks. A prepared transaction stays.
+    /// Closes a connection, which rolls it back and frees its locks.
     pub fn disconnect(&mut self, session: SessionId) {
-        if matches!(self.sessions[session].phase, Phase::Prepared(_)) {
-            return;
-        }
         if self.needs_connection(session) {
             self.locks.cancel_wait(session);
             self.locks.forget_woken(session);
@@ -167,7 +164,6 @@ impl Database<'_> {
         let Session { phase, memory, .. } = &self.sessions[session];
         match phase {
             Phase::Idle => self.holds_locks(session) || *memory != Memory::default(),
-            Phase::Prepared(_) => false,
             _ => true,
         }
     }

@@ -100,6 +100,26 @@ impl Database<'_> {
         Ok(())
     }
 
+    /// Moves a session's transaction to a session of its own. Its settings and session locks stay.
+    pub(super) fn set_aside(&mut self, session: SessionId, phase: Phase) {
+        let heir = self.connect();
+        self.sessions[heir].transaction = std::mem::take(&mut self.sessions[session].transaction);
+        (self.sessions[heir].phase, self.sessions[session].phase) = (phase, Phase::Idle);
+        self.restamp(heir, heir);
+        self.locks.hand_over(session, heir);
+    }
+
+    /// Marks the versions that a session's transaction has written as those of `writer`.
+    pub(super) fn restamp(&mut self, session: SessionId, writer: SessionId) {
+        for change in &self.sessions[session].transaction.changes {
+            for version in &mut self.storage.tables[change.table].edit().chain_mut(change.row).0 {
+                if let Stamp::Active { session, .. } = &mut version.stamp {
+                    *session = writer as u32;
+                }
+            }
+        }
+    }
+
     pub(super) fn roll_back(&mut self, session: SessionId) {
         self.undo(session, 0, false);
         if let Some(serial) = self.sessions[session].transaction.serial {

@@ -8,25 +8,36 @@ use itertools::Itertools;
 use super::bounds::Reader;
 use super::from::is_volatile;
 use super::planner::Planner;
-use super::{Access, Binder, Grouping, Pairing, Relation, Selection, Slot, SortKey, Source};
+use super::{Access, Binder, Direction, Grouping, Pairing, Relation, Selection, Slot, SortKey, Source};
 use crate::schema::TableId;
 use crate::sql::Dialect;
 use crate::sql::expr::{Aggregate, Comparison, Expr};
 
 impl<'b> Binder<'b> {
-    /// As a server does, starts with the table that the conditions narrow most. Only the inner joins
-    /// of tables at the head of the list move.
+    /// As a server does, starts with the source that the conditions narrow most. Only the inner joins at
+    /// the head of the list move, and a list of rows counts as a list of keys.
     pub(super) fn choose_join_order(&self, sources: &mut [Source], conditions: &[Expr]) {
-        let movable =
-            sources.iter().take_while(|source| source.outer_on.is_none() && source.scan().is_some()).count();
+        let slots = sources.iter().map(|source| source.slot).collect_vec();
+        let can_move = |source: &&Source| {
+            source.outer_on.is_none()
+                && match &source.relation {
+                    Relation::Table(_) => true,
+                    Relation::Query(query) => self.subqueries[*query].outer_slots.is_empty(),
+                    Relation::Unnest { arrays, .. } => {
+                        arrays.iter().all(|array| self.is_known(array, &slots))
+                    }
+                    Relation::Series(_) | Relation::External(_) => false,
+                }
+        };
+        let movable = sources.iter().take_while(can_move).count();
         for place in 0..movable.saturating_sub(1) {
-            let later: Vec<Slot> = sources[place..].iter().map(|source| source.slot).collect();
-            let merit = |source: &Source| {
-                let planner = self.planner(source.scan()?.table, source.slot, conditions, &later);
-                Some(planner.best().merit())
+            let later = sources[place..].iter().map(|source| source.slot).collect_vec();
+            let access = |source: &Source| match source.scan() {
+                Some(scan) => self.planner(scan.table, source.slot, conditions, &later).best(),
+                None => Access { unique: true, ..Access::default() },
             };
-            let best = (place..movable).min_by_key(|&other| Reverse(merit(&sources[other]))).unwrap_or(place);
-            sources[place..=best].rotate_right(1);
+            let best = (place..movable).min_by_key(|&other| Reverse(access(&sources[other]).merit()));
+            sources[place..=best.unwrap_or(place)].rotate_right(1);
         }
     }
 
@@ -107,7 +118,9 @@ impl<'b> Binder<'b> {
         let access = planner.best();
         let [stretch] = &access.stretches[..] else { return None };
         let answered = stretch.equal.len() + stretch.lower.iter().chain(&stretch.upper).count();
-        (access.direction.is_some() && answered == conditions).then(|| {
+        // MySQL does not do this on a key that is stored descending.
+        let direction = if descending { Direction::Backward } else { Direction::Forward };
+        (access.direction == Some(direction) && answered == conditions).then(|| {
             grouping.ends_at_first = Some(argument.expr.clone());
             access
         })

@@ -28,13 +28,21 @@ impl Reader<'_, '_> {
     pub fn bounds<'c>(&self, conditions: &'c [Expr]) -> Vec<(ColumnId, Bound<'c>)> {
         let of_one = |condition: &'c Expr| match condition {
             Expr::And(all) => self.bounds(all),
+            Expr::Subquery(query, SubqueryUse::Any(Comparison::Eq, row))
+                if self.binder.subqueries[*query].outer_slots.is_empty() =>
+            {
+                let bound = |(place, (value, rules)): (usize, &(Expr, CompareRules))| {
+                    Some((self.own_under(value, *rules)?, Bound::OneOf(vec![Probe::Rows(*query, place)])))
+                };
+                row.iter().enumerate().filter_map(bound).collect()
+            }
             other => self.bound(other).into_iter().collect(),
         };
         conditions.iter().flat_map(of_one).collect()
     }
 
     fn bound<'c>(&self, condition: &'c Expr) -> Option<(ColumnId, Bound<'c>)> {
-        let is_known = |value: &Expr| self.binder.is_known(value, self.later);
+        let is_known = |value: &Expr| self.is_known(value);
         let one_of = |column, probe| Some((column, Bound::OneOf(vec![probe])));
         match condition {
             Expr::InList { value, list, .. } if list.iter().all(is_known) => {
@@ -43,11 +51,6 @@ impl Reader<'_, '_> {
             Expr::IsNull(value) => one_of(self.own(value)?, Probe::Null),
             Expr::AnyElement { op: Comparison::Eq, value, array, rules } if is_known(array) => {
                 one_of(self.own_under(value, *rules)?, Probe::Elements((**array).clone()))
-            }
-            Expr::Subquery(query, SubqueryUse::Any(Comparison::Eq, row))
-                if self.binder.subqueries[*query].outer_slots.is_empty() =>
-            {
-                one_of(self.own_under(&row[0].0, row[0].1)?, Probe::Rows(*query))
             }
             // PostgreSQL needs an index of a special class for this.
             Expr::Call(call, arguments)
@@ -93,6 +96,10 @@ impl Reader<'_, '_> {
             }
             _ => None,
         }
+    }
+
+    pub fn is_known(&self, value: &Expr) -> bool {
+        self.binder.is_known(value, self.later)
     }
 
     fn own(&self, value: &Expr) -> Option<ColumnId> {

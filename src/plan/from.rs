@@ -35,6 +35,12 @@ impl Binder<'_> {
         if let Some(filter) = filter {
             split(self.condition(filter)?, &mut conditions);
         }
+        // A `WHERE` that no row of NULLs can pass makes an outer join an inner one.
+        for source in selection.sources.iter_mut().rev() {
+            if conditions.iter().any(|condition| rejects_nulls(condition, source.slot)) {
+                conditions.extend(source.outer_on.take().into_iter().flatten());
+            }
+        }
         let mut joins = from.iter().flat_map(|tables| &tables.joins);
         // PostgreSQL locks a joined row's tables in the order written, whichever it reads first.
         let keeps_order = joins.any(|join| matches!(join.join_operator, JoinOperator::StraightJoin(_)))
@@ -307,6 +313,15 @@ fn is_named_schema(schema: Option<&str>, name: &Ident) -> bool {
 pub(super) fn last_part(name: &ObjectName) -> Result<&Ident> {
     let ident = name.0.last().and_then(|part| part.as_ident());
     ident.ok_or_else(|| Diagnostic::unsupported(format!("the name `{name}`")).at(Span::of(name)))
+}
+
+fn rejects_nulls(condition: &Expr, slot: Slot) -> bool {
+    let is_own = |value: &Expr| matches!(value, Expr::Column(column) if column.slot == slot);
+    match condition {
+        Expr::Compare { left, right, .. } => is_own(left) || is_own(right),
+        Expr::InList { value, .. } => is_own(value),
+        _ => false,
+    }
 }
 
 /// Splits a condition at its `AND`s.

@@ -157,7 +157,9 @@ pub struct Access {
     pub index: Option<IndexId>,
     /// The parts of the index to read: one for each side of an `OR`.
     pub stretches: Vec<Stretch>,
-    /// Whether each of them is a list of whole unique keys.
+    /// The sides that read no row, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
+    pub waivers: Vec<Expr>,
+    /// Whether each stretch is a list of whole unique keys.
     pub unique: bool,
     /// The key, if there is only one of those.
     pub point: Option<Vec<Expr>>,
@@ -187,8 +189,8 @@ pub enum Probe {
     Null,
     /// Each element of an array.
     Elements(Expr),
-    /// Each value in the first column of a subquery.
-    Rows(QueryId),
+    /// A column of each row of a subquery. Several of one subquery are of the same row.
+    Rows(QueryId, usize),
 }
 
 /// An equality between a source that has no index for it and the rows before, which a hash table can answer.

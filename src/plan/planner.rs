@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
+
 use super::bounds::{Bound, Reader};
 use super::{Access, Direction, Probe, Slot, SortKey, Stretch};
 use crate::schema::{ColumnId, IndexId, Table};
@@ -66,21 +68,26 @@ impl Planner<'_, '_> {
         let common = stretch(&columns, &bounds);
         let split = self.conditions.iter().filter_map(|condition| {
             let Expr::Or(options) = condition else { return None };
+            let (waivers, options): (Vec<_>, Vec<_>) =
+                options.iter().partition(|option| self.reader.is_known(option));
             let of_option = |option| {
                 stretch(
                     &columns,
                     &[self.reader.bounds(std::slice::from_ref(option)), bounds.clone()].concat(),
                 )
             };
-            Some(options.iter().map(of_option).collect::<Vec<_>>())
+            Some((
+                options.into_iter().map(of_option).collect_vec(),
+                waivers.into_iter().cloned().collect_vec(),
+            ))
         });
         let fixed = common.fixed().count();
-        let stretches =
-            std::iter::once(vec![common]).chain(split).min_by_key(|stretches| Reverse(widest(stretches)))?;
+        let ways = std::iter::once((vec![common], Vec::new())).chain(split);
+        let (stretches, waivers) = ways.min_by_key(|(stretches, _)| Reverse(widest(stretches)))?;
 
         let unique = index.unique && widest(&stretches).0 == columns.len();
         let point = match &stretches[..] {
-            [only] if unique && only.fixed().count() == columns.len() => only
+            [only] if unique && waivers.is_empty() && only.fixed().count() == columns.len() => only
                 .fixed()
                 .map(|probe| if let Probe::Value(value) = probe { Some(value.clone()) } else { None })
                 .collect(),
@@ -91,7 +98,8 @@ impl Planner<'_, '_> {
         // InnoDB would walk that index anyway.
         let may_sort = self.is_limited || (self.dialect == Dialect::Mysql && (is_bounded || index.primary));
         let direction = self.direction(id, fixed).filter(|_| may_sort);
-        let access = Access { index: Some(id), stretches, unique, point, direction, ..Access::default() };
+        let access =
+            Access { index: Some(id), stretches, waivers, unique, point, direction, ..Access::default() };
         (is_bounded || direction.is_some()).then_some(access)
     }
 
@@ -168,7 +176,7 @@ fn stretch(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Stretch {
             }
         }
         let length = |probes: &&Vec<Probe>| {
-            (matches!(probes[..], [Probe::Elements(_) | Probe::Rows(_)]), probes.len())
+            (matches!(probes[..], [Probe::Elements(_) | Probe::Rows(..)]), probes.len())
         };
         let Some(shortest) = lists.into_iter().min_by_key(length) else { return Stretch { equal, ..range } };
         equal.push(shortest.clone());

@@ -136,6 +136,15 @@ impl Table {
         self.indexes.iter().position(|index| index.primary)
     }
 
+    /// The key that a row is known by: the primary one, or else a unique one that has no NULLs.
+    pub fn identifying_key(&self) -> Option<(IndexId, Vec<ColumnId>)> {
+        let unique =
+            self.indexes.iter().enumerate().filter(|(_, index)| index.unique && index.predicate.is_none());
+        let keys = unique.filter_map(|(id, index)| Some((id, index.columns()?)));
+        let keys = keys.filter(|(_, columns)| columns.iter().all(|&column| self.columns[column].not_null));
+        keys.min_by_key(|&(id, _)| !self.indexes[id].primary)
+    }
+
     pub fn primary_columns(&self) -> Option<Vec<ColumnId>> {
         self.indexes[self.primary_key()?].columns()
     }

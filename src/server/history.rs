@@ -39,8 +39,14 @@ pub struct Write {
 
 pub(super) struct InDoubt {
     pub writes: Vec<Write>,
-    /// On MySQL, its XA name and the connection that prepared it.
-    pub branch: Option<(String, Box<dyn Connection>)>,
+    pub branch: Option<Branch>,
+}
+
+/// A prepared XA transaction.
+pub(super) struct Branch {
+    pub xid: String,
+    /// The connection that prepared it, if no other can end it.
+    pub owner: Option<Box<dyn Connection>>,
 }
 
 #[derive(Default)]

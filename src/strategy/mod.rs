@@ -66,6 +66,7 @@ pub fn rewrite(
                 if subject.database_index != 0 {
                     return Err(NotApplicable("a batch is a transaction of the main database".to_owned()));
                 }
+                subject.require_no_locked_tables()?;
                 transaction::enclose(subject, Framing::default())?;
             }
             subjects

@@ -106,6 +106,18 @@ impl<'a> Subject<'a> {
         self.caveats.push(format!("`{}` {what}.", self.request.name));
     }
 
+    /// MySQL's `LOCK TABLES` commits, and rules out every lock that it does not name.
+    pub fn require_no_locked_tables(&self) -> Result<(), NotApplicable> {
+        if self.dialect() == Dialect::Mysql
+            && contains(&self.script, |kind| matches!(kind, Kind::Sql(Sql::LockTables { .. })))
+        {
+            return Err(
+                self.refuse("has its own `LOCK TABLES`, which ends a transaction and rules out other locks")
+            );
+        }
+        Ok(())
+    }
+
     /// Refuses a `WITH` that hides a table, since rewrites find tables by name.
     pub fn require_unhidden_tables(&self) -> Result<(), NotApplicable> {
         let mut hidden = None;

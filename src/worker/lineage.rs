@@ -65,7 +65,7 @@ pub struct Tracked {
 pub struct Watch {
     pub slot: Slot,
     pub tracked: Tracked,
-    /// The table's primary key.
+    /// The key that the table's rows are known by.
     pub key: Vec<ColumnId>,
     /// Where the value goes. With none, it goes straight to a `SET`.
     pub carriers: Carriers,

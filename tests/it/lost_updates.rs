@@ -75,6 +75,19 @@ fn a_row_that_is_made_anew_from_its_old_value_loses_updates() {
 }
 
 #[test]
+fn a_replace_that_reads_its_own_table_builds_on_it() {
+    assert_eq!(
+        lost_on(
+            "mysql",
+            &format!("{READ} LET seen = :n;"),
+            ADD,
+            "REPLACE INTO item (id, n, m) SELECT id, n + 1, 0 FROM item WHERE id = 1 FOR UPDATE;"
+        ),
+        0
+    );
+}
+
+#[test]
 fn setting_a_loops_variable_leaves_the_later_rows_watched() {
     let script = "FOR EACH SELECT id, n FROM item ORDER BY id DO
           IF :id = 1 THEN LET n = 0; CONTINUE; END IF;

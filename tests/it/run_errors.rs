@@ -102,6 +102,10 @@ fn where_a_strategy_does_not_apply() {
     assert_snapshot!(transcripts(&[
         ("request.a.script = 'WITH t AS (SELECT 1 AS n) SELECT n FROM t;'", "show a.toml -s occ"),
         (&format!("request.a.script = 'SELECT * FROM t, (SELECT 1) s; {rewrite}'"), "show a.toml -s occ"),
+        (
+            "database.model = 'mysql'\nrequest.a.script = 'LOCK TABLES t READ; UNLOCK TABLES;'",
+            "show a.toml -s pessimistic"
+        ),
         ("strategy.x = { base = 'pessimistic', lock = 'advisory', wait = 'nowait' }", "show a.toml -s x"),
         ("strategy.x = { base = 'pessimistic', lock = 'table', wait = 'skip locked' }", "show a.toml -s x"),
         (

@@ -211,6 +211,11 @@ pub fn run(
         (true, false) => Verdict::Unknown,
     };
     result.notes.extend(doubts.into_iter().filter(|_| violations.is_empty()));
+    for table in scope::widely_locked(&experiment).into_iter().filter(|_| result.verdict == Verdict::Safe) {
+        result.notes.push(format!(
+            "One statement locks all of `{table}` here. If the server uses an index for it, requests overlap more: confirm with `run --db`."
+        ));
+    }
     if is_exhaustive && !survey.sightings.ended_ok {
         result.notes.push("No request ever ends `ok`, so this may prove less than it seems.".to_owned());
     }

@@ -8,9 +8,12 @@ use itertools::Itertools;
 use super::parts::Sightings;
 use crate::engine::world::Rules;
 use crate::experiment::Experiment;
+use crate::plan::Source;
 use crate::scenario::{Request, Scenario, Trigger};
 use crate::script::Delay;
 use crate::source::Span;
+use crate::sql::Dialect;
+use crate::sql::expr::ColumnRef;
 use crate::worker::program::Op;
 
 /// The scope in words, such as "2 workers × 1 request".
@@ -42,6 +45,27 @@ pub fn is_narrower_than_load(scenario: &Scenario, searched: &Experiment, sightin
     sightings.gaps.sampled_a_range
         || scenario.under(&searched.strategy).params != searched.scenario.params
         || scenario.requests.iter().zip(&searched.scenario.requests).any(is_larger)
+}
+
+/// The tables that InnoDB's model locks whole although a statement names an indexed column. A server
+/// that finds a way to use the index locks less, and can then deadlock.
+pub fn widely_locked(experiment: &Experiment) -> Vec<&str> {
+    let plans = experiment.plans().filter(|_| experiment.scenario.dialect == Dialect::Mysql);
+    let tables = plans.flat_map(|(database, plan)| {
+        plan.sources().filter_map(move |source| {
+            let scan = source.scan().filter(|scan| scan.lock.is_some() && scan.access.index.is_none())?;
+            let table = &experiment.databases[database].0.catalog.tables[scan.table];
+            let mut leading = table.indexes.iter().filter_map(|index| index.columns()?.first().copied());
+            let mut tested = Vec::new();
+            for condition in plan.sources().flat_map(Source::conditions) {
+                plan.visit_through(condition, &mut |node| tested.extend(node.columns()));
+            }
+            leading
+                .any(|column| tested.contains(&ColumnRef { slot: source.slot, column }))
+                .then_some(&*table.name)
+        })
+    });
+    tables.unique().collect()
 }
 
 /// The first statement that the load ran and the search did not.

@@ -7,7 +7,11 @@ use super::{Executor, Step};
 use crate::model::index::{Key, KeyRange, Part};
 use crate::plan::{Direction, Probe, Scan, Stretch};
 use crate::schema::{IndexId, TableId};
-use crate::sql::Value;
+use crate::sql::expr::QueryId;
+use crate::sql::{Row, Value};
+
+/// One row of a subquery.
+type Given = (QueryId, Row);
 
 /// The part of a table that a scan reads, now that its values are known.
 pub enum Extent<'k> {
@@ -59,10 +63,19 @@ impl Executor<'_, '_> {
 
     /// `None` if a value cannot be looked up, as when MySQL compares a text key with a number.
     fn ranges(&mut self, scan: &Scan, index: IndexId) -> Step<Option<Vec<KeyRange>>> {
+        for waiver in &scan.access.waivers {
+            if waiver.test(self)? {
+                return Ok(None);
+            }
+        }
         let mut ranges = Vec::new();
         for stretch in &scan.access.stretches {
-            let Some(more) = self.ranges_of(stretch, scan.table, index)? else { return Ok(None) };
-            ranges.extend(more);
+            for given in self.driving_rows(stretch)? {
+                let Some(more) = self.ranges_of(stretch, given.as_ref(), scan.table, index)? else {
+                    return Ok(None);
+                };
+                ranges.extend(more);
+            }
         }
         ranges.sort_by(|one, other| one.start.cmp(&other.start));
         let mut ranges = ranges.into_iter().coalesce(KeyRange::merge).collect_vec();
@@ -72,9 +85,20 @@ impl Executor<'_, '_> {
         Ok(Some(ranges))
     }
 
+    /// Each row of the first subquery that a stretch looks up, or one turn without any.
+    fn driving_rows(&mut self, stretch: &Stretch) -> Step<Vec<Option<Given>>> {
+        let query = stretch.equal.iter().flatten().find_map(|probe| match *probe {
+            Probe::Rows(query, _) => Some(query),
+            _ => None,
+        });
+        let Some(query) = query else { return Ok(vec![None]) };
+        Ok(self.subquery_rows(query, usize::MAX)?.rows.iter().map(|row| Some((query, row.clone()))).collect())
+    }
+
     fn ranges_of(
         &mut self,
         stretch: &Stretch,
+        given: Option<&Given>,
         table: TableId,
         index: IndexId,
     ) -> Step<Option<Vec<KeyRange>>> {
@@ -83,7 +107,7 @@ impl Executor<'_, '_> {
         for (place, (probes, (_, ty))) in stretch.equal.iter().zip(keys).enumerate() {
             let mut parts = Vec::new();
             for probe in probes {
-                let Some(values) = self.values_of(probe)? else { return Ok(None) };
+                let Some(values) = self.values_of(probe, given)? else { return Ok(None) };
                 for value in values.iter().filter(|value| !value.is_null() || matches!(probe, Probe::Null)) {
                     let Some(key) = ty.search_key(value, dialect) else { return Ok(None) };
                     parts.push(Part::new(key, dialect).turned(self.descends(table, index, place)));
@@ -98,8 +122,8 @@ impl Executor<'_, '_> {
         let place = stretch.equal.len();
         let descends = place < keys.len() && self.descends(table, index, place);
         let mut bounds = [None, None];
-        for (bound, given) in bounds.iter_mut().zip(self.limits_of(stretch)?) {
-            let Some((value, inclusive)) = given else {
+        for (bound, limit) in bounds.iter_mut().zip(self.limits_of(stretch)?) {
+            let Some((value, inclusive)) = limit else {
                 continue;
             };
             *bound = match keys[place].1.search_key(&value, dialect) {
@@ -118,14 +142,17 @@ impl Executor<'_, '_> {
     }
 
     /// `None` for an array that is still text.
-    fn values_of(&mut self, probe: &Probe) -> Step<Option<Vec<Value>>> {
+    fn values_of(&mut self, probe: &Probe, given: Option<&Given>) -> Step<Option<Vec<Value>>> {
         Ok(match probe {
             Probe::Value(value) => Some(vec![value.eval(self)?]),
             Probe::Null => Some(vec![Value::Null]),
             Probe::Elements(array) => array.eval(self)?.as_array().map(<[Value]>::to_vec),
-            Probe::Rows(query) => {
-                Some(self.subquery_rows(*query, usize::MAX)?.rows.iter().map(|row| row[0].clone()).collect())
+            Probe::Rows(query, place) if let Some((_, row)) = given.filter(|(driver, _)| driver == query) => {
+                Some(vec![row[*place].clone()])
             }
+            Probe::Rows(query, place) => Some(
+                self.subquery_rows(*query, usize::MAX)?.rows.iter().map(|row| row[*place].clone()).collect(),
+            ),
         })
     }
 

@@ -121,10 +121,10 @@ impl Executor<'_, '_> {
         revision.map_or(Ok(()), |revision| self.revise(table, id, &revision).map(drop))
     }
 
-    /// The row with the same primary key, as it was when this transaction last deleted it.
+    /// The row with the same key, as it was when this transaction last deleted it.
     fn deleted_twin(&self, table: TableId, row: &Row) -> Option<Row> {
         let (definition, stored) = (&self.catalog.tables[table], self.db.table(table));
-        let index = definition.primary_key()?;
+        let (index, _) = definition.identifying_key()?;
         let key = key_of(definition, index, row, self.catalog.dialect).ok()??;
         let pairs =
             stored.indexes[index].candidates(&key).iter().flat_map(|&id| stored.chain(id).0.windows(2));

@@ -248,6 +248,30 @@ impl Locks {
         }
     }
 
+    /// Gives the locks of a session's transaction to its `heir`, which has none.
+    pub fn hand_over(&mut self, session: SessionId, heir: SessionId) {
+        for resource in std::mem::take(&mut self.owners[session].held) {
+            let mut queue = self.queues.remove(&resource).expect("a lock that is held has a queue");
+            let resource = if resource == Resource::Transaction(session) {
+                Resource::Transaction(heir)
+            } else {
+                resource
+            };
+            let own = queue
+                .granted
+                .iter_mut()
+                .filter(|grant| grant.session == session && grant.tenure != Tenure::Session);
+            own.for_each(|grant| grant.session = heir);
+            for holder in [session, heir].into_iter().filter(|&holder| queue.held_by(holder) != Mode::NONE) {
+                self.owners[holder].held.push(resource.clone());
+            }
+            for waiter in &queue.waiting {
+                self.owners[waiter.session].awaited = Some((resource.clone(), waiter.mode));
+            }
+            self.queues.insert(resource, queue);
+        }
+    }
+
     /// Drops the queue of an index entry that is gone, wakes its waiters, and returns everyone's
     /// requests.
     pub fn dissolve(&mut self, resource: &Resource) -> Vec<Request> {

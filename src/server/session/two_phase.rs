@@ -7,8 +7,8 @@ use std::collections::hash_map::Entry;
 
 use super::{Session, State};
 use crate::script::{Control, TwoPhase};
-use crate::server::history::InDoubt;
-use crate::server::{Connection, Error, Kind, Result};
+use crate::server::history::{Branch, InDoubt};
+use crate::server::{Error, Kind, Result};
 use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect, SqlError, Value};
 
@@ -73,10 +73,10 @@ impl Session<'_> {
         };
         let InDoubt { writes, branch } = known.ok_or_else(missing)?;
         match branch {
-            Some((xid, mut owner)) => {
+            Some(Branch { xid, mut owner }) => {
                 let name = Value::from(&*name).literal(Dialect::Mysql);
                 self.connection.run(&format!("DELETE FROM pg_prepared_xacts WHERE gid = {name}"))?;
-                owner.run(&format!("XA {verb} {xid}"))?;
+                owner.as_mut().unwrap_or(&mut self.connection).run(&format!("XA {verb} {xid}"))?;
             }
             None => self.connection.run(&format!("{verb} PREPARED {}", self.global(&name)))?,
         }
@@ -109,14 +109,26 @@ impl Session<'_> {
         self.connection.run(&format!("XA ROLLBACK {xid}"))
     }
 
-    /// MariaDB ties a prepared branch to its connection, so the session goes on with another.
-    fn prepare_branch(&mut self, name: &str) -> Result<(String, Box<dyn Connection>)> {
+    /// MariaDB ties a prepared branch to its connection, so there the session goes on with another.
+    fn prepare_branch(&mut self, name: &str) -> Result<Branch> {
         let xid = self.xid.take().expect("a script that prepares begins its transactions as branches");
-        let mut owner = std::mem::replace(&mut self.connection, self.sandbox.connect(self.database)?);
-        owner.run(&format!("XA END {xid}; XA PREPARE {xid}"))?;
-        self.apply_settings()?;
+        let is_tied = !self
+            .connection
+            .query("SELECT @@xa_detach_on_prepare", &[])
+            .is_ok_and(|answer| answer.ids() == [1]);
+        if is_tied && self.is_marked {
+            let error =
+                Diagnostic::new("this server cannot keep a session's locks and settings past a prepare");
+            return Err(error.help("use PostgreSQL, or MySQL from 8.0.29").into());
+        }
+        self.connection.run(&format!("XA END {xid}; XA PREPARE {xid}"))?;
+        let mut owner = None;
+        if is_tied {
+            owner = Some(std::mem::replace(&mut self.connection, self.sandbox.connect(self.database)?));
+            self.apply_settings()?;
+        }
         let name = Value::from(name).literal(Dialect::Mysql);
         self.connection.run(&format!("INSERT INTO pg_prepared_xacts VALUES ({name})"))?;
-        Ok((xid, owner))
+        Ok(Branch { xid, owner })
     }
 }

@@ -27,6 +27,7 @@ pub fn rewrite(
         caveats::of_absent_rows(&mut subjects, "row locks");
     }
     for subject in subjects.iter_mut().filter(|subject| contains(&subject.script, is_sql)) {
+        subject.require_no_locked_tables()?;
         match lock {
             LockKind::Row => lock_rows(subject, LockStrength::Update, ordered, wait)?,
             LockKind::Share => lock_rows(subject, LockStrength::Share, ordered, wait)?,

@@ -58,12 +58,13 @@ fn of_update(plan: &Plan, site: &UpdateSite, dialect: Dialect) -> Vec<Overwrite>
 /// A script that deletes a row means to be rid of it. So there, as after a `WHERE` on the column,
 /// only a value that is computed from the earlier read loses anything.
 fn of_insert(plan: &Plan, insert: &Insert, catalog: &Catalog) -> Vec<Overwrite> {
-    let key = catalog.tables[insert.target.table].primary_columns().unwrap_or_default();
+    let key = catalog.tables[insert.target.table].identifying_key().unwrap_or_default().1;
+    let builds_on_it = plan.scans().any(|scan| scan.table == insert.target.table);
     let given =
         insert.places.iter().enumerate().filter(|(column, _)| !key.is_empty() && !key.contains(column));
     let all = given.filter_map(|(column, &place)| {
         let from = sources(plan, insert.rows.column(place?));
-        Some(Overwrite { column, builds_on_it: false, tests_it: insert.only_adds(), from })
+        Some(Overwrite { column, builds_on_it, tests_it: insert.only_adds(), from })
     });
     all.filter(|set| !set.tests_it || set.from != Carriers::default()).collect()
 }

@@ -93,7 +93,7 @@ impl Tracker<'_> {
             Some(Watch {
                 slot: origin.slot,
                 tracked: self.tracked(table, origin.column)?,
-                key: self.catalog.tables[table].primary_columns().unwrap_or_default(),
+                key: self.catalog.tables[table].identifying_key().unwrap_or_default().1,
                 carriers,
             })
         };
@@ -112,7 +112,7 @@ impl Tracker<'_> {
         let width = self.catalog.tables[table].columns.len();
         WriteSite {
             slot,
-            key: self.catalog.tables[table].primary_columns().unwrap_or_default(),
+            key: self.catalog.tables[table].identifying_key().unwrap_or_default().1,
             width,
             columns: sets.iter().filter_map(write).collect(),
         }

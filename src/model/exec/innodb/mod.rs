@@ -41,8 +41,9 @@ impl Executor<'_, '_> {
                 policy,
             ));
         }
-        let is_delete = matches!(&self.plan.root, Query::Modify(modify) if modify.assignments.is_none());
-        let feeds_a_write = is_delete || (self.plan.writes && self.locks_gaps());
+        // Below repeatable read, only an `INSERT` or a one-table `UPDATE` reads others from a snapshot.
+        let always_locks = matches!(&self.plan.root, Query::Modify(modify) if modify.assignments.is_none() || modify.selection.sources.len() > 1);
+        let feeds_a_write = always_locks || (self.plan.writes && self.locks_gaps());
         (feeds_a_write || self.reads_lock()).then_some((Mode::SHARED, WaitPolicy::Wait))
     }
 

@@ -88,6 +88,7 @@ impl Executor<'_, '_> {
             }
             // Nothing can come between a whole primary key and an upper bound that equals it.
             if self.db.is_clustered(walk.tree)
+                && self.locks_gaps()
                 && walk.scan.access.direction != Some(Direction::Backward)
                 && entry.as_ref().is_some_and(|entry| index.is_some() && range.ends_with(&entry.key))
             {
@@ -132,28 +133,7 @@ impl Executor<'_, '_> {
             return Ok(Visit::Skip);
         }
         let Some(entry) = entry.filter(|entry| range.contains(&entry.key)) else {
-            // The first entry past the range guards its last gap.
-            if locks_gaps && (entry.is_some() || !is_backward) {
-                let knows_it_is_past = !is_backward && (range.is_prefix || is_clustered);
-                self.lock_entry(
-                    tree,
-                    entry,
-                    if knows_it_is_past { mode.gap() } else { mode.next_key() },
-                    policy,
-                )?;
-                // A write, or a query that the index covers, locks the row before it tests its bounds.
-                let access = &walk.scan.access;
-                let is_target =
-                    matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.slot);
-                let fetches_row = if access.covering { mode.is_exclusive() } else { is_target };
-                if !is_clustered
-                    && !range.is_prefix
-                    && fetches_row
-                    && let Some(entry) = entry.filter(|entry| self.live_row(tree, entry).is_some())
-                {
-                    self.lock_clustered(tree.0, entry.row, mode, policy)?;
-                }
-            }
+            self.pass_the_end(walk, range, entry, is_backward)?;
             return Ok(Visit::End);
         };
         let missing = if is_unique && is_clustered { Visit::End } else { Visit::Skip };
@@ -189,6 +169,49 @@ impl Executor<'_, '_> {
             }
         }
         Ok(Visit::Found(row, fresh_locks))
+    }
+
+    /// The first entry past a range guards its last gap. Without gap locks the scan still waits for it,
+    /// since it locks an entry before it looks at it, and on its way up gives it back.
+    fn pass_the_end(
+        &mut self,
+        walk: &LockingScan,
+        range: &KeyRange,
+        entry: Option<&Entry>,
+        is_backward: bool,
+    ) -> Step<()> {
+        let LockingScan { tree, mode, policy, .. } = *walk;
+        let (is_clustered, locks_gaps) = (self.db.is_clustered(tree), self.locks_gaps());
+        let knows_it_is_past = !is_backward && (range.is_prefix || (is_clustered && locks_gaps));
+        let entry_mode = match (locks_gaps, entry) {
+            (true, None) if is_backward => return Ok(()),
+            (true, _) if knows_it_is_past => mode.gap(),
+            (true, _) => mode.next_key(),
+            (false, None) => return Ok(()),
+            (false, _) if knows_it_is_past || (is_clustered && self.is_update_target(walk.slot)) => {
+                return Ok(());
+            }
+            (false, _) => mode,
+        };
+        let mut fresh_locks = Vec::new();
+        if self.lock_entry(tree, entry, entry_mode, policy)? == Answer::Granted {
+            fresh_locks.push(self.db.resource(tree, entry));
+        }
+        // A write, or a query that the index covers, locks the row before it tests its bounds.
+        let is_target = matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.slot);
+        let fetches_row = if walk.scan.access.covering { mode.is_exclusive() } else { is_target };
+        if !is_clustered
+            && !range.is_prefix
+            && fetches_row
+            && let Some(entry) = entry.filter(|entry| self.live_row(tree, entry).is_some())
+            && self.lock_clustered(tree.0, entry.row, mode, policy)? == Answer::Granted
+        {
+            fresh_locks.push(Resource::Row(tree.0, entry.row));
+        }
+        if !locks_gaps && !is_backward {
+            self.give_back(&fresh_locks, mode);
+        }
+        Ok(())
     }
 
     fn is_update_target(&self, slot: Slot) -> bool {
