@@ -228,6 +228,10 @@ impl Experiment {
         }
     }
 
+    pub fn settings(&self, database: usize) -> &Settings {
+        &self.databases[database].0
+    }
+
     /// What to tell someone whose run broke like this.
     pub fn advice(&self, findings: &[Finding]) -> Vec<String> {
         let is_passing = |finding: &&Finding| {

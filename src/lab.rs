@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::analysis::{CheckResult, RunResult, Verdict};
+use crate::analysis::{CheckResult, RunResult, Verdict, refuse_past_limits};
 use crate::engine::{Progress, check, sim};
 use crate::experiment::Experiment;
-use crate::report::{self, Format};
+use crate::report::{self, Format, Rerun};
 use crate::scenario::{Overrides, Scenario, ScenarioFile};
 use crate::source::Diagnostic;
 
@@ -59,7 +59,8 @@ impl Lab {
             let experiment = Experiment::prepare(scenario, &scenario.strategies[0])?;
             let experiment =
                 experiment.map_err(|why| Diagnostic::new(format!("`{strategy}` does not apply: {why}")))?;
-            sim::run(&experiment, seed, &Progress::default())
+            let result = sim::run(&experiment, seed, &Progress::default())?;
+            refuse_past_limits(&result.findings).map(|()| result)
         })
     }
 
@@ -75,7 +76,11 @@ impl Lab {
     pub fn assert_safe(&self, strategy: &str) {
         let complaint = self.with(strategy, |scenario| {
             let results = [search(scenario)?];
-            let command = report::command_line(["racelab", "replay", self.file.name()]);
+            let command = Rerun {
+                command: "replay",
+                file: self.file.name().to_owned(),
+                overrides: self.overrides.clone(),
+            };
             let report = report::check::report(scenario, self.file.sources(), &command, &results);
             Ok((results[0].verdict != Verdict::Safe).then(|| report.render(Format::Table)))
         });

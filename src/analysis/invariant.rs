@@ -13,9 +13,8 @@ use crate::scenario::{self, Claim, Scenario, When};
 use crate::schema::{Catalog, TableId};
 use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
-use crate::sql::expr::Expr;
-use crate::sql::traverse;
-use crate::sql::{Dialect, Row, SqlError, Value};
+use crate::sql::expr::{Expr, UNNAMED_COLUMN, truth_of};
+use crate::sql::{Dialect, Row, SqlError, traverse};
 use crate::worker::{Dice, Plain, prepared_rows, prepared_table};
 
 /// How many offending rows a message shows.
@@ -164,9 +163,10 @@ impl Invariant {
     }
 
     pub fn holds(&self, observer: &mut impl Observer) -> Result<bool, SqlError> {
-        observer.rows(&self.plan, 1).map(|rows| match self.claim {
-            Claim::NoRows(_) => rows.is_empty(),
-            Claim::Assert(_) => rows.first().is_some_and(|row| is_true(&row[0])),
+        Ok(match (&self.claim, observer.rows(&self.plan, 1)?.first()) {
+            (Claim::NoRows(_), row) => row.is_none(),
+            (Claim::Assert(_), Some(row)) => truth_of(&row[0])? == Some(true),
+            (Claim::Assert(_), None) => false,
         })
     }
 
@@ -208,16 +208,13 @@ impl Invariant {
     }
 
     fn describe(&self, row: &Row) -> String {
-        let named = self.plan.columns.iter().zip(row.iter()).filter(|(column, _)| column.name != "?column?");
+        let named =
+            self.plan.columns.iter().zip(row.iter()).filter(|(column, _)| column.name != UNNAMED_COLUMN);
         match named.map(|(column, value)| format!("{} = {value}", column.name)).join(", ") {
             values if values.is_empty() => "a row".to_owned(),
             values => format!("({values})"),
         }
     }
-}
-
-fn is_true(value: &Value) -> bool {
-    matches!(value, Value::Bool(true)) || value.as_int().is_some_and(|number| number != 0)
 }
 
 /// The scalar subqueries of an expression that are inside no other query.

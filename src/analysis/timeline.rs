@@ -93,6 +93,11 @@ pub struct Step {
     pub sent: Option<Sent>,
 }
 
+impl Step {
+    pub const PARTIAL: &str = "partial";
+    pub const WAITING: &str = "waiting";
+}
+
 /// What a step read and wrote, from which an anomaly gets its name.
 #[derive(Clone, Debug, Default)]
 pub struct Dependencies {

@@ -104,7 +104,7 @@ impl Check {
             (by_level.into_iter().flat_map(|(_, results)| results).collect(), report)
         } else {
             let results = check_all(&input.scenario, &options).map_err(|error| input.failure(error))?;
-            let command = self.shared.command_line("replay", &self.file);
+            let command = self.shared.rerun("replay", &self.file);
             let report = report::check::report(&input.scenario, input.file.sources(), &command, &results);
             (results, report)
         };

@@ -14,7 +14,7 @@ pub enum Exit {
     Failed = 1,
     BadInput = 2,
     Unknown = 3,
-    /// A file could not be read or written.
+    /// A database or a file could not be used.
     Unusable = 4,
     Interrupted = 130,
 }

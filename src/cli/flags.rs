@@ -11,7 +11,7 @@ use super::exit::Failure;
 use super::html;
 use super::output::{self, ReportFile};
 use crate::limits;
-use crate::report::{self, Format, Report};
+use crate::report::{Format, Report, Rerun};
 use crate::scenario::{Overrides, Scenario, parse_word};
 use crate::source::Diagnostic;
 use crate::sql::{Dialect, Isolation};
@@ -90,23 +90,17 @@ impl Shared {
         if let Some(Levels::One(level)) = self.isolation { Some(level) } else { None }
     }
 
-    /// The command line that runs another command on the same scenario, with the same settings.
-    pub fn command_line(&self, command: &str, file: &Path) -> String {
-        let flags = [
-            ("-w", self.workers.map(|workers| workers.to_string())),
-            ("--repeat", self.repeat.map(|repeat| repeat.to_string())),
-            ("--model", self.model.map(|model| model.to_string())),
-            ("--isolation", self.level().map(|level| level.to_string().replace(' ', "-"))),
-        ];
-        let settings = self.set.iter().map(|(name, value)| ("--set", Some(format!("{name}={value}"))));
-        let given =
-            flags.into_iter().chain(settings).filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
-        report::command_line(
-            ["racelab", command, &file.to_string_lossy()]
-                .map(str::to_owned)
-                .into_iter()
-                .chain(given.flatten()),
-        )
+    pub fn rerun(&self, command: &'static str, file: &Path) -> Rerun {
+        Rerun { command, file: file.to_string_lossy().into_owned(), overrides: self.changes() }
+    }
+
+    /// For a command that has no report.
+    pub fn refuse_formats(&self, command: &str) -> Result<(), Failure> {
+        if self.html.is_none() && self.format == Format::Table {
+            return Ok(());
+        }
+        let error = Diagnostic::new(format!("`{command}` takes neither `--format` nor `--html`"));
+        Err(Failure::bad_input(error.help("give them to the `replay` command that it prints")))
     }
 
     /// Prints a report, and writes its page if one is wanted.
@@ -121,8 +115,11 @@ impl Shared {
 
     /// Every command starts here, so a page that cannot be written is refused before any work.
     pub fn overrides_of_any_level(&self) -> Result<Overrides, Failure> {
-        self.html_file()?;
-        Ok(Overrides {
+        self.html_file().map(|_| self.changes())
+    }
+
+    fn changes(&self) -> Overrides {
+        Overrides {
             strategies: self.strategies.clone(),
             workers: self.workers,
             repeat: self.repeat,
@@ -130,7 +127,7 @@ impl Shared {
             isolation: self.level(),
             engine: None,
             set: self.set.clone(),
-        })
+        }
     }
 }
 

@@ -14,7 +14,6 @@ use super::output;
 use crate::engine::world::Rules;
 use crate::experiment::Experiment;
 use crate::play::{self, Game, Leave};
-use crate::report;
 use crate::source::{Diagnostic, printable};
 
 const EXAMPLES: &str = "\
@@ -37,6 +36,7 @@ pub struct Play {
 
 impl Play {
     pub fn execute(&self) -> Result<Exit, Failure> {
+        self.shared.refuse_formats("play")?;
         let experiments = self.experiments(&self.shared)?;
         if !io::stdout().is_terminal() || !io::stdin().is_terminal() {
             let error = Diagnostic::new("`play` needs a terminal")
@@ -88,13 +88,9 @@ impl Play {
                     experiments = self.experiments(&flags)?;
                 }
                 leave => {
-                    let moves = report::command_line([
-                        "-s",
-                        &experiment.strategy.name,
-                        "--schedule",
-                        &game.schedule().to_string(),
-                    ]);
-                    return Ok((leave, format!("{} {moves}", flags.command_line("replay", &self.file))));
+                    let moves = ["--schedule", &game.schedule().to_string()];
+                    let replay = flags.rerun("replay", &self.file);
+                    return Ok((leave, replay.line(&experiment.scenario, &experiment.strategy.name, &moves)));
                 }
             }
         }

@@ -73,8 +73,8 @@ impl Run {
         if let Some(broken) = results.iter().find(|result| result.verdict == Verdict::Broken) {
             let mut shared = self.shared.without_load();
             shared.model = database.as_ref().map_or(shared.model, |_| Some(input.scenario.dialect));
-            let command = shared.command_line("check", &self.file);
-            report.blocks.push(Block::Code("text", format!("See how: {command} -s {}", broken.strategy)));
+            let command = shared.rerun("check", &self.file).line(&input.scenario, &broken.strategy, &[]);
+            report.blocks.push(Block::Code("text", format!("See how: {command}")));
         }
         if self.details {
             report.blocks.extend(report::run::details(&results));

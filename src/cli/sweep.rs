@@ -1,7 +1,8 @@
 //! `racelab sweep`.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::Args;
 use itertools::Itertools;

@@ -1,7 +1,8 @@
 //! `racelab run --trials`.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
@@ -17,7 +18,7 @@ use crate::source::Diagnostic;
 
 pub fn report(input: &Input, file: &Path, shared: &Shared, count: u64) -> Result<Report, Failure> {
     let results = results(&input.scenario, shared.seed, count).map_err(|error| input.failure(error))?;
-    let command = shared.command_line("run", file);
+    let command = shared.rerun("run", file);
     Ok(report::trials::report(&input.scenario, input.file.sources(), shared.seed, count, &command, &results))
 }
 

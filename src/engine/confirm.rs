@@ -6,7 +6,8 @@
 //! views, is waiting.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
@@ -64,7 +65,7 @@ fn obstacle(experiment: &Experiment, steps: &[Step]) -> Option<String> {
         return Some("the steps of a batch cannot be forced".to_owned());
     }
     steps.iter().zip(1..).find_map(|(step, number)| match step.outcome.as_str() {
-        "partial" => {
+        Step::PARTIAL => {
             Some(format!("step {number} stops a statement half way, and a server cannot be made to"))
         }
         outcome if outcome.parse() == Ok(Condition::ConnectionFailure) => {
@@ -210,7 +211,7 @@ impl<'a> Conductor<'a> {
     /// The step at which the model ended the statement at `place`.
     fn end_of(&self, place: usize) -> usize {
         let step = &self.steps[place];
-        if step.outcome == "waiting" { usize::MAX } else { step.waited_until.unwrap_or(place) }
+        if step.outcome == Step::WAITING { usize::MAX } else { step.waited_until.unwrap_or(place) }
     }
 
     /// Waits until the server has done all that step `now` sets off, and says how that differs from the model.

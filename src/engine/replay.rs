@@ -12,7 +12,7 @@ use crate::experiment::Experiment;
 use crate::limits;
 use crate::scenario::When;
 use crate::source::Diagnostic;
-use crate::sql::Value;
+use crate::sql::{Value, same_name};
 use crate::worker::{Dice, Draw, Outside};
 
 /// A worker that has taken this many steps in a row lets the next one have a go.
@@ -91,9 +91,10 @@ impl<'e> Replay<'e> {
     /// Takes the step that one entry names.
     pub fn take(&mut self, entry: &Entry) -> Result<(), Diagnostic> {
         let databases = &self.world.experiment().scenario.databases;
-        if let Some(replica) = databases.iter().position(|database| {
-            database.follows.is_some() && database.name.eq_ignore_ascii_case(&entry.name)
-        }) {
+        if let Some(replica) = databases
+            .iter()
+            .position(|database| database.follows.is_some() && same_name(&database.name, &entry.name))
+        {
             let step = self.world.replica_moves().find(|&step| step == Move::Replica(replica));
             return self
                 .step(step.ok_or_else(|| Diagnostic::new("the replica has no commit to apply"))?, &[]);
@@ -139,8 +140,7 @@ impl<'e> Replay<'e> {
     }
 
     fn find_actor(&self, name: &str) -> Option<usize> {
-        let is_named =
-            |own: String| [own.clone(), format!("{own}.1")].iter().any(|own| own.eq_ignore_ascii_case(name));
+        let is_named = |own: String| [own.clone(), format!("{own}.1")].iter().any(|own| same_name(own, name));
         self.world.actors.iter().position(|actor| is_named(self.world.name_of(*actor.label)))
     }
 
@@ -161,7 +161,7 @@ impl<'e> Replay<'e> {
 
     fn check_can_move(&self, actor: usize, mark: Option<Mark>) -> Result<(), Diagnostic> {
         let this = &self.world.actors[actor];
-        let is_message = self.world.name_of(*this.label).contains('#');
+        let is_message = self.world.is_message(actor);
         let problem = match (&this.state, mark) {
             (State::Waiting, Some(Mark::Timeout)) if !self.world.options(actor).is_empty() => return Ok(()),
             (State::Waiting, Some(Mark::Timeout)) => "it has no `lock_timeout`".to_owned(),

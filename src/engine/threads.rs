@@ -10,9 +10,8 @@ use super::load::{ClientId, Load, Wait};
 use super::{Progress, sim};
 use crate::analysis::{Nanos, RunResult};
 use crate::experiment::Experiment;
-use crate::limits;
-use crate::server;
 use crate::source::Diagnostic;
+use crate::{limits, server};
 
 /// After this long in which no request ends, a simulation looks whether any ever will.
 const PATIENCE: Duration = Duration::from_secs(2);

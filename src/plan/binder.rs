@@ -4,7 +4,7 @@ use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
 
 use super::{Output, Plan, Query, Relation, Relay, Slot, Subquery, walk};
-use crate::schema::{Catalog, IndexId, TableId};
+use crate::schema::{Catalog, IndexId, TableId, is_implied};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
 use crate::sql::{Dialect, TableLock, Type};
@@ -191,6 +191,10 @@ impl<'a> Binder<'a> {
         if self.scope().relations.iter().any(|(other, _)| dialect.refers_to(name, other)) {
             let error = Diagnostic::new(format!("the table name `{}` is used twice", name.value));
             return Err(error.at(Span::from_sql(name.span)).help("give one of them an alias"));
+        }
+        if is_implied(name, dialect) {
+            let error = Diagnostic::new(format!("the name `{}` is reserved for a schema", name.value));
+            return Err(error.at(Span::from_sql(name.span)).help("use another alias"));
         }
         self.scope().relations.push((dialect.name_of(name), slot));
         Ok(())

@@ -8,7 +8,7 @@ use super::{Access, Binder, Output, Relation, Scan, Selection, Slot, Source};
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{ColumnRef, Comparison, Expr, Names, Typed};
-use crate::sql::{Dialect, LockStrength, TableLock, Type, Value};
+use crate::sql::{Dialect, LockStrength, TableLock, Type, Value, same_name};
 
 impl Binder<'_> {
     /// Brings the tables into the current scope. Access paths are chosen later, once the whole
@@ -232,7 +232,7 @@ impl Binder<'_> {
         let is_named = |schema: Option<&str>, table: &str| match (&parts[..], schema) {
             ([name], None) => dialect.refers_to(name, table),
             ([qualifier, name], Some(schema)) => {
-                qualifier.value.eq_ignore_ascii_case(schema) && dialect.refers_to(name, table)
+                same_name(&qualifier.value, schema) && dialect.refers_to(name, table)
             }
             _ => false,
         };
@@ -307,12 +307,12 @@ impl Binder<'_> {
 }
 
 fn is_named_schema(schema: Option<&str>, name: &Ident) -> bool {
-    schema.is_some_and(|schema| name.value.eq_ignore_ascii_case(schema))
+    schema.is_some_and(|schema| same_name(&name.value, schema))
 }
 
 pub(super) fn last_part(name: &ObjectName) -> Result<&Ident> {
-    let ident = name.0.last().and_then(|part| part.as_ident());
-    ident.ok_or_else(|| Diagnostic::unsupported(format!("the name `{name}`")).at(Span::of(name)))
+    crate::sql::last_part(name)
+        .ok_or_else(|| Diagnostic::unsupported(format!("the name `{name}`")).at(Span::of(name)))
 }
 
 fn rejects_nulls(condition: &Expr, slot: Slot) -> bool {

@@ -8,7 +8,7 @@ use super::{Binder, Combine, Grouping, Output, Query, Relation, Select, Selectio
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, ColumnRef, Expr, QueryId, Typed};
-use crate::sql::{Dialect, Type, Value};
+use crate::sql::{Dialect, Type, Value, last_part};
 
 /// A value that a query returns, with its name.
 pub(super) type Item = (String, Typed);
@@ -209,7 +209,7 @@ impl Binder<'_> {
                 }
                 Wildcard(_) => items.extend(self.wildcard(None)?),
                 QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    items.extend(self.wildcard(name.0.last().and_then(|part| part.as_ident()))?);
+                    items.extend(self.wildcard(last_part(name))?);
                 }
                 _ => {
                     return Err(

@@ -89,10 +89,9 @@ impl<'e> Game<'e> {
     /// The actors on the screen: all but the messages that are dealt with.
     pub fn lanes(&self) -> Vec<usize> {
         let world = self.world();
-        let is_past = |actor: &crate::engine::world::Actor| {
-            matches!(actor.state, State::Done) && world.name_of(*actor.label).contains('#')
-        };
-        world.actors.iter().positions(|actor| !is_past(actor)).collect()
+        let is_past =
+            |&actor: &usize| matches!(world.actors[actor].state, State::Done) && world.is_message(actor);
+        (0..world.actors.len()).filter(|actor| !is_past(actor)).collect()
     }
 
     pub fn select_next(&mut self, direction: isize) {

@@ -16,6 +16,7 @@ use crate::report::replay::outcome;
 use crate::scenario::When;
 use crate::script::{self, Kind};
 use crate::source::printable;
+use crate::sql::Dialect;
 use crate::worker::program::ITERATION;
 
 /// A narrower lane would show too little of each statement.
@@ -26,7 +27,7 @@ pub fn draw(frame: &mut Frame, game: &Game) {
     let [top, lanes, below, status, keys] =
         Layout::vertical([Length(1), Fill(3), Fill(2), Length(2), Length(2)]).areas(frame.area());
     let experiment = game.world().experiment();
-    let setting = format!(" · {} · {}", experiment.strategy.name, experiment.databases[0].0.isolation);
+    let setting = format!(" · {} · {}", experiment.strategy.name, experiment.settings(0).isolation);
     let goal = plain(format!("Goal: {}", game.goal())).bold();
     frame.render_widget(
         Line::from(vec![goal, plain(setting), plain(format!(" · {}", experiment.scenario.title)).dim()]),
@@ -98,23 +99,7 @@ fn listing(world: &World, actor: &Actor, width: usize) -> (Vec<Line<'static>>, u
         experiment.scenario.dialect,
     );
     let text = script::print(block, dialect);
-    // The program's steps and the script's come in the same order.
-    let (mut step_lines, mut next_line) = (Vec::new(), 0);
-    script::walk(block, &mut |statement| {
-        let printed = script::print(std::slice::from_ref(statement), dialect);
-        let head = printed.lines().next().unwrap_or_default();
-        next_line += text
-            .lines()
-            .skip(next_line)
-            .position(|line| line.trim_start() == head)
-            .map_or(0, |skipped| skipped + 1);
-        if matches!(
-            statement.kind,
-            Kind::Sql(_) | Kind::ForEach { .. } | Kind::Sleep(_) | Kind::Effect { .. } | Kind::Send { .. }
-        ) {
-            step_lines.push(next_line.saturating_sub(1));
-        }
-    });
+    let step_lines = lines_of_steps(block, &text, dialect);
     let steps_before =
         program.code[..actor.worker.address()].iter().filter(|instruction| instruction.op.is_step()).count();
     let current = match actor.state {
@@ -137,6 +122,27 @@ fn listing(world: &World, actor: &Actor, width: usize) -> (Vec<Line<'static>>, u
         );
     }
     (lines, focus)
+}
+
+/// Where each step of a script starts in its printed `text`. A program's steps come in the same order.
+fn lines_of_steps(block: &script::Block, text: &str, dialect: Dialect) -> Vec<usize> {
+    let (mut step_lines, mut next_line) = (Vec::new(), 0);
+    script::walk(block, &mut |statement| {
+        let printed = script::print(std::slice::from_ref(statement), dialect);
+        let head = printed.lines().next().unwrap_or_default();
+        next_line += text
+            .lines()
+            .skip(next_line)
+            .position(|line| line.trim_start() == head)
+            .map_or(0, |skipped| skipped + 1);
+        if matches!(
+            statement.kind,
+            Kind::Sql(_) | Kind::ForEach { .. } | Kind::Sleep(_) | Kind::Effect { .. } | Kind::Send { .. }
+        ) {
+            step_lines.push(next_line.saturating_sub(1));
+        }
+    });
+    step_lines
 }
 
 fn variables(world: &World, actor: &Actor) -> String {

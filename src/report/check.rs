@@ -3,17 +3,16 @@
 use itertools::Itertools;
 
 use super::run::{explanation, quoted_line};
-use super::{Block, Cell, Report, Table, replay};
+use super::{Block, Cell, Report, Rerun, Table, replay};
 use crate::analysis::{CheckResult, Verdict};
 use crate::scenario::Scenario;
 use crate::source::Sources;
 use crate::sql::Isolation;
 
-/// `replay_command` is the command line that lacks only a strategy and a schedule.
 pub fn report(
     scenario: &Scenario,
     sources: &Sources,
-    replay_command: &str,
+    replay_command: &Rerun,
     results: &[CheckResult],
 ) -> Report {
     let isolation = scenario.databases[0].isolation;
@@ -34,8 +33,8 @@ pub fn report(
         report.blocks.push(Block::Table(replay::timeline(&run.steps)));
         report.blocks.extend(remarks(result, sources));
         report.blocks.extend(replay::name_of_anomaly(run));
-        let words = ["-s", &result.strategy, "--schedule", &run.schedule];
-        report.blocks.push(Block::Code("sh", format!("{replay_command} {}", super::command_line(words))));
+        let command = replay_command.line(scenario, &result.strategy, &["--schedule", &run.schedule]);
+        report.blocks.push(Block::Code("sh", command));
     }
     report
 }

@@ -26,7 +26,7 @@ mod units;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub use shell::command_line;
+pub use shell::{Rerun, command_line};
 
 use crate::analysis::{RunResult, Verdict};
 use crate::scenario::Scenario;
@@ -47,7 +47,7 @@ pub enum Format {
 /// What a command has to say, twice: as blocks for people, and as records for programs.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// For the terminal and Markdown.
+    /// For the terminal, Markdown and HTML.
     pub blocks: Vec<Block>,
     /// The JSON fields that hold for all results.
     pub context: Map<String, Value>,

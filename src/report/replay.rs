@@ -8,6 +8,7 @@ use crate::analysis::{Confirmation, ReplayResult, Step, Verdict};
 use crate::scenario::Scenario;
 use crate::source::Sources;
 use crate::sql::Value;
+use crate::sql::expr::UNNAMED_COLUMN;
 
 /// With more workers than this, their columns would be too narrow to read.
 const MOST_LANES: usize = 3;
@@ -86,7 +87,7 @@ pub fn timeline(steps: &[Step]) -> Table {
 
 fn issued(step: &Step) -> Cell {
     match &step.waited_for {
-        Some(blocker) if step.waited_until.is_some() || step.outcome == "waiting" => {
+        Some(blocker) if step.waited_until.is_some() || step.outcome == Step::WAITING => {
             Cell::new(format!("{}\n… waits for {blocker}", step.sql).trim_start(), Tone::Doubtful)
         }
         Some(blocker) => answered(format!("{}\n… waits for {blocker}", step.sql), step),
@@ -106,7 +107,7 @@ fn answered(head: String, step: &Step) -> Cell {
 pub fn outcome(step: &Step) -> Vec<String> {
     let mut lines = shortened(step.changes.iter().cloned(), ROWS_SHOWN);
     match (step.outcome.as_str(), &step.rows) {
-        ("partial", _) => lines.push("stops half way".to_owned()),
+        (Step::PARTIAL, _) => lines.push("stops half way".to_owned()),
         ("ok", Some(rows)) if !rows.is_empty() => {
             lines.extend(shortened(rows.iter().map(|row| named(&step.columns, row)), ROWS_SHOWN))
         }
@@ -128,7 +129,7 @@ fn final_rows(result: &ReplayResult) -> Option<Block> {
 
 fn named(columns: &[String], row: &[Value]) -> String {
     let cell = |(column, value): (&String, _)| {
-        if column == "?column?" { format!("{value}") } else { format!("{column} = {value}") }
+        if column == UNNAMED_COLUMN { format!("{value}") } else { format!("{column} = {value}") }
     };
     columns.iter().zip(row).map(cell).join(", ")
 }

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::html::Listing;
 use super::{Block, Report};
 use crate::scenario::{Backoff, Base, Scenario, Strategy};
 use crate::script::{self, Delay};
@@ -46,16 +47,32 @@ fn rewritten(scenario: &Scenario, strategy: &Strategy, rewrite: &Rewrite) -> Sho
         let text = statements.map(|statement| format!("{};", statement.to_text(scenario.dialect))).join("\n");
         setup.extend((!text.is_empty()).then(|| (database.name.clone(), text)));
     }
-    let scripts = scenario.requests.iter().zip(&rewrite.scripts).map(|(request, script)| {
-        (request.name.clone(), script::print(script, scenario.dialect).trim_end().to_owned())
-    });
     Shown {
         strategy: strategy.name.clone(),
         not_applicable: None,
         rules: rules(strategy),
         caveats: rewrite.caveats.clone(),
         setup,
-        scripts: scripts.collect(),
+        scripts: printed(scenario, &rewrite.scripts),
+    }
+}
+
+fn printed<'a>(
+    scenario: &Scenario,
+    scripts: impl IntoIterator<Item = &'a script::Block>,
+) -> IndexMap<String, String> {
+    let print = |script: &script::Block| script::print(script, scenario.dialect).trim_end().to_owned();
+    scenario.requests.iter().map(|request| request.name.clone()).zip(scripts.into_iter().map(print)).collect()
+}
+
+/// A strategy's SQL beside the scripts as they were written.
+pub fn beside_naive(scenario: &Scenario, strategy: &Strategy, rewrite: &Rewrite) -> Listing {
+    let scripts = printed(scenario, scenario.requests.iter().map(|request| &request.script));
+    let sql = |shown: Shown| parts(&shown).join("\n\n") + "\n";
+    Listing {
+        strategy: strategy.name.clone(),
+        naive: sql(Shown { scripts, ..Shown::default() }),
+        rewritten: sql(rewritten(scenario, strategy, rewrite)),
     }
 }
 
@@ -64,9 +81,13 @@ fn listing(shown: &Shown) -> String {
     let refusal = shown.not_applicable.iter().map(|why| format!("n/a: {why}"));
     let caveats = shown.caveats.iter().map(|caveat| format!("Caveat: {caveat}"));
     let notes = [heading].into_iter().chain(refusal).chain(shown.rules.clone()).chain(caveats);
+    [notes.map(|note| comment(&note)).join("\n")].into_iter().chain(parts(shown)).join("\n\n")
+}
+
+fn parts(shown: &Shown) -> impl Iterator<Item = String> {
     let setup = shown.setup.iter().map(|(database, sql)| format!("-- Once, in database {database}\n{sql}"));
     let scripts = shown.scripts.iter().map(|(request, script)| format!("-- Request {request}\n{script}"));
-    [notes.map(|note| comment(&note)).join("\n")].into_iter().chain(setup).chain(scripts).join("\n\n")
+    setup.chain(scripts)
 }
 
 fn comment(text: &str) -> String {

@@ -4,18 +4,17 @@ use itertools::Itertools;
 
 use super::run::{described, explanation, heading};
 use super::units::{counted, duration, three_digits};
-use super::{Block, Cell, Report, Table};
+use super::{Block, Cell, Report, Rerun, Table};
 use crate::analysis::{Interval, Spread, Trials, TrialsResult};
 use crate::scenario::Scenario;
 use crate::source::Sources;
 
-/// `run_command` is the command line that lacks only a strategy and a seed.
 pub fn report(
     scenario: &Scenario,
     sources: &Sources,
     seed: u64,
     count: u64,
-    run_command: &str,
+    run_command: &Rerun,
     results: &[TrialsResult],
 ) -> Report {
     let mut report = described(Report::new(results), scenario, seed).with("trials", count);
@@ -33,10 +32,9 @@ pub fn report(
             if broken.is_some() { format!("{}, seed {seed}", run.strategy) } else { run.strategy.clone() };
         report.blocks.extend(explanation(&label, &run.findings, &run.notes, sources));
         if broken.is_some() {
-            let words = ["--engine", "sim", "-s", &run.strategy, "--seed", &seed.to_string()];
-            report
-                .blocks
-                .push(Block::Code("text", format!("Again: {run_command} {}", super::command_line(words))));
+            let command =
+                run_command.line(scenario, &run.strategy, &["--engine", "sim", "--seed", &seed.to_string()]);
+            report.blocks.push(Block::Code("text", format!("Again: {command}")));
         }
     }
     report

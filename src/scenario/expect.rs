@@ -59,7 +59,8 @@ fn wanted(node: &Node) -> Result<Wanted, Diagnostic> {
         Data::Integer(number) => Ok(Wanted::Number(*number as f64, None)),
         Data::Decimal(written) => {
             let number = written.parse().ok().filter(|number: &f64| number.is_finite());
-            let decimals = written.split_once('.').map(|(_, decimals)| decimals.len());
+            let decimals =
+                written.split_once('.').map(|(_, decimals)| decimals.len().min(f64::DIGITS as usize));
             let decimals = decimals.filter(|_| !written.contains(['e', 'E']));
             Ok(Wanted::Number(number.ok_or_else(|| node.must_be("a finite number"))?, decimals))
         }

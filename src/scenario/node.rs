@@ -53,7 +53,7 @@ impl Data {
 }
 
 /// The spelling under which enumerated words are compared.
-pub fn fold_word(word: &str) -> String {
+fn fold_word(word: &str) -> String {
     word.replace(['_', '-'], " ").split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 

@@ -3,9 +3,12 @@
 
 use super::node::{Data, Node};
 use super::read::{database, load, strategy};
-use super::{Engine, document};
+use super::{Engine, Scenario, document};
 use crate::source::Diagnostic;
 use crate::sql::{Dialect, Isolation};
+
+/// More than any path into a scenario file has.
+const MOST_KEYS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
@@ -47,6 +50,21 @@ impl Overrides {
         }
         Ok(strategy_options)
     }
+
+    /// The entries of `set` that one of the scenario's strategies takes when it runs alone.
+    pub fn settings_of<'a>(
+        &'a self,
+        scenario: &'a Scenario,
+        name: &str,
+    ) -> impl Iterator<Item = &'a (String, String)> {
+        let strategy = scenario.strategies.iter().find(|strategy| strategy.name == name);
+        let base = strategy.map(|strategy| <&str>::from(&strategy.base));
+        self.set.iter().filter(move |(setting, _)| {
+            let setting = setting.trim();
+            scenario.params.contains_key(setting)
+                || strategy::owner(setting).is_none_or(|owner| Some(owner) == base)
+        })
+    }
 }
 
 /// Carries out one `--set`, unless it is an option for all strategies, which it returns.
@@ -57,6 +75,13 @@ fn set(root: &mut Node, name: &str, value: &str) -> Result<Option<Node>, Diagnos
     let data = document::parse_flag(value);
     let path: Vec<&str> = name.split('.').collect();
     match path[..] {
+        _ if path.len() > MOST_KEYS => {
+            return Err(Diagnostic::new(format!("no setting's path has more than {MOST_KEYS} keys")));
+        }
+        ["expect", _, ..] => {
+            return Err(Diagnostic::new("`--set` cannot change an expectation")
+                .help("edit the file, or run `test --bless`"));
+        }
         [name] | ["params", name] if let Some(param) = param(name) => set_param(root, param, value)?,
         ["params", name] => return Err(Diagnostic::unknown("parameter", name, &params)),
         [key] if load::KEYS.contains(&key) => put(root, &["load", key], data)?,

@@ -34,7 +34,8 @@ pub struct Strategy {
     pub allow: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Base {
     Naive,
     Pessimistic { lock: LockKind, ordered: bool, wait: WaitPolicy },

@@ -8,7 +8,7 @@ mod setup;
 
 use sqlparser::ast;
 
-pub use setup::{SetupStatement, parse_setup, unqualified};
+pub use setup::{SetupStatement, is_implied, parse_setup, unqualified};
 
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};
@@ -125,6 +125,13 @@ pub struct Sequence {
     pub name: String,
     pub start: i64,
     pub increment: i64,
+}
+
+impl Sequence {
+    /// Whether it gives 1, 2, 3 and so on.
+    pub fn counts_from_one(&self) -> bool {
+        (self.start, self.increment) == (1, 1)
+    }
 }
 
 /// What `CREATE TYPE … AS ENUM` made.

@@ -200,6 +200,11 @@ pub enum Control {
     UnlockTables,
 }
 
+impl Control {
+    pub const PLAIN_BEGIN: Self =
+        Self::Begin { isolation: None, read_only: false, consistent_snapshot: false };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TwoPhase {
     Prepare,

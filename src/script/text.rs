@@ -14,8 +14,7 @@ use sqlparser::keywords::ALL_KEYWORDS;
 
 use super::control::TWO_PHASE;
 use super::{Control, RowLock, Sql};
-use crate::sql::traverse;
-use crate::sql::{Dialect, Isolation, LockStrength, TableLock, WaitPolicy};
+use crate::sql::{Dialect, Isolation, LockStrength, TableLock, WaitPolicy, traverse};
 
 /// Marks the finished text of a lock clause. No SQL can hold this character.
 const VERBATIM: char = '\0';

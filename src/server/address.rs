@@ -58,7 +58,12 @@ impl Address {
         if user.contains(['@', '/', '?', '#']) {
             return Err(malformed());
         }
-        let place = format!("{scheme}://{}", host.split('?').next().unwrap_or_default());
+        let shown = host.split('?').next().unwrap_or_default();
+        // An option without its `?` would be taken for a part of the database's name, and printed.
+        if shown.contains('=') {
+            return Err(malformed());
+        }
+        let place = format!("{scheme}://{shown}");
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (mut tls, mut roots, mut options) = (None, None, Vec::new());
         for option in query.split('&') {

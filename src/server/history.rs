@@ -55,6 +55,7 @@ pub struct History {
     committed: Vec<Write>,
     /// The prepared transactions, by database and name. `None` keeps the name for one that is on its way.
     pub(super) in_doubt: FxHashMap<(usize, String), Option<InDoubt>>,
+    branches: u64,
     pub has_undone_writes: bool,
 }
 
@@ -98,6 +99,12 @@ impl Note {
 }
 
 impl History {
+    /// A number for an XA transaction. A connection's would not do: it may have several prepared.
+    pub(super) fn next_branch(&mut self) -> u64 {
+        self.branches += 1;
+        self.branches
+    }
+
     pub fn mark(&mut self, version: Version) -> u32 {
         self.marks.push(version);
         self.marks.len() as u32 - 1

@@ -20,6 +20,7 @@ pub use sandbox::{Purpose, Sandbox};
 pub use session::{Session, Visit};
 pub use sqlite::SQLITE_LOCKS;
 
+use crate::script::{Control, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, SqlError, Value};
 use address::Address;
@@ -114,14 +115,21 @@ impl Answer {
 }
 
 trait Connection: Send {
-    /// Runs statements that take no values and return no rows.
+    /// Runs statements that take no values, and discards any rows.
     fn run(&mut self, sql: &str) -> Result<()>;
 
-    /// Runs one statement, which is prepared the first time.
+    /// Runs a statement and returns its rows. On MySQL, text without values may hold several.
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer>;
+
+    /// How long it waits for any lock. `None` is for ever.
+    fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()>;
 
     /// What the server's lock views call it.
     fn id(&self) -> i64;
+}
+
+fn lock_timeout_sql(timeout: Option<Duration>, kind: Kind) -> String {
+    Sql::Control(Control::SetLockTimeout { timeout, local: false }).to_text(kind.dialect())
 }
 
 /// What a connection is for.

@@ -1,7 +1,7 @@
 //! MySQL and MariaDB. Each of a scenario's databases is a database.
 
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use mysql::consts::{CapabilityFlags, ColumnType};
@@ -9,7 +9,10 @@ use mysql::prelude::{Protocol, Queryable};
 use mysql::{Column, Conn, DriverError, Opts, OptsBuilder, QueryResult, SslOpts};
 
 use super::address::{Address, Tls, malformed};
-use super::{Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, unreachable};
+use super::{
+    Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, lock_timeout_sql,
+    unreachable,
+};
 use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
@@ -139,6 +142,11 @@ fn threads(admin: &mut dyn Connection, run: &str, condition: &str) -> Result<Vec
 impl Connection for Conn {
     fn run(&mut self, sql: &str) -> Result<()> {
         Connection::query(self, sql, &[]).map(drop)
+    }
+
+    fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
+        let of_tables = timeout.map_or("", |_| "; SET lock_wait_timeout = @@innodb_lock_wait_timeout");
+        self.run(&(lock_timeout_sql(timeout, Kind::Mysql) + of_tables))
     }
 
     /// Without values there may be several statements. Their rows and counts are added up.

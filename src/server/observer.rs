@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::session::set_timeout;
 use super::sql::{OWN_PREFIX, as_typed, quoted};
 use super::{Connection, Error, Result, Sandbox};
 use crate::analysis::{Finding, Invariant, Ledger};
@@ -26,7 +25,7 @@ pub struct Observer<'s> {
 impl<'s> Observer<'s> {
     pub fn open(sandbox: &'s Sandbox<'s>) -> Result<Self> {
         let (mut connection, kind) = (sandbox.connect(0)?, sandbox.kind());
-        set_timeout(&mut *connection, kind, Some(LOCK_TIMEOUT))?;
+        connection.set_lock_timeout(Some(LOCK_TIMEOUT))?;
         let ledger = &sandbox.experiment.invariants.ledger;
         for (_, table) in Ledger::tables().iter().enumerate().filter(|&(id, _)| ledger.keeps(id)) {
             let columns =
@@ -80,13 +79,13 @@ impl<'s> Observer<'s> {
 
     fn ask(&mut self, invariant: &Invariant, plan: &Plan) -> Result<Vec<Row>> {
         let query = invariant.query_of(plan, self.sandbox.kind().dialect());
-        let template = self.sandbox.target(0).query(&query, self.sandbox.notes.first())?;
+        let template = self.sandbox.target(0).query(&query, &self.sandbox.notes)?;
         let rows = self.sandbox.send(&mut *self.connection, &template)?.rows;
         Ok(self.typed(rows, plan.columns.iter().map(|column| &column.ty)))
     }
 
     pub fn rows(&mut self, database: usize, table: TableId) -> Result<Vec<Row>> {
-        let table = &self.sandbox.experiment.databases[database].0.catalog.tables[table];
+        let table = &self.sandbox.experiment.settings(database).catalog.tables[table];
         let sql = format!("SELECT * FROM {}", self.sandbox.target(database).table(&table.name));
         let rows = self.connection.query(&sql, &[])?.rows;
         Ok(self.typed(rows, table.columns.iter().map(|column| &column.ty)))

@@ -29,12 +29,19 @@ pub enum Purpose {
     Replay,
 }
 
+impl Purpose {
+    /// Whether the time goes to the server as a value, in place of its own `now()`.
+    fn binds_clock(self, kind: Kind) -> bool {
+        self == Self::Replay || kind == Kind::Sqlite
+    }
+}
+
 pub struct Sandbox<'e> {
     pub experiment: &'e Experiment,
     pub(super) scripts: Scripts,
     /// For each database, if lost updates are counted.
     pub(super) notes: Vec<Notes<'e>>,
-    pub(super) history: Mutex<History>,
+    history: Mutex<History>,
     purpose: Purpose,
     /// Whether some statement keeps lost updates from being counted.
     is_uncountable: bool,
@@ -56,7 +63,7 @@ impl<'e> Sandbox<'e> {
         refuse_the_impossible(kind, experiment, purpose)?;
         let run = format!("{OWN_PREFIX}{:012x}", RandomState::new().hash_one(SystemTime::now()) >> 16);
         let names = (0..scenario.databases.len()).map(|database| format!("{run}_{database}")).collect_vec();
-        let binds_clock = purpose == Purpose::Replay || kind == Kind::Sqlite;
+        let binds_clock = purpose.binds_clock(kind);
         let main = Target { kind, scenario, schemas: &names, database: 0, binds_clock };
 
         let mut notes = if purpose == Purpose::Load { notes_of(kind, experiment) } else { Vec::new() };
@@ -91,7 +98,7 @@ impl<'e> Sandbox<'e> {
 
     pub(super) fn target(&self, database: usize) -> Target<'_> {
         let (kind, scenario) = (self.kind(), &self.experiment.scenario);
-        let binds_clock = self.purpose == Purpose::Replay || kind == Kind::Sqlite;
+        let binds_clock = self.purpose.binds_clock(kind);
         Target { kind, scenario, schemas: &self.schemas.names, database, binds_clock }
     }
 
@@ -99,7 +106,7 @@ impl<'e> Sandbox<'e> {
         self.schemas.server.connect(Login {
             run: self.schemas.run.clone(),
             schema: Some(self.schemas.names[database].clone()),
-            counts_changed_rows: self.experiment.databases[database].0.counts_changed_rows,
+            counts_changed_rows: self.experiment.settings(database).counts_changed_rows,
             layout: self.layout.clone(),
         })
     }
@@ -160,7 +167,7 @@ impl<'e> Sandbox<'e> {
              FROM pg_catalog.pg_prepared_xacts WHERE starts_with(gid, '{schema}:')",
             schema.len() + 2
         ))?;
-        let tables = &self.experiment.databases[database].0.catalog.tables;
+        let tables = &self.experiment.settings(database).catalog.tables;
         if tables.iter().any(|table| !table.exclusions.is_empty()) {
             // If it cannot be made, a constraint that needs it says so.
             connection.run(&format!("CREATE EXTENSION IF NOT EXISTS btree_gist SCHEMA {schema}")).ok();
@@ -261,9 +268,13 @@ impl<'e> Sandbox<'e> {
         self.schemas.with_admin(|admin| self.schemas.server.driver.disconnect(admin, &self.schemas.run))
     }
 
+    pub(super) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().expect("no session has panicked")
+    }
+
     /// The updates that were lost, or why that cannot be told exactly.
     pub fn lost_updates(&self) -> std::result::Result<i64, &'static str> {
-        let history = self.history.lock().expect("no session has panicked");
+        let history = self.history();
         let reads_dirty =
             self.kind() == Kind::Mysql && self.experiment.levels().contains(&Isolation::ReadUncommitted);
         if self.is_uncountable {
@@ -325,7 +336,12 @@ fn notes_of(kind: Kind, experiment: &Experiment) -> Vec<Notes<'_>> {
     let notes = experiment.databases.iter().enumerate().map(|(id, (settings, _))| {
         let forms =
             experiment.programs.iter().flat_map(Program::forms).filter(|&(database, _)| database == id);
-        Notes::new(kind, &settings.catalog, forms.map(|(_, form)| form))
+        Notes::new(
+            kind,
+            &experiment.scenario.databases[id].name,
+            &settings.catalog,
+            forms.map(|(_, form)| form),
+        )
     });
     notes.collect()
 }
@@ -346,7 +362,6 @@ fn refuse_the_impossible(
             || request.faults.clock_skew != 0
             || request.faults.clock_step > 0.0
     });
-    let is_clock = |function| matches!(function, Special::Now | Special::Clock);
     let problem = if let Some(replica) = scenario.databases.iter().find(|database| database.follows.is_some())
     {
         format!("`{}` is a replica, and a server cannot be made to lag", replica.name)
@@ -354,7 +369,7 @@ fn refuse_the_impossible(
         "SQLite takes scenarios with one database".to_owned()
     } else if purpose == Purpose::Load
         && bends_time
-        && experiment.plans().any(|(_, plan)| plan.calls(is_clock))
+        && experiment.plans().any(|(_, plan)| plan.calls(Special::reads_clock))
     {
         "background jobs and clock faults move the clock that this SQL reads, and a server's cannot be moved"
             .to_owned()

@@ -21,6 +21,9 @@ struct Catching<'a, V, B>(&'a mut V, Option<B>);
 /// A closure on every expression.
 struct OnExpressions<F>(F);
 
+/// A closure on every statement.
+struct OnStatements<F>(F);
+
 macro_rules! forward {
     ($visitor:ident, $($mutable:ident)?) => {
         forward!($visitor:
@@ -28,7 +31,7 @@ macro_rules! forward {
             pre_visit_query(&$($mutable)? Query), post_visit_query(&$($mutable)? Query),
             pre_visit_select(&$($mutable)? Select), post_visit_select(&$($mutable)? Select),
             pre_visit_table_factor(&$($mutable)? TableFactor), post_visit_table_factor(&$($mutable)? TableFactor),
-            pre_visit_statement(&$($mutable)? Statement),
+            pre_visit_statement(&$($mutable)? Statement), post_visit_statement(&$($mutable)? Statement),
             pre_visit_relation(&$($mutable)? ObjectName),
             pre_visit_ident(&$($mutable)? Ident),
             pre_visit_value(&$($mutable)? ValueWithSpan));
@@ -81,6 +84,19 @@ pub fn expressions_mut<B>(
     with_mut(node, &mut OnExpressions(visit))
 }
 
+/// Visits a statement, and then those in its `WITH`.
+pub fn statements<B>(node: &Statement, visit: impl FnMut(&Statement) -> ControlFlow<B>) -> ControlFlow<B> {
+    with(node, &mut OnStatements(visit))
+}
+
+/// Visits those in its `WITH` first.
+pub fn statements_mut<B>(
+    node: &mut Statement,
+    visit: impl FnMut(&mut Statement) -> ControlFlow<B>,
+) -> ControlFlow<B> {
+    with_mut(node, &mut OnStatements(visit))
+}
+
 /// Visits the name of each table.
 pub fn relations<B>(node: &impl Visit, visit: impl FnMut(&ObjectName) -> ControlFlow<B>) -> ControlFlow<B> {
     struct OnRelations<F>(F);
@@ -109,5 +125,21 @@ impl<B, F: FnMut(&mut Expr) -> ControlFlow<B>> VisitorMut for OnExpressions<F> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<B> {
         self.0(expr)
+    }
+}
+
+impl<B, F: FnMut(&Statement) -> ControlFlow<B>> Visitor for OnStatements<F> {
+    type Break = B;
+
+    fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<B> {
+        self.0(statement)
+    }
+}
+
+impl<B, F: FnMut(&mut Statement) -> ControlFlow<B>> VisitorMut for OnStatements<F> {
+    type Break = B;
+
+    fn post_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<B> {
+        self.0(statement)
     }
 }

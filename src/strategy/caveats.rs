@@ -45,11 +45,7 @@ pub fn commits_before(subject: &Subject, flow: &Flow, goal: impl Fn(Step) -> boo
 
 /// For a strategy whose `guards` are on rows: names the tables that are read and can gain rows.
 pub fn of_absent_rows(subjects: &mut [Subject], guards: &str) {
-    let growing = subjects.iter().flat_map(|subject| {
-        let adding = subject.writes().into_iter().filter(Write::adds_rows);
-        adding.map(|write| (subject.database_index, write.target.table))
-    });
-    let growing = growing.collect_vec();
+    let growing = subjects.iter().flat_map(Subject::growing_tables).collect_vec();
     for subject in subjects {
         let mut read = Vec::new();
         for data in flatten(&subject.script).into_iter().filter_map(|statement| statement.kind.data()) {

@@ -3,8 +3,10 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{self, Expr, Ident, Query, Select, SelectItem, SetExpr, Value, Visit, VisitMut};
-use sqlparser::ast::{GroupByExpr, TableFactor, Visitor, VisitorMut};
+use sqlparser::ast::{
+    self, Expr, GroupByExpr, Ident, Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, VisitMut,
+    Visitor, VisitorMut,
+};
 
 use crate::schema::{Catalog, TableId};
 use crate::script::Kind;

@@ -17,8 +17,7 @@ mod write;
 
 use itertools::Itertools;
 
-use crate::scenario::Trigger;
-use crate::scenario::{Base, Scenario, SetupStatement, Strategy};
+use crate::scenario::{Base, Scenario, SetupStatement, Strategy, Trigger};
 use crate::schema::Catalog;
 use crate::script::Block;
 use crate::sql::Isolation;

@@ -3,14 +3,15 @@
 use std::ops::ControlFlow;
 
 use itertools::Itertools;
-use sqlparser::ast::{self, BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, ObjectName};
-use sqlparser::ast::{SelectItem, TableFactor, TableWithJoins};
+use sqlparser::ast::{
+    self, BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, SelectItem, TableFactor,
+    TableWithJoins,
+};
 
 use super::inspect::{self, GO_ON};
 use crate::schema::{Catalog, ColumnId, Table, TableId};
 use crate::script::{Kind, name_ident, sql_text};
-use crate::sql::Dialect;
-use crate::sql::traverse;
+use crate::sql::{Dialect, last_part, traverse};
 
 /// A table of the catalog, as one statement names it.
 #[derive(Clone)]
@@ -93,7 +94,7 @@ impl Source {
 
     /// What stands before the dot in a reference to one of its columns.
     pub fn qualifier(&self) -> Ident {
-        let own = self.name.0.last().and_then(|part| part.as_ident());
+        let own = last_part(&self.name);
         self.alias.as_ref().or(own).expect("a table of the catalog has a plain name").clone()
     }
 

@@ -13,7 +13,7 @@ use crate::scenario::{Database, Request, Scenario, Strategy};
 use crate::schema::{Catalog, TableId};
 use crate::script::{self, Block, DatabaseName, Kind, Sql, Statement};
 use crate::source::{Diagnostic, Snippet};
-use crate::sql::{Dialect, Isolation};
+use crate::sql::{Dialect, Isolation, same_name};
 
 pub struct Subject<'a> {
     /// The request's place in the scenario.
@@ -69,6 +69,14 @@ impl<'a> Subject<'a> {
 
     pub fn isolation(&self) -> Isolation {
         self.strategy.isolation.unwrap_or(self.database.isolation)
+    }
+
+    /// The tables to which it can add rows, each with its database.
+    pub fn growing_tables(&self) -> impl Iterator<Item = (usize, TableId)> {
+        self.writes()
+            .into_iter()
+            .filter(Write::adds_rows)
+            .map(|write| (self.database_index, write.target.table))
     }
 
     pub fn table_name(&self, table: TableId) -> &'a str {
@@ -175,7 +183,7 @@ pub fn contains(block: &[Statement], test: impl Fn(&Kind) -> bool) -> bool {
 fn only_database(script: &Block, scenario: &Scenario) -> Option<usize> {
     let used = |kind: &Kind| match kind {
         Kind::Use(DatabaseName::Written(name)) => {
-            scenario.databases.iter().position(|database| database.name.eq_ignore_ascii_case(&name.value))
+            scenario.databases.iter().position(|database| same_name(&database.name, &name.value))
         }
         _ => None,
     };

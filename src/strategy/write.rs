@@ -10,6 +10,7 @@ use super::inspect::GO_ON;
 use super::rows::{Pin, Source, Sources, Term};
 use crate::schema::{Catalog, TableId};
 use crate::script::Kind;
+use crate::sql::{last_part, traverse};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -41,7 +42,7 @@ impl Write {
     /// The writes of a statement, with those in its `WITH`.
     pub fn within(statement: &ast::Statement, catalog: &Catalog) -> Vec<Self> {
         let mut writes = Vec::new();
-        let ControlFlow::Continue(()) = ast::visit_statements(statement, |statement| {
+        let ControlFlow::Continue(()) = traverse::statements(statement, |statement| {
             writes.extend(Self::of(statement, catalog));
             GO_ON
         });
@@ -90,7 +91,7 @@ impl Write {
         };
         let table = &catalog.tables[target.table];
         let column = |place: usize| match insert.columns.get(place) {
-            Some(name) => table.find_column(name.0.last()?.as_ident()?, catalog.dialect),
+            Some(name) => table.find_column(last_part(name)?, catalog.dialect),
             None => (place < table.columns.len()).then_some(place),
         };
         let pins = values.iter().enumerate().filter_map(|(place, value)| Pin::new(column(place)?, value));

@@ -24,7 +24,7 @@ use crate::scenario::Faults;
 use crate::script::{Delay, Sql};
 use crate::source::Span;
 use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
-use crate::sql::{Condition, Row, SqlError, Value};
+use crate::sql::{Condition, Row, SqlError, Value, same_name};
 use lineage::{Carriers, Reads};
 use program::{Address, Form, ITERATION, Op, ROWS, Statement, WORKER};
 
@@ -152,8 +152,9 @@ impl Worker {
 
     #[inline]
     pub fn next<'p>(&mut self, program: &'p Program, outside: &mut impl Outside) -> Action<'p> {
+        let mut budget = limits::LOCAL_STEPS;
         loop {
-            self.settle(program, outside);
+            self.settle_within(&mut budget, program, outside);
             if let Some((database, statement)) = self.statement(program) {
                 if self.ending.is_none() {
                     self.reach(program);
@@ -260,15 +261,19 @@ impl Worker {
     /// Runs up to the next step, or the end.
     #[inline]
     pub fn settle(&mut self, program: &Program, outside: &mut impl Outside) {
-        let mut budget = limits::LOCAL_STEPS;
+        self.settle_within(&mut { limits::LOCAL_STEPS }, program, outside);
+    }
+
+    #[inline]
+    fn settle_within(&mut self, budget: &mut u32, program: &Program, outside: &mut impl Outside) {
         while self.ending.is_none()
             && (!program.code[self.address].op.is_step() || self.must_hold_back(program))
         {
             if let Err(error) = self.run_local(program, outside) {
                 self.raise(program, error);
             }
-            budget -= 1;
-            if budget == 0 {
+            *budget -= 1;
+            if *budget == 0 {
                 (self.ending, self.open) = (Some(Ending::Stuck), 0);
             }
         }
@@ -295,7 +300,7 @@ impl Worker {
             },
             Op::Use(name) => {
                 let name = self.evaluate(name, outside)?.to_string();
-                let found = program.databases.iter().position(|known| known.eq_ignore_ascii_case(&name));
+                let found = program.databases.iter().position(|known| same_name(known, &name));
                 let missing =
                     || SqlError::new(Condition::UndefinedObject, format!("there is no database `{name}`"));
                 self.database = found.ok_or_else(missing)?;

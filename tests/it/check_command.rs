@@ -162,3 +162,33 @@ fn rows_can_appear_out_of_the_order_of_their_ids() {
         );
     }
 }
+
+#[test]
+fn a_printed_command_has_only_the_options_of_its_strategy() {
+    let folder = Folder::with(COUNTER);
+    let printed = folder.racelab("check a.toml --set batch=2 --set retries=5").stdout;
+    let replay = printed.lines().find_map(|line| line.trim().strip_prefix("racelab ")).unwrap();
+    assert!(replay.starts_with("replay a.toml --set 'retries=5' -s naive"), "{replay}");
+    assert!(folder.racelab(&replay.replace('\'', "")).stdout.contains("lost_update"));
+}
+
+#[test]
+fn on_mysql_any_number_but_zero_is_true() {
+    for (number, code) in [("0.5", 0), ("0.0", 1)] {
+        let folder = Folder::with(&format!("{COUNTER}[invariant.number]\nassert = '(SELECT {number})'"));
+        assert_eq!(folder.racelab("check a.toml --model mysql -s queue").code, code);
+    }
+}
+
+#[test]
+fn a_database_is_named_in_any_case_and_alphabet() {
+    let folder = Folder::with(
+        r#"
+        databases."Été".setup = "CREATE TABLE t (n INT); INSERT INTO t VALUES (0);"
+        request.r.script = "USE ÉTÉ; SELECT n FROM t; UPDATE t SET n = :n + 1;"
+        invariant.counted.assert = "(SELECT n FROM Été.t) = :workers"
+        "#,
+    );
+    let code = |strategy| folder.racelab(&format!("check a.toml -s {strategy}")).code;
+    assert_eq!(["naive", "queue"].map(code), [1, 0]);
+}

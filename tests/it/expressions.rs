@@ -97,7 +97,7 @@ impl Fixture {
         }
         let bound = self.bind(question)?;
         for aggregate in std::mem::take(&mut self.aggregates) {
-            let mut accumulator = aggregate.start();
+            let mut accumulator = expr::Accumulator::default();
             for row in 0..3 {
                 self.row = row;
                 aggregate.feed(&mut accumulator, self)?;

@@ -35,6 +35,7 @@ fn names() {
             "SELECT i.stock FROM item it;",
             "SELECT id FROM item JOIN sale ON item_id = item.id;",
             "SELECT 1 FROM item, item;",
+            "SELECT main.id FROM item AS main;",
             "UPDATE item SET stok = 1;",
             "UPDATE item SET stock = price;",
             "SELECT stock FROM item WHERE name = \"pen\";",

@@ -35,6 +35,20 @@ fn rewrites_of_one_row() {
 }
 
 #[test]
+fn values_that_a_loop_keeps_doubling() {
+    for doubled in ["ARRAY[:x, :x]::text", "jsonb_build_object(:x::text, 1)"] {
+        let script = format!("LET x = :worker::text; WHILE true DO LET x = {doubled}; END WHILE;");
+        assert_refused(&scenario(&script), "run", "");
+    }
+}
+
+#[test]
+fn a_loop_around_a_step_that_always_fails_is_stuck() {
+    let script = "WHILE true DO TRY SLEEP :worker - 2; CATCH others THEN CONTINUE; END TRY; END WHILE;";
+    assert_eq!(Folder::with(&scenario(script)).json("run a.toml")["results"][0]["violations"][0], "stuck");
+}
+
+#[test]
 fn databases() {
     let with = |count| {
         let others = (1..count).map(|number| format!("[databases.d{number}]\n")).join("");

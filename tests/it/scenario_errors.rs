@@ -159,6 +159,8 @@ fn flags() {
         ("strategy.ocx.retries", "1"),
         ("request.b.workers", "1"),
         ("load.wrokers", "1"),
+        ("expect.naive.ok", "1"),
+        (&"load.".repeat(60_000), "1"),
     ];
     assert_snapshot!(assignments.iter().map(|&assignment| refusal(&text, &set(&[assignment]))).join("\n\n"));
 }

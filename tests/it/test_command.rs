@@ -106,6 +106,26 @@ fn bless_writes_tables_where_there_are_none() {
 }
 
 #[test]
+fn bless_fills_an_empty_inline_table() {
+    let folder = Folder::with(&format!("{COUNTER}[expect]\nnaive = {{}} # soon\nocc = {{ ok = 2 }}\n"));
+    folder.output("test a.toml --bless");
+    folder.output("test a.toml");
+    assert!(folder.read("a.toml").contains("naive = { verdict = \"broken\", "));
+}
+
+#[test]
+fn bless_refuses_a_built_in_scenario() {
+    let ended = Folder::with("").racelab("test inventory --bless");
+    assert!(ended.code == 2 && ended.stderr.contains("cannot change a built-in"), "{}", ended.stderr);
+}
+
+#[test]
+fn an_expectation_may_have_any_number_of_decimals() {
+    let folder = Folder::with(&format!("{COUNTER}[expect.naive]\nok = 2.{}\n", "0".repeat(70_000)));
+    assert_eq!(folder.json("test a.toml")["results"][0]["status"], "passed");
+}
+
+#[test]
 fn bless_leaves_a_file_that_it_would_spoil() {
     let text = format!("expect = {{ naive.ok = 2 }}\n{COUNTER}");
     let folder = Folder::with(&text);

@@ -29,10 +29,15 @@ pub fn new_table(file: &ScenarioFile, header: Option<Span>, strategy: &str, resu
     let pinned = if result["verdict"] == "n/a" { &PINNED[..1] } else { &PINNED };
     let pinned =
         pinned.iter().filter(|field| result[field].as_object().is_none_or(|nested| !nested.is_empty()));
-    let lines = pinned.map(|field| format!("\n{field} = {}", to_toml(&result[field]))).join("");
-    let Some(end) = header.map(|header| header.range().end) else {
+    let entries = pinned.map(|field| format!("{field} = {}", to_toml(&result[field]))).collect_vec();
+    let lines = format!("\n{}", entries.join("\n"));
+    let Some(header) = header.map(Span::range) else {
         return Edit::AddTable(format!("[expect.{}]{lines}", key(strategy)));
     };
+    if file.text()[header.clone()].starts_with('{') {
+        return Edit::Replace(header, format!("{{ {} }}", entries.join(", ")));
+    }
+    let end = header.end;
     let line_end = file.text()[end..].find('\n').map_or(file.text().len(), |rest| end + rest);
     Edit::Replace(line_end..line_end, lines)
 }

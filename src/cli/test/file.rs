@@ -14,11 +14,14 @@ use crate::cli::job::Job;
 use crate::cli::output;
 use crate::engine::{Progress, check};
 use crate::report::test::{Case, Status};
-use crate::scenario::{Expectation, Strategy};
-use crate::scenario::{Overrides, Scenario, ScenarioFile};
+use crate::scenario::{Expectation, Overrides, Scenario, ScenarioFile, Strategy, built_in};
 use crate::source::Diagnostic;
 
 pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, Failure> {
+    if may_bless && !path.is_file() && built_in::find(&path.to_string_lossy()).is_some() {
+        let error = Diagnostic::new("`--bless` cannot change a built-in scenario");
+        return Err(Failure::bad_input(error.help("give it the path of a file")));
+    }
     let overrides = flags.overrides()?;
     let mut input = Input::read(path, &overrides)?;
     if overrides.strategies.is_empty() {
@@ -36,7 +39,7 @@ pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, F
     if may_bless && differences.iter().flatten().any(|difference| !difference.edits.is_empty()) {
         let text =
             bless::apply(&input.file, differences.iter().flatten().flat_map(|difference| &difference.edits));
-        // The user's file is replaced only by text that is known to read back.
+        // The user's file is replaced only by text that is still TOML.
         if !ScenarioFile::from_text(input.file.name(), &text).is_toml() {
             let error = Diagnostic::new(format!("cannot add expectations to {}", path.display()));
             return Err(input.failure(error.help("write them as tables, such as [expect.naive]")));

@@ -54,7 +54,7 @@ pub fn widely_locked(experiment: &Experiment) -> Vec<&str> {
     let tables = plans.flat_map(|(database, plan)| {
         plan.sources().filter_map(move |source| {
             let scan = source.scan().filter(|scan| scan.lock.is_some() && scan.access.index.is_none())?;
-            let table = &experiment.databases[database].0.catalog.tables[scan.table];
+            let table = &experiment.settings(database).catalog.tables[scan.table];
             let mut leading = table.indexes.iter().filter_map(|index| index.columns()?.first().copied());
             let mut tested = Vec::new();
             for condition in plan.sources().flat_map(Source::conditions) {

@@ -49,7 +49,7 @@ impl<'e> Surveyor<'e> {
                 .into_iter()
                 .filter(|query| !matches!(query, Query::Insert(insert) if insert.only_adds()));
             let reshaped = reshaped
-                .filter(|query| reshapes(query, &experiment.databases[database].0))
+                .filter(|query| reshapes(query, experiment.settings(database)))
                 .filter_map(Query::target);
             reshaped.fold(0, |bits, target| bits | territories[database][target.table].with_relatives)
         };
@@ -256,7 +256,7 @@ impl<'e> Surveyor<'e> {
     /// Whether such a statement also ignores how the row was before its wait. PostgreSQL does not
     /// if it tests the row or computes from it.
     fn only_queues(&self, database: usize, plan: &Plan) -> bool {
-        let catalog = &self.rules.experiment.databases[database].0.catalog;
+        let catalog = &self.rules.experiment.settings(database).catalog;
         self.only_row(database, plan).is_some_and(|scan| {
             let mut looks_first = plan
                 .sources()
@@ -301,7 +301,7 @@ impl<'e> Surveyor<'e> {
 
     /// What the constraints on a changed row may look at, in its statement or at its commit.
     fn checked_with(&self, database: usize, table: TableId) -> u128 {
-        let definition = &self.rules.experiment.databases[database].0.catalog.tables[table];
+        let definition = &self.rules.experiment.settings(database).catalog.tables[table];
         let is_deferrable = definition.indexes.iter().any(|index| index.timing != Timing::NotDeferrable);
         if is_deferrable || definition.has_row_checks() {
             self.territories[database][table].with_relatives
@@ -318,7 +318,7 @@ impl<'e> Surveyor<'e> {
         is_steady: &dyn Fn(VariableId) -> bool,
     ) -> Footprint {
         let (settings, territories) =
-            (&self.rules.experiment.databases[database].0, &self.territories[database]);
+            (&self.rules.experiment.settings(database), &self.territories[database]);
         let plan = match command {
             _ if settings.is_replica => {
                 return Footprint::reading(REPLICAS) | Footprint::writing(self.entangled() | ADVISORY_LOCKS);

@@ -55,7 +55,7 @@ pub fn reshapes(query: &Query, settings: &Settings) -> bool {
 pub fn territories(rules: &Rules) -> Vec<Vec<Territory>> {
     let experiment = rules.experiment;
     let relatives = |database: usize, table: TableId| {
-        let tables = &experiment.databases[database].0.catalog.tables;
+        let tables = &experiment.settings(database).catalog.tables;
         let mut found = vec![table];
         for next in 0.. {
             let Some(table) = found.get(next).map(|&id| &tables[id]) else { break };
@@ -88,7 +88,7 @@ pub fn territories(rules: &Rules) -> Vec<Vec<Territory>> {
         .collect_vec();
     let count = (TABLE_BITS / used.len().max(1)).max(1);
     for (place, &(database, table)) in used.iter().enumerate() {
-        let settings = &experiment.databases[database].0;
+        let settings = &experiment.settings(database);
         let is_reshaped = experiment
             .plans()
             .filter(|&(other, _)| other == database)

@@ -108,6 +108,11 @@ impl<'e> World<'e> {
         self.experiment().worker_name(label.kind, label.number)
     }
 
+    pub fn is_message(&self, actor: usize) -> bool {
+        let request = &self.experiment().scenario.requests[self.actors[actor].label.kind];
+        matches!(request.trigger, Trigger::Message { .. })
+    }
+
     /// Whether all work has ended.
     pub fn is_finished(&self) -> bool {
         self.actors.iter().all(|actor| matches!(actor.state, State::Done | State::Resting))

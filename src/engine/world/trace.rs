@@ -62,7 +62,7 @@ impl Trace {
         for step in &mut self.steps {
             let was_undone = step.dependencies.writes.iter().all(|write| write.committed_at.is_none());
             step.damage.retain(|violation| !(was_undone && violation == LOST_UPDATE));
-            step.damage.extend((step.outcome == "waiting").then(|| STUCK.to_owned()));
+            step.damage.extend((step.outcome == Step::WAITING).then(|| STUCK.to_owned()));
             step.damage.retain(|violation| findings.iter().any(|finding| finding.violation == *violation));
             step.damage = step.damage.drain(..).unique().collect();
         }
@@ -140,7 +140,7 @@ impl Trace {
             .map(|other| world.name_of(*other.label))
             .join(", ");
         let step = self.step(world, actor);
-        (step.outcome, step.waited_for) = ("waiting".to_owned(), Some(format!("its turn after {ahead}")));
+        (step.outcome, step.waited_for) = (Step::WAITING.to_owned(), Some(format!("its turn after {ahead}")));
     }
 
     /// Notes the statement that an actor is at, if it is at one.
@@ -184,7 +184,7 @@ impl Trace {
     fn collect(&mut self, world: &World, actor: usize) {
         let step = &mut self.steps[self.focus];
         let database = step.dependencies.database;
-        let tables = &world.experiment().databases[database].0.catalog.tables;
+        let tables = &world.experiment().settings(database).catalog.tables;
         let touch = |table: TableId, id, values: Vec<Value>| Touch {
             table,
             id,
@@ -211,7 +211,7 @@ impl Trace {
         self.matched.clear();
         self.collect(world, actor);
         let this = &world.actors[actor];
-        let Some(resource) = this.awaited(&world.cluster) else { return self.finish("partial") };
+        let Some(resource) = this.awaited(&world.cluster) else { return self.finish(Step::PARTIAL) };
         let blockers = this.connections.iter().flat_map(|(database, session)| {
             world.cluster.databases[database].blockers(session).into_iter().map(move |blocker| {
                 let owner =
@@ -221,7 +221,7 @@ impl Trace {
         });
         let step = &mut self.steps[self.focus];
         (step.outcome, step.waited_for) =
-            ("waiting".to_owned(), Some(format!("{}, on {resource}", blockers.unique().join(", "))));
+            (Step::WAITING.to_owned(), Some(format!("{}, on {resource}", blockers.unique().join(", "))));
     }
 
     fn finish(&mut self, outcome: &str) {

@@ -12,7 +12,7 @@ use super::trail::Trail;
 use super::{Current, Executor, Step};
 use crate::limits;
 use crate::plan::{Combine, Grouping, Query, Select, Selection, SortKey, Source};
-use crate::sql::expr::Expr;
+use crate::sql::expr::{Accumulator, Expr};
 use crate::sql::{Condition, Row, SqlError, Type, Value};
 
 /// Takes a row, and answers whether it wants more.
@@ -209,8 +209,7 @@ impl Executor<'_, '_> {
     /// Visits each group with its first row and its totals in the frame.
     fn groups(&mut self, selection: &Selection, grouping: &Grouping, visit: Visitor<Self>) -> Step<()> {
         let slots = || selection.slots.clone();
-        let fresh_totals =
-            || grouping.aggregates.iter().map(|aggregate| aggregate.start()).collect::<Vec<_>>();
+        let fresh_totals = || grouping.aggregates.iter().map(|_| Accumulator::default()).collect::<Vec<_>>();
         let mut groups = IndexMap::<_, _, FxBuildHasher>::default();
         self.rows(selection, None, &mut |this| {
             check_size(groups.len())?;

@@ -84,7 +84,7 @@ fn own_names(root: &Node) -> impl Iterator<Item = &str> {
 }
 
 /// The built-in that alone takes `option`.
-fn owner(option: &str) -> Option<&'static str> {
+pub fn owner(option: &str) -> Option<&'static str> {
     BUILT_INS.iter().find(|(_, options)| options.contains(&option)).map(|(name, _)| *name)
 }
 

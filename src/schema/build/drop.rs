@@ -21,7 +21,11 @@ impl Builder<'_> {
         if kind == ObjectType::Table {
             // Tables that go together may refer to one another.
             for table in names.iter().filter_map(|name| self.catalog.find_table(name)).collect_vec() {
-                self.edit(table).constraints.clear();
+                let definition = self.edit(table);
+                definition.constraints.clear();
+                let defaults =
+                    definition.columns.iter_mut().filter(|column| matches!(column.fill, Fill::Default(_)));
+                defaults.for_each(|column| column.fill = Fill::Null);
             }
         }
         let on_table = on_table.map(|name| self.catalog.table(name)).transpose()?;

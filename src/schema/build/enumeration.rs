@@ -11,8 +11,7 @@ use super::{Builder, Result, already_exists, place_of};
 use crate::schema::lookup::{local_name, resolve};
 use crate::schema::{EnumType, Identity};
 use crate::source::Diagnostic;
-use crate::sql::Type;
-use crate::sql::traverse;
+use crate::sql::{Type, traverse};
 
 impl Builder<'_> {
     pub(super) fn create_enum(&mut self, name: &ObjectName, labels: &[Ident]) -> Result {

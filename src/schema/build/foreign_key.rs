@@ -89,12 +89,12 @@ impl Builder<'_> {
 
     fn require_comparable(&self, own: &ColumnDefinition, referred: &ColumnDefinition) -> Result {
         let (own_type, referred_type) = (self.type_of(&own.ty)?, self.type_of(&referred.ty)?);
-        let is_instant = |ty: &Type| matches!(ty, Type::Date | Type::Timestamp { .. });
+
         let widens =
             matches!((&own_type, &referred_type), (Type::Int(_), Type::Decimal { .. } | Type::Float { .. }));
         if discriminant(&own_type) == discriminant(&referred_type)
             || widens
-            || is_instant(&own_type) && is_instant(&referred_type)
+            || own_type.is_instant() && referred_type.is_instant()
         {
             return Ok(());
         }

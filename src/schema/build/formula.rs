@@ -10,7 +10,7 @@ use super::{Builder, Result, place_of};
 use crate::schema::{Identity, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, ColumnRef, Expr, Names, SequenceId, Special, Typed};
-use crate::sql::{Dialect, Type};
+use crate::sql::{Dialect, Type, unnested};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Formula {
@@ -44,11 +44,7 @@ impl Formula {
 
     /// The column, if it is nothing more than one.
     pub fn column(&self) -> Option<Identity> {
-        let mut sql = &*self.sql;
-        while let ast::Expr::Nested(inner) = sql {
-            sql = inner;
-        }
-        self.columns().next().filter(|_| matches!(sql, ast::Expr::Identifier(_)))
+        self.columns().next().filter(|_| matches!(unnested(&self.sql), ast::Expr::Identifier(_)))
     }
 }
 

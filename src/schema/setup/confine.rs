@@ -10,8 +10,7 @@ use super::pattern::{after, find, ident, length, span_of, starts};
 use crate::schema::lookup::{OWN_SCHEMAS, name_in_text, outside_schema};
 use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
-use crate::sql::Dialect;
-use crate::sql::traverse;
+use crate::sql::{Dialect, traverse};
 
 /// Takes `public.`, `main.` and `pg_catalog.` off every name, and off the names given to `nextval`.
 pub(super) fn unqualify(mut tokens: &[TokenWithSpan], dialect: Dialect) -> Result<Vec<TokenWithSpan>> {
@@ -39,7 +38,8 @@ pub(super) fn unqualify(mut tokens: &[TokenWithSpan], dialect: Dialect) -> Resul
     Ok(kept)
 }
 
-fn is_implied(schema: &Ident, dialect: Dialect) -> bool {
+/// Whether a qualifier means the scenario's own schema, and so is taken off.
+pub fn is_implied(schema: &Ident, dialect: Dialect) -> bool {
     OWN_SCHEMAS.iter().any(|own| dialect.refers_to(schema, own))
         || dialect == Dialect::Postgres && dialect.refers_to(schema, "pg_catalog")
 }

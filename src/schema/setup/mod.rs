@@ -18,6 +18,7 @@ use sqlparser::ast::Statement;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub(super) use alteration::{Alteration, IdentityChange, SequenceChange};
+pub use confine::is_implied;
 pub(super) use trim::TableOption;
 
 use crate::script::{parse_tokens, sql_text, tokenize, tokenize_queries};

@@ -4,6 +4,7 @@ mod tls;
 mod values;
 
 use std::error::Error as _;
+use std::time::Duration;
 
 use postgres::config::SslMode;
 use postgres::fallible_iterator::FallibleIterator;
@@ -12,7 +13,10 @@ use rustc_hash::FxHashMap;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Address, Tls, malformed};
-use super::{Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, unreachable};
+use super::{
+    Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, lock_timeout_sql,
+    unreachable,
+};
 use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect, SqlError, Value};
 use values::{Received, Sent};
@@ -117,6 +121,10 @@ impl Connection for Link {
         self.client.batch_execute(sql).map_err(failure)
     }
 
+    fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
+        self.run(&lock_timeout_sql(timeout, Kind::Postgres))
+    }
+
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
         self.ask(sql, values).map_err(failure)
     }
@@ -132,7 +140,9 @@ fn cause(error: &postgres::Error) -> String {
 
 fn failure(error: postgres::Error) -> Error {
     let Some(report) = error.as_db_error() else {
-        let is_lost = error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>());
+        // A value that cannot be sent, such as text with a NUL in it, is `InvalidInput`.
+        let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+        let is_lost = error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidInput);
         return if is_lost {
             Error::lost(cause(&error))
         } else {

@@ -1,4 +1,4 @@
-//! TLS with libpq's meanings: only the `verify` modes ask who the server is.
+//! TLS. The certificate and its name are checked only in a `verify` mode, or if the URL names an authority.
 
 use std::sync::Arc;
 

@@ -1,38 +1,19 @@
 //! The statements that steer a transaction or a session, in each server's words.
 
-use std::time::Duration;
-
 use sqlparser::ast::Ident;
 
 use super::{Session, State};
 use crate::schema::TableId;
 use crate::script::{Control, Sql};
 use crate::server::sql::{Needs, quoted};
-use crate::server::sqlite::SET_TIMEOUT;
-use crate::server::{Connection, Error, Kind, Result};
+use crate::server::{Error, Kind, Result};
 use crate::sql::{Dialect, TableLock};
-
-/// Sets how long a connection waits for any lock. `None` is for ever.
-pub(in crate::server) fn set_timeout(
-    connection: &mut dyn Connection,
-    kind: Kind,
-    timeout: Option<Duration>,
-) -> Result<()> {
-    let rows = Sql::Control(Control::SetLockTimeout { timeout, local: false }).to_text(kind.dialect());
-    connection.run(&match (kind, timeout) {
-        (Kind::Sqlite, _) => {
-            format!("{SET_TIMEOUT}{}", timeout.map_or(u128::MAX, |length| length.as_millis()))
-        }
-        (Kind::Mysql, Some(_)) => format!("{rows}; SET lock_wait_timeout = @@innodb_lock_wait_timeout"),
-        _ => rows,
-    })
-}
 
 impl Session<'_> {
     pub(super) fn apply_settings(&mut self) -> Result<()> {
-        let isolation = Some(self.sandbox.experiment.databases[self.database].0.isolation);
+        let isolation = Some(self.sandbox.experiment.settings(self.database).isolation);
         self.send(&Control::SetTransaction { isolation, read_only: Some(false), session: true })?;
-        set_timeout(&mut *self.connection, self.sandbox.kind(), self.lock_timeout)
+        self.connection.set_lock_timeout(self.lock_timeout)
     }
 
     /// Makes it fit for another request. After an `orderly` end, a lock that the script forgot to
@@ -62,7 +43,7 @@ impl Session<'_> {
             // It has one level, which is serializable.
             (Kind::Sqlite, Control::SetTransaction { .. }) => Ok(()),
             (Kind::Sqlite, Control::SetLockTimeout { timeout, .. }) => {
-                set_timeout(&mut *self.connection, kind, *timeout)
+                self.connection.set_lock_timeout(*timeout)
             }
             (_, Control::Commit | Control::Rollback) if let Some(xid) = self.xid.take() => {
                 self.end_branch(&xid, *control == Control::Commit)
@@ -138,8 +119,7 @@ impl Session<'_> {
     }
 
     pub(super) fn lock_tables(&mut self, tables: &[(TableId, TableLock)], nowait: bool) -> Result<()> {
-        let (kind, catalog) =
-            (self.sandbox.kind(), &self.sandbox.experiment.databases[self.database].0.catalog);
+        let (kind, catalog) = (self.sandbox.kind(), &self.sandbox.experiment.settings(self.database).catalog);
         let name =
             |table: TableId| vec![Ident::new(quoted(&catalog.tables[table].name, kind.dialect()))].into();
         let tables = tables.iter().map(|&(table, lock)| (name(table), lock)).collect();

@@ -62,14 +62,14 @@ impl<'s> Session<'s> {
             self.judge_write(&old, &new, form, worker);
             unchanged += u64::from(old.values == new.values);
         }
-        let counts_changed = self.sandbox.experiment.databases[self.database].0.counts_changed_rows;
+        let counts_changed = self.sandbox.experiment.settings(self.database).counts_changed_rows;
         count - unchanged * (u64::from(counts_changed) + u64::from(matches!(plan.root, Query::Insert(_))))
     }
 
     /// The columns in a slot's notes, and the width of its table.
     fn shape(&self, plan: &Plan, slot: Slot) -> (&'s BTreeSet<ColumnId>, usize) {
         let table = plan.slots[slot].expect("only tables have notes");
-        let width = self.sandbox.experiment.databases[self.database].0.catalog.tables[table].columns.len();
+        let width = self.sandbox.experiment.settings(self.database).catalog.tables[table].columns.len();
         (&self.sandbox.notes[self.database].columns[table], width)
     }
 

@@ -7,8 +7,6 @@ mod two_phase;
 use std::sync::MutexGuard;
 use std::time::Duration;
 
-pub(super) use control::set_timeout;
-
 use super::history::{History, Write};
 use super::sql::notes::{MYSQL_END, MYSQL_START};
 use super::sql::{Prepared, as_typed};
@@ -199,7 +197,7 @@ impl<'s> Session<'s> {
     }
 
     fn history(&self) -> MutexGuard<'s, History> {
-        self.sandbox.history.lock().expect("no session has panicked")
+        self.sandbox.history()
     }
 
     fn committed(&mut self) {

@@ -42,7 +42,10 @@ impl Session<'_> {
         let key = (self.database, name.clone());
         let is_taken = match self.history().in_doubt.entry(key.clone()) {
             Entry::Occupied(_) => true,
-            Entry::Vacant(place) => place.insert(None).is_some(),
+            Entry::Vacant(place) => {
+                place.insert(None);
+                false
+            }
         };
         if is_taken {
             self.roll_back()?;
@@ -87,14 +90,15 @@ impl Session<'_> {
     }
 
     pub(super) fn begin_branch(&mut self, begin: &Control) -> Result<()> {
-        if *begin != (Control::Begin { isolation: None, read_only: false, consistent_snapshot: false }) {
+        if *begin != Control::PLAIN_BEGIN {
             let error = Diagnostic::new("MySQL cannot prepare a transaction that begins with options");
             return Err(error.help("write a plain `BEGIN`").into());
         }
         if self.state != State::Idle {
             self.send(&Control::Commit)?;
         }
-        let xid = self.global(&self.connection.id().to_string());
+        let number = self.history().next_branch();
+        let xid = self.global(&number.to_string());
         self.connection.run(&format!("XA START {xid}"))?;
         self.xid = Some(xid);
         Ok(())

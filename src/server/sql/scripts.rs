@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::notes::Notes;
+use super::notes::{Notes, hide};
 use super::translate::{Target, Translator, Variables};
 use super::{Template, quoted};
 use crate::experiment::Experiment;
@@ -138,9 +138,8 @@ impl Place<'_> {
         };
         let mut translator = Translator::new(self.target, Variables(dialect, &lookup), has_one_row(plan));
         let noted = match notes {
-            Some(notes) => {
-                notes.hide(&mut statement).and_then(|()| notes.ask(&mut statement, plan, &form.tracking))
-            }
+            Some(notes) => hide(std::slice::from_ref(notes), &mut statement)
+                .and_then(|()| notes.ask(&mut statement, plan, &form.tracking)),
             None => Some(Vec::new()),
         };
         let Some(noted) = noted else { return Ok(None) };
@@ -176,9 +175,9 @@ impl Target<'_> {
     }
 
     /// One of an invariant's queries.
-    pub fn query(self, query: &str, notes: Option<&Notes>) -> Result<Template> {
+    pub fn query(self, query: &str, notes: &[Notes]) -> Result<Template> {
         let mut query = unqualified(query, self.kind.dialect())?;
-        if notes.is_some_and(|notes| notes.hide(&mut query).is_none()) {
+        if hide(notes, &mut query).is_none() {
             return Err(
                 Diagnostic::new("on a server, `*` cannot stand for this join").help("name the columns")
             );

@@ -16,7 +16,7 @@ use crate::script::sql_text;
 use crate::server::Kind;
 use crate::source::Diagnostic;
 use crate::sql::expr::{self, Expr, Names, Typed};
-use crate::sql::{Dialect, Type, traverse};
+use crate::sql::{Dialect, Type, function_name, same_name, traverse};
 
 /// PostgreSQL's functions that take any type, and so cannot tell a parameter's.
 const UNTYPED: [&str; 9] = [
@@ -164,7 +164,7 @@ impl VisitorMut for Translator<'_> {
         if placeholder(written).is_some_and(|text| text.starts_with(':')) {
             self.error = self.hole(written).err().or(self.error.take());
         } else if let ast::Expr::Function(function) = written {
-            let name = name_of(function);
+            let name = function_name(function);
             let is_draw = matches!((name.as_str(), arguments(function).len()), ("random" | "zipf", 2));
             if (is_draw && self.draws_once) || (self.target.binds_clock && CLOCKS.contains(&name.as_str())) {
                 // A call that reads a column stays with the server.
@@ -179,7 +179,7 @@ impl VisitorMut for Translator<'_> {
             ast::Expr::IsNull(operand) | ast::Expr::IsNotNull(operand) => self.mark_bare(operand),
             ast::Expr::CompoundIdentifier(parts) => drop(parts.drain(..parts.len().saturating_sub(2))),
             ast::Expr::Function(function) => {
-                if let Some(text) = self.call(&name_of(function), &mut arguments(function)) {
+                if let Some(text) = self.call(&function_name(function), &mut arguments(function)) {
                     *written = verbatim(text);
                 }
             }
@@ -252,7 +252,7 @@ impl VisitorMut for Translator<'_> {
             }
             [.., schema, table] => {
                 let mut databases = scenario.databases.iter();
-                match databases.position(|database| database.name.eq_ignore_ascii_case(&schema.value)) {
+                match databases.position(|database| same_name(&database.name, &schema.value)) {
                     Some(database) => (table, vec![Ident::new(&schemas[database]), table.clone()]),
                     None => (table, vec![Ident::new(format!("{OWN_PREFIX}{}", table.value.to_lowercase()))]),
                 }
@@ -276,16 +276,6 @@ fn placeholder(written: &ast::Expr) -> Option<&str> {
         ast::Expr::Nested(inner) => placeholder(inner),
         _ => None,
     }
-}
-
-fn name_of(function: &ast::Function) -> String {
-    function
-        .name
-        .0
-        .last()
-        .and_then(|part| part.as_ident())
-        .map(|name| name.value.to_lowercase())
-        .unwrap_or_default()
 }
 
 fn arguments(function: &mut ast::Function) -> Vec<&mut ast::Expr> {

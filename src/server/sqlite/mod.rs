@@ -4,7 +4,8 @@ mod schema;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,9 +22,6 @@ use crate::sql::{Condition, SqlError, Value};
 
 pub const SQLITE_LOCKS: &str = "SQLite has no row, table or advisory locks, so a script that asks for one \
     starts its transactions with BEGIN IMMEDIATE, which locks the whole database.";
-
-/// The pseudo-statement by which a session sets how long it waits for the lock.
-pub const SET_TIMEOUT: &str = "PRAGMA busy_timeout = ";
 
 /// SQLite tells nobody when its lock comes free.
 const POLL: Duration = Duration::from_micros(500);
@@ -163,11 +161,12 @@ impl Link {
 
 impl Connection for Link {
     fn run(&mut self, sql: &str) -> Result<()> {
-        if let Some(millis) = sql.strip_prefix(SET_TIMEOUT) {
-            self.timeout = millis.parse().ok().map(Duration::from_millis);
-            return Ok(());
-        }
         self.patiently(|| self.database.execute_batch(sql))
+    }
+
+    fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
+        self.timeout = timeout;
+        Ok(())
     }
 
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
@@ -209,7 +208,7 @@ fn decode(value: ValueRef) -> Value {
     match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(int) => int.into(),
-        ValueRef::Real(float) => Value::float(float),
+        ValueRef::Real(float) => Value::Float(float),
         ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned().into(),
         ValueRef::Blob(bytes) => bytes.to_vec().into(),
     }

@@ -37,6 +37,15 @@ impl Layout {
             if !table.exclusions.is_empty() {
                 return Err(lacks("the exclusion constraint", table));
             }
+            let counts_otherwise = |function| matches!(function, Special::NextVal(id) if !catalog.sequences[id].counts_from_one());
+            if table
+                .columns
+                .iter()
+                .flat_map(|column| &column.default)
+                .any(|value| value.calls(counts_otherwise))
+            {
+                return Err(lacks("the start or step of the sequence", table));
+            }
             let mut parts: Vec<String> = table
                 .columns
                 .iter()

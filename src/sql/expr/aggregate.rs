@@ -60,10 +60,6 @@ pub struct Accumulator {
 }
 
 impl Aggregate {
-    pub fn start(&self) -> Accumulator {
-        Accumulator::default()
-    }
-
     pub fn feed<E: Env>(&self, accumulator: &mut Accumulator, env: &mut E) -> Result<(), E::Stop> {
         if let Some(filter) = &self.filter
             && !filter.test(env)?
@@ -138,7 +134,7 @@ impl Aggregate {
             (Fold::Sum | Fold::Avg, Type::Int(_) | Type::Bool) => Type::NUMERIC,
             (Fold::Sum | Fold::Avg, Type::Decimal { .. } | Type::Interval | Type::Unknown) => argument,
             (Fold::Sum | Fold::Avg, _) => Type::DOUBLE,
-            (Fold::BoolAnd | Fold::BoolOr, _) => Type::BOOL,
+            (Fold::BoolAnd | Fold::BoolOr, _) => Type::Bool,
             (Fold::Array, _) => Type::Array(Box::new(argument)),
             (Fold::JsonArray | Fold::JsonObject, _) => Type::Json,
             _ => argument,

@@ -202,7 +202,7 @@ impl Arithmetic {
         if result.is_infinite() && a.is_finite() && b.is_finite() {
             return Err(SqlError::out_of_range(Type::DOUBLE));
         }
-        Ok(Value::float(result))
+        Ok(Value::Float(result))
     }
 
     fn times(self, left: &Value, right: &Value) -> Result<Value, SqlError> {

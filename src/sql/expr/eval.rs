@@ -176,13 +176,13 @@ pub(super) fn elements(array: &Value) -> Result<Cow<'_, [Value]>, SqlError> {
 }
 
 /// A value as a condition. Only MySQL or a variable gets here with anything but a boolean.
-pub(super) fn truth_of(value: &Value) -> Result<Truth, SqlError> {
+pub fn truth_of(value: &Value) -> Result<Truth, SqlError> {
     match value {
         Value::Null => Ok(None),
         Value::Bool(truth) => Ok(Some(*truth)),
         Value::Int(int) => Ok(Some(*int != 0)),
         _ => {
-            let read = |dialect| Type::BOOL.cast(value.clone(), dialect);
+            let read = |dialect| Type::Bool.cast(value.clone(), dialect);
             truth_of(&read(Dialect::Postgres).or_else(|_| read(Dialect::Mysql))?)
         }
     }
@@ -221,7 +221,9 @@ impl Cast {
     fn apply(&self, value: Value) -> Result<Value, SqlError> {
         let value = match value {
             Value::Text(_) | Value::Null => value,
-            _ if self.to.is_text() => self.value.ty.text_of(&value, self.dialect).into(),
+            _ if self.to.is_text() => {
+                super::function::within_limits(self.value.ty.text_of(&value, self.dialect).into())?
+            }
             _ => value,
         };
         self.to.cast(value, self.dialect)

@@ -11,8 +11,9 @@ use sqlparser::ast::{self, Ident};
 
 pub use aggregate::{Accumulator, Aggregate};
 pub use arithmetic::{Arithmetic, Operator};
-pub use bind::{bind, bind_binary, bind_condition, column_name, contains_aggregate};
+pub use bind::{UNNAMED_COLUMN, bind, bind_binary, bind_condition, column_name, contains_aggregate};
 pub use compare::{CompareRules, Comparison};
+pub use eval::truth_of;
 pub use function::Call;
 
 use super::{Collation, Dialect, Row, SqlError, Type, Value};
@@ -220,7 +221,7 @@ impl Typed {
     }
 
     fn boolean(expr: Expr) -> Self {
-        Self::new(expr, Type::BOOL)
+        Self::new(expr, Type::Bool)
     }
 
     /// `CAST(self AS to)`.

@@ -184,7 +184,7 @@ impl Conversion<'_> {
         let exact = number::parse_decimal(digits).filter(|_| !matches!(self.to, Type::Float { .. }));
         exact
             .map(Value::from)
-            .or_else(|| digits.parse().ok().map(Value::float))
+            .or_else(|| digits.parse().ok().map(Value::Float))
             .or_else(|| self.lenient().then_some(Value::Int(0)))
             .ok_or_else(|| SqlError::invalid_text(self.to, text))
     }
@@ -244,7 +244,7 @@ impl Conversion<'_> {
         if (unsigned && float < 0.0) || (!float.is_finite() && (wide.is_finite() || self.mysql())) {
             return Err(self.out_of_range());
         }
-        Ok(Value::float(float))
+        Ok(Value::Float(float))
     }
 
     fn text(self, limit: Option<u32>, fixed: bool, value: Value) -> Result<Value, SqlError> {

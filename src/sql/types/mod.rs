@@ -108,7 +108,6 @@ impl Enumeration {
 }
 
 impl Type {
-    pub const BOOL: Self = Self::Bool;
     pub const SMALLINT: Self = Self::Int(IntType { bits: 16, unsigned: false });
     pub const INT: Self = Self::Int(IntType { bits: 32, unsigned: false });
     pub const BIGINT: Self = Self::Int(IntType::SIGNED);
@@ -196,7 +195,7 @@ impl Type {
         matches!(self, Self::Text { .. })
     }
 
-    pub(super) fn is_instant(&self) -> bool {
+    pub fn is_instant(&self) -> bool {
         matches!(self, Self::Date | Self::Timestamp { .. })
     }
 
@@ -261,7 +260,7 @@ impl Type {
             Self::Decimal { digits, .. } => {
                 number::round(Decimal::ZERO, digits.map_or(0, |(_, scale)| scale)).into()
             }
-            Self::Float { .. } => Value::float(0.0),
+            Self::Float { .. } => Value::Float(0.0),
             Self::Text { .. } => "".into(),
             Self::Bytes { limit, fixed } => vec![0_u8; limit.filter(|_| *fixed).unwrap_or(0) as usize].into(),
             Self::Enum(enumeration) if !enumeration.labels.is_empty() => Value::member(enumeration, 0),

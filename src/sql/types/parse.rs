@@ -7,7 +7,7 @@ use sqlparser::ast::{
 
 use super::{Collation, IntType, Type};
 use crate::source::{Diagnostic, Span};
-use crate::sql::Dialect;
+use crate::sql::{Dialect, last_part};
 
 /// The longest that a type may pad its values to.
 const MAX_FIXED_LENGTH: u64 = 1 << 16;
@@ -21,17 +21,11 @@ impl Type {
         use DataType as D;
         let inner = |data_type| Self::from_sql(data_type, dialect, user_type);
         match data_type {
-            D::Custom(name, _) => {
-                let ident = name.0.last().and_then(|part| part.as_ident());
-                ident
-                    .and_then(|ident| {
-                        user_type(ident).or_else(|| named(&ident.value.to_lowercase(), dialect))
-                    })
-                    .ok_or_else(|| Diagnostic::new(format!("unknown type `{name}`")).at(Span::of(name)))
-            }
+            D::Custom(name, _) => last_part(name)
+                .and_then(|ident| user_type(ident).or_else(|| named(&ident.value.to_lowercase(), dialect)))
+                .ok_or_else(|| Diagnostic::new(format!("unknown type `{name}`")).at(Span::of(name))),
             D::Collate(data_type, name) => {
-                let ident = name.0.last().and_then(|part| part.as_ident());
-                inner(data_type)?.with_collation(ident.map_or("", |ident| &ident.value))
+                inner(data_type)?.with_collation(last_part(name).map_or("", |ident| &ident.value))
             }
             D::Array(
                 ArrayElemTypeDef::SquareBracket(element, _) | ArrayElemTypeDef::Qualified(element, _),

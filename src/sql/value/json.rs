@@ -173,6 +173,9 @@ impl Json {
         match self {
             _ if depth > MAX_DEPTH => Err(too_deep()),
             Self::String(text) => Ok(text.len() + 1),
+            Self::Object(members) => members
+                .iter()
+                .try_fold(1, |size, (key, value)| Ok(size + key.len() + value.size_at(depth + 1)?)),
             _ => self.children().try_fold(1, |size, child| Ok(size + child.size_at(depth + 1)?)),
         }
     }

@@ -63,10 +63,6 @@ const _: () = assert!(size_of::<Value>() == 16);
 pub type Row = Arc<[Value]>;
 
 impl Value {
-    pub fn float(value: f64) -> Self {
-        Self::Float(value)
-    }
-
     pub fn uuid(bits: u128) -> Self {
         Self::Uuid(Arc::new(bits))
     }

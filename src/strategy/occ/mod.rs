@@ -15,6 +15,7 @@ use super::transaction::{self, Framing};
 use super::write::Write;
 use super::{NotApplicable, caveats, inspect};
 use crate::scenario::SetupStatement;
+use crate::schema::TableId;
 use crate::script::Control;
 use pairs::Read;
 
@@ -59,14 +60,14 @@ pub fn rewrite<'a>(
         )));
     }
 
-    let growing = subjects.iter().flat_map(|subject| {
-        subject.writes().into_iter().filter(Write::adds_rows).map(|write| write.target.table)
-    });
-    let growing = growing.collect_vec();
+    let growing = subjects.iter().flat_map(Subject::growing_tables).collect_vec();
     for (subject, reads) in subjects.iter_mut().zip(plans) {
+        let here = |tables: &[(usize, TableId)]| {
+            let own = tables.iter().filter(|(database, _)| *database == subject.database_index);
+            own.map(|&(_, table)| table).sorted().dedup().collect_vec()
+        };
+        let (tables, growing) = (here(&guarded), here(&growing));
         if let Stamp::Version(column) = stamp {
-            let tables = guarded.iter().filter(|(database, _)| *database == subject.database_index);
-            let tables = tables.map(|&(_, table)| table).sorted().dedup().collect_vec();
             setup[subject.database_index] = versions::add_column(subject, column, &tables)?;
             versions::keep_up(subject, column, &tables, &growing)?;
         }
@@ -92,9 +93,13 @@ fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
         );
     }
     caveats::of_repeating(subject, &flow, is_guarded);
+    warn_of_undone_guards(subject, &flow, reads);
+    warn_of_unguarded_reads(subject, &flow, reads);
+    Ok(())
+}
 
+fn warn_of_undone_guards(subject: &mut Subject, flow: &Flow, reads: &[Read]) {
     let catalog = subject.catalog;
-    let writes = |step| !Write::all_in(flow.kind(step), catalog).is_empty();
     for read in reads {
         let rewrites = |step| {
             Write::all_in(flow.kind(step), catalog)
@@ -117,6 +122,11 @@ fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
             ));
         }
     }
+}
+
+fn warn_of_unguarded_reads(subject: &mut Subject, flow: &Flow, reads: &[Read]) {
+    let catalog = subject.catalog;
+    let writes = |step| !Write::all_in(flow.kind(step), catalog).is_empty();
     for step in flow.steps().filter(|&step| writes(step) || flow.leads_to(step, writes)) {
         let mut tables = Vec::new();
         if let Some(data) = flow.kind(step).data() {
@@ -130,5 +140,4 @@ fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
             ));
         }
     }
-    Ok(())
 }

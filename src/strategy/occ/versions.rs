@@ -3,14 +3,13 @@
 use std::ops::ControlFlow;
 
 use itertools::Itertools;
-use sqlparser::ast::{self, Assignment, AssignmentTarget, Expr, Ident, ObjectName};
-use sqlparser::ast::{SelectItem, SetExpr};
+use sqlparser::ast::{self, Assignment, AssignmentTarget, Expr, Ident, ObjectName, SelectItem, SetExpr};
 
 use crate::scenario::SetupStatement;
 use crate::schema::{self, TableId};
 use crate::script::{self, name_text, sql_text};
 use crate::source::Snippet;
-use crate::sql::Dialect;
+use crate::sql::{Dialect, traverse};
 use crate::strategy::flow::{self, Flow};
 use crate::strategy::rows::{Source, Sources};
 use crate::strategy::subject::{Subject, needs_rows};
@@ -108,7 +107,7 @@ impl Versions<'_> {
             }
         });
         result?;
-        let raised = ast::visit_statements_mut(statement, |statement| {
+        let raised = traverse::statements_mut(statement, |statement| {
             self.write(statement).map_or_else(ControlFlow::Break, ControlFlow::Continue)
         });
         raised.break_value().map_or(Ok(()), Err)

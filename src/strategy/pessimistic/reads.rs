@@ -11,7 +11,7 @@ use sqlparser::ast::{self, Expr, Query, SetExpr, TableWithJoins};
 
 use crate::schema::TableId;
 use crate::script::{RowLock, sql_text};
-use crate::sql::{Dialect, LockStrength, WaitPolicy};
+use crate::sql::{Dialect, LockStrength, WaitPolicy, traverse};
 use crate::strategy::flow::{self, Flow};
 use crate::strategy::inspect::{self, GO_ON};
 use crate::strategy::rows::{Source, Sources, conjuncts, where_text};
@@ -84,7 +84,7 @@ impl Locker<'_> {
             }
         });
         if self.subject.dialect() == Dialect::Postgres {
-            let ControlFlow::Continue(()) = ast::visit_statements(&*statement, |statement| {
+            let ControlFlow::Continue(()) = traverse::statements(statement, |statement| {
                 self.joined_write(statement);
                 GO_ON
             });

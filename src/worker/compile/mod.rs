@@ -14,7 +14,7 @@ use crate::scenario::Scenario;
 use crate::schema::Catalog;
 use crate::script::{Block, Kind};
 use crate::source::Diagnostic;
-use crate::sql::{Condition, Type};
+use crate::sql::{Condition, Type, same_name};
 
 /// One program for each of a scenario's requests.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ pub fn compile(
         crate::script::walk(script, &mut |statement| {
             if let Kind::Send { request, arguments: given } = &statement.kind
                 && let Some(id) =
-                    scenario.requests.iter().position(|other| other.name.eq_ignore_ascii_case(&request.value))
+                    scenario.requests.iter().position(|other| same_name(&other.name, &request.value))
             {
                 arguments[id].extend(given.iter().map(|(name, _)| name.clone()));
             }

@@ -12,7 +12,7 @@ use crate::schema::Catalog;
 use crate::script::{self, Block, Control, DatabaseName, Handler, Kind, Pause, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Expr, Names, Special, Typed, VariableId};
-use crate::sql::{Dialect, Type, Value};
+use crate::sql::{Dialect, Type, Value, same_name};
 use crate::worker::batch::SAVEPOINT;
 use crate::worker::lineage::{Carriers, Tracking};
 use crate::worker::program::{
@@ -48,20 +48,7 @@ pub(super) fn compile(
 ) -> Result<Program> {
     let scenario = context.scenario;
     let request = &scenario.requests[id];
-    let mut variables = Variables::default();
-    for name in ["rows", "worker", "iteration"] {
-        variables.define(name, Meaning::Guarded("built-in variable"));
-    }
-    let load = [("workers", request.load.workers as i64), ("repeat", request.load.repeat as i64)];
-    let constants =
-        load.map(|(name, count)| (name.to_owned(), count.into())).into_iter().chain(scenario.params.clone());
-    let constants: IndexMap<String, Value> = constants.collect();
-    variables
-        .meanings
-        .extend(constants.iter().map(|(name, value)| (name.clone(), Meaning::Constant(value.clone()))));
-    for name in &context.arguments[id] {
-        variables.define(name, Meaning::Guarded("message's argument"));
-    }
+    let (variables, constants) = initial_variables(context, id);
     let is_batched = options.batches && request.trigger == Trigger::Load;
     let mut switches = false;
     script::walk(script, &mut |statement| switches |= matches!(statement.kind, Kind::Use(_)));
@@ -118,6 +105,26 @@ pub(super) fn compile(
     })
 }
 
+/// The names that a request has before its inputs, and the values of those that are constant.
+fn initial_variables(context: &Context, id: usize) -> (Variables, IndexMap<String, Value>) {
+    let (scenario, request) = (context.scenario, &context.scenario.requests[id]);
+    let mut variables = Variables::default();
+    for name in ["rows", "worker", "iteration"] {
+        variables.define(name, Meaning::Guarded("built-in variable"));
+    }
+    let load = [("workers", request.load.workers as i64), ("repeat", request.load.repeat as i64)];
+    let constants =
+        load.map(|(name, count)| (name.to_owned(), count.into())).into_iter().chain(scenario.params.clone());
+    let constants: IndexMap<String, Value> = constants.collect();
+    variables
+        .meanings
+        .extend(constants.iter().map(|(name, value)| (name.clone(), Meaning::Constant(value.clone()))));
+    for name in &context.arguments[id] {
+        variables.define(name, Meaning::Guarded("message's argument"));
+    }
+    (variables, constants)
+}
+
 impl Compiler<'_, '_> {
     /// An input or a parameter that `LET` changes gets a working copy, so a retry starts afresh.
     fn copy_reassigned(&mut self, script: &Block) -> Result<()> {
@@ -150,11 +157,7 @@ impl Compiler<'_, '_> {
                 begin.get_or_insert(own.clone());
             }
         });
-        self.control(begin.unwrap_or(Control::Begin {
-            isolation: None,
-            read_only: false,
-            consistent_snapshot: false,
-        }));
+        self.control(begin.unwrap_or(Control::PLAIN_BEGIN));
         self.control(Control::Savepoint(SAVEPOINT.to_owned()));
     }
 
@@ -221,24 +224,7 @@ impl Compiler<'_, '_> {
                 let test = self.emit(Op::JumpUnless { condition, to: 0 });
                 return self.repeat(test, body);
             }
-            Kind::Let { name, value } => {
-                let value = self.local(value)?;
-                let meaning = self
-                    .variables
-                    .meanings
-                    .get(name)
-                    .filter(|meaning| matches!(meaning, Meaning::Guarded(_)));
-                let is_of_a_loop = meaning == Some(&LOOP_VARIABLE);
-                let variable = self.variables.define(name, meaning.cloned().unwrap_or(Meaning::Ordinary));
-                let address = self.emit(Op::Let { variable, value });
-                if is_of_a_loop {
-                    // The variable still stands for the reads of the rows to come.
-                    let instruction = &mut self.code[address];
-                    instruction.uses.push(variable);
-                    instruction.carriers = Carriers::of(instruction.uses.iter().copied());
-                }
-                return Ok(());
-            }
+            Kind::Let { name, value } => return self.assign(name, value),
             Kind::Break => {
                 let (_, exits) = self.loops.last_mut().expect("the parser allows BREAK only in a loop");
                 exits.push(self.code.len());
@@ -271,6 +257,22 @@ impl Compiler<'_, '_> {
             Kind::Send { request, arguments } => self.send(request, arguments)?,
         };
         self.emit(op);
+        Ok(())
+    }
+
+    fn assign(&mut self, name: &str, value: &ast::Expr) -> Result<()> {
+        let value = self.local(value)?;
+        let meaning =
+            self.variables.meanings.get(name).filter(|meaning| matches!(meaning, Meaning::Guarded(_)));
+        let is_of_a_loop = meaning == Some(&LOOP_VARIABLE);
+        let variable = self.variables.define(name, meaning.cloned().unwrap_or(Meaning::Ordinary));
+        let address = self.emit(Op::Let { variable, value });
+        if is_of_a_loop {
+            // The variable still stands for the reads of the rows to come.
+            let instruction = &mut self.code[address];
+            instruction.uses.push(variable);
+            instruction.carriers = Carriers::of(instruction.uses.iter().copied());
+        }
         Ok(())
     }
 
@@ -462,7 +464,7 @@ impl Names for Compiler<'_, '_> {
 }
 
 fn find<'a>(kind: &str, name: &Ident, known: impl Iterator<Item = &'a String> + Clone) -> Result<usize> {
-    let found = known.clone().position(|other| other.eq_ignore_ascii_case(&name.value));
+    let found = known.clone().position(|other| same_name(other, &name.value));
     found.ok_or_else(|| Diagnostic::unknown(kind, &name.value, known).at(Span::from_sql(name.span)))
 }
 

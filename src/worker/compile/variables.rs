@@ -6,9 +6,8 @@ use indexmap::{IndexMap, IndexSet};
 use sqlparser::ast::{self, BinaryOperator, Visit};
 
 use crate::source::{Diagnostic, Span};
-use crate::sql::Value;
 use crate::sql::expr::{Expr, VariableId};
-use crate::sql::traverse;
+use crate::sql::{Value, traverse};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meaning {

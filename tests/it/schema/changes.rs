@@ -39,6 +39,13 @@ fn places_are_right_after_a_table_and_its_sequence_are_dropped() {
 }
 
 #[test]
+fn tables_that_are_dropped_together_may_share_a_sequence() {
+    let sql =
+        "CREATE TABLE t (id serial); CREATE TABLE u (n int DEFAULT nextval('t_id_seq')); DROP TABLE t, u";
+    assert!(load(sql, Postgres).unwrap().sequences.is_empty());
+}
+
+#[test]
 fn only_a_restart_makes_a_sequence_a_new_one() {
     let mut catalog = load("CREATE SEQUENCE s START 3", Postgres).unwrap();
     let first = catalog.sequences[0].identity;

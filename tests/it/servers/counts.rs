@@ -62,6 +62,33 @@ fn scripts_never_see_the_columns_that_count(db: Db) {
     assert_eq!((&result["verdict"], &result["ok"]), (&json!("ok"), &json!(1)), "{result}");
 }
 
+on!(invariants_never_see_them_in_another_database: postgres, mysql);
+fn invariants_never_see_them_in_another_database(db: Db) {
+    let folder = Folder::with(
+        r#"
+        databases.b.setup = "CREATE TABLE c (n INT); INSERT INTO c VALUES (0), (0);"
+        invariant.alike.assert = "(SELECT count(*) FROM (SELECT DISTINCT * FROM b.c) AS d) = 1"
+        request.r.script = """
+        USE b;
+        SELECT n FROM c;
+        UPDATE c SET n = :n + 1;
+        SELECT * FROM c JOIN (SELECT 1 AS k) o ON 'a USING b' <> '';"""
+        "#,
+    );
+    let result = &db.results(&folder, "run a.toml -w 1 -s naive")[0];
+    assert_eq!((&result["verdict"], &result["lost_updates"]), (&json!("ok"), &json!(0)), "{result}");
+}
+
+on!(a_sequence_that_it_cannot_follow_is_refused: sqlite);
+fn a_sequence_that_it_cannot_follow_is_refused(db: Db) {
+    let folder = Folder::with(
+        "setup = 'CREATE TABLE t (id INT GENERATED ALWAYS AS IDENTITY (START WITH 100) PRIMARY KEY)'\n\
+         request.r.script = 'INSERT INTO t DEFAULT VALUES;'",
+    );
+    let ended = folder.racelab(&format!("run a.toml --db {}", db.url()));
+    assert!(ended.code == 2 && ended.stderr.contains("start or step of the sequence"), "{}", ended.stderr);
+}
+
 on!(an_upsert_after_a_join_loses_an_update: sqlite, postgres, mysql);
 fn an_upsert_after_a_join_loses_an_update(db: Db) {
     let conflict = if db == Db::Mysql { "ON DUPLICATE KEY UPDATE" } else { "ON CONFLICT (k) DO UPDATE SET" };

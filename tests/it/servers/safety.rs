@@ -114,6 +114,7 @@ fn no_message_holds_the_password() {
         for (url, code) in [
             (format!("{scheme}://me:sesame@{place}/db"), 4),
             (format!("{scheme}://me@{place}/db?password=sesame"), 4),
+            (format!("{scheme}://me@{place}/db&password=sesame"), 2),
             (format!("{scheme}://me:open@sesame@{place}/db"), 2),
             (format!("{scheme}://me:12/sesame@{place}/db"), 2),
             (format!("{scheme}://me:sesame/db"), 2),

@@ -5,43 +5,65 @@ use std::ops::ControlFlow;
 
 use itertools::Itertools;
 use sqlparser::ast::{
-    self, FromTable, Ident, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, TableObject,
-    TableWithJoins, VisitorMut,
+    self, FromTable, Ident, JoinConstraint, JoinOperator, ObjectName, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
+    VisitorMut,
 };
 
-use super::{Notes, inserted_name, last_part, relations, visible_name};
-use crate::schema::TableId;
+use super::{Notes, inserted_name, relations, visible_name};
 use crate::server::Kind;
 use crate::server::sql::{GO_ON, quoted_ident};
-use crate::sql::traverse;
+use crate::sql::{last_part, same_name, traverse};
 
-impl Notes<'_> {
-    /// Keeps the extra columns from a statement. Fails if it cannot.
-    pub fn hide(&self, statement: &mut Statement) -> Option<()> {
-        let mut hider = Hider { notes: self, has_failed: false };
-        let ControlFlow::Continue(()) = traverse::with_mut(statement, &mut hider);
-        (!hider.has_failed).then_some(())
-    }
-
-    fn own_columns(&self, table: TableId) -> impl Iterator<Item = Ident> {
-        self.catalog.tables[table]
-            .columns
-            .iter()
-            .map(|column| quoted_ident(&column.name, self.kind.dialect()))
-    }
+/// Keeps the extra columns from a statement, or fails. A bare name is a table of the first of the `notes`.
+pub fn hide(notes: &[Notes], statement: &mut Statement) -> Option<()> {
+    let Some(home) = notes.first() else { return Some(()) };
+    let mut hider = Hider { home, notes, has_failed: false };
+    let ControlFlow::Continue(()) = traverse::with_mut(statement, &mut hider);
+    (!hider.has_failed).then_some(())
 }
 
+/// A relation's name, and its own columns if it has extra ones.
+type Relation = (Option<Ident>, Option<Vec<Ident>>);
+
 struct Hider<'n> {
-    notes: &'n Notes<'n>,
+    home: &'n Notes<'n>,
+    notes: &'n [Notes<'n>],
     has_failed: bool,
 }
 
+/// A join on common columns lists those once, and first.
+fn merges_columns(join: &ast::Join) -> bool {
+    use JoinOperator::{CrossJoin, Inner, Join, Left, LeftOuter, Right, RightOuter, StraightJoin};
+    match &join.join_operator {
+        Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) | Left(on) | LeftOuter(on) | Right(on)
+        | RightOuter(on) => {
+            matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural)
+        }
+        _ => false,
+    }
+}
+
 impl Hider<'_> {
-    fn spell_out(&mut self, items: &mut Vec<SelectItem>, relations: &[(Option<Ident>, Option<TableId>)]) {
+    fn own_columns(&self, table: &ObjectName) -> Option<Vec<Ident>> {
+        let notes = match &table.0[..] {
+            [_] => self.home,
+            [database, ..] => {
+                let database = &database.as_ident()?.value;
+                self.notes.iter().find(|notes| same_name(notes.database, database))?
+            }
+            [] => return None,
+        };
+        let table = notes.table_named(&last_part(table)?.clone().into())?;
+        let columns = notes.catalog.tables[table].columns.iter();
+        Some(columns.map(|column| quoted_ident(&column.name, notes.kind.dialect())).collect())
+    }
+
+    fn spell_out(&mut self, items: &mut Vec<SelectItem>, relations: &[Relation]) {
         if relations.iter().all(|(_, table)| table.is_none()) {
             return;
         }
-        let dialect = self.notes.kind.dialect();
+        let dialect = self.home.kind.dialect();
         for item in std::mem::take(items) {
             let only = match &item {
                 SelectItem::Wildcard(_) => None,
@@ -58,14 +80,14 @@ impl Hider<'_> {
                     self.has_failed = true;
                     continue;
                 };
-                if only.as_ref().is_some_and(|only| !dialect.refers_to(only, &dialect.name_of(name))) {
+                if only.is_some_and(|only| !dialect.refers_to(only, &dialect.name_of(name))) {
                     continue;
                 }
                 let qualified = |column| {
                     SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(vec![name.clone(), column]))
                 };
-                match *table {
-                    Some(table) => items.extend(self.notes.own_columns(table).map(qualified)),
+                match table {
+                    Some(columns) => items.extend(columns.iter().cloned().map(qualified)),
                     None => items.push(qualified(Ident::new("*"))),
                 }
             }
@@ -73,17 +95,14 @@ impl Hider<'_> {
     }
 
     fn spell_out_from(&mut self, items: &mut Vec<SelectItem>, from: &[TableWithJoins]) {
-        let named = relations(from)
-            .map(|relation| (visible_name(relation), self.notes.table_of(relation)))
-            .collect_vec();
-        // A join on common columns lists those once, and first.
-        let merges = || {
-            let mut joins = from.iter().flat_map(|table| &table.joins).map(ToString::to_string);
-            joins.any(|join| join.contains("NATURAL ") || join.contains(" USING"))
+        let columns = |relation: &TableFactor| match relation {
+            TableFactor::Table { name, .. } => self.own_columns(name),
+            _ => None,
         };
+        let named = relations(from).map(|relation| (visible_name(relation), columns(relation))).collect_vec();
         self.has_failed |= items.iter().any(|item| matches!(item, SelectItem::Wildcard(_)))
             && named.iter().any(|(_, table)| table.is_some())
-            && merges();
+            && from.iter().flat_map(|table| &table.joins).any(merges_columns);
         self.spell_out(items, &named);
     }
 }
@@ -112,16 +131,16 @@ impl VisitorMut for Hider<'_> {
             }
             Statement::Insert(insert) => {
                 let TableObject::TableName(name) = &insert.table else { return GO_ON };
-                let Some(table) = self.notes.table_named(name) else { return GO_ON };
-                let relation = [(inserted_name(insert), Some(table))];
+                let Some(columns) = self.own_columns(name) else { return GO_ON };
+                let relation = [(inserted_name(insert), Some(columns.clone()))];
                 insert.returning.iter_mut().for_each(|items| self.spell_out(items, &relation));
                 // PostgreSQL gives the columns that are left over their defaults.
                 let is_empty = |source: &ast::Query| matches!(&*source.body, SetExpr::Values(values) if values.rows.iter().all(|row| row.is_empty()));
-                if self.notes.kind != Kind::Postgres
+                if self.home.kind != Kind::Postgres
                     && insert.columns.is_empty()
                     && insert.source.as_deref().is_some_and(|source| !is_empty(source))
                 {
-                    insert.columns = self.notes.own_columns(table).map(|name| vec![name].into()).collect();
+                    insert.columns = columns.into_iter().map(|name| vec![name].into()).collect();
                 }
             }
             _ => {}

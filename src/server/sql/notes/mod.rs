@@ -7,6 +7,8 @@
 
 mod hide;
 
+pub use hide::hide;
+
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
@@ -20,8 +22,8 @@ use crate::plan::{Grouping, Plan, Query, Slot};
 use crate::schema::{Catalog, ColumnId, TableId};
 use crate::script::sql_text;
 use crate::server::Kind;
-use crate::sql::Type;
 use crate::sql::expr::{ColumnRef, Expr};
+use crate::sql::{Type, last_part};
 use crate::worker::lineage::Tracking;
 use crate::worker::program::Form;
 
@@ -37,13 +39,19 @@ pub const MYSQL_END: &str = "SELECT @racelab_notes";
 /// The notes of one database.
 pub struct Notes<'a> {
     kind: Kind,
+    database: &'a str,
     catalog: &'a Catalog,
     /// For each table, the columns in its notes. With none, it has no notes.
     pub columns: Vec<BTreeSet<ColumnId>>,
 }
 
 impl<'a> Notes<'a> {
-    pub fn new<'f>(kind: Kind, catalog: &'a Catalog, forms: impl Iterator<Item = &'f Form>) -> Self {
+    pub fn new<'f>(
+        kind: Kind,
+        database: &'a str,
+        catalog: &'a Catalog,
+        forms: impl Iterator<Item = &'f Form>,
+    ) -> Self {
         let mut columns = vec![BTreeSet::new(); catalog.tables.len()];
         for (tracking, plan) in forms.filter_map(|form| Some((&form.tracking, form.command.plan()?))) {
             for site in plan.update_sites() {
@@ -53,7 +61,7 @@ impl<'a> Notes<'a> {
                 }
             }
         }
-        Self { kind, catalog, columns }
+        Self { kind, database, catalog, columns }
     }
 
     /// The definitions of the columns that a table gains.
@@ -246,16 +254,12 @@ fn relations(from: &[TableWithJoins]) -> impl Iterator<Item = &TableFactor> {
         .flat_map(|table| [&table.relation].into_iter().chain(table.joins.iter().map(|join| &join.relation)))
 }
 
-fn last_part(name: &ObjectName) -> Option<Ident> {
-    name.0.last()?.as_ident().cloned()
-}
-
 fn visible_name(relation: &TableFactor) -> Option<Ident> {
     match relation {
         TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
             Some(alias.name.clone())
         }
-        TableFactor::Table { name, .. } => last_part(name),
+        TableFactor::Table { name, .. } => last_part(name).cloned(),
         _ => None,
     }
 }
@@ -263,7 +267,7 @@ fn visible_name(relation: &TableFactor) -> Option<Ident> {
 fn inserted_name(insert: &ast::Insert) -> Option<Ident> {
     match (&insert.table_alias, &insert.table) {
         (Some(alias), _) => Some(alias.alias.clone()),
-        (None, TableObject::TableName(name)) => last_part(name),
+        (None, TableObject::TableName(name)) => last_part(name).cloned(),
         _ => None,
     }
 }

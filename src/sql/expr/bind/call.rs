@@ -8,18 +8,7 @@ use super::{Binder, Bound, aggregate, special};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::function::{Function, Kind};
 use crate::sql::expr::{Call, CompareRules, Expr, SubqueryUse, Typed};
-use crate::sql::{Dialect, Type, Value};
-
-/// A function's name in lower case, without its schema.
-pub(super) fn name_of(function: &ast::Function) -> String {
-    function
-        .name
-        .0
-        .last()
-        .and_then(|part| part.as_ident())
-        .map(|ident| ident.value.to_lowercase())
-        .unwrap_or_default()
-}
+use crate::sql::{Dialect, Type, Value, function_name};
 
 pub(super) fn arguments(function: &ast::Function) -> &[FunctionArg] {
     match &function.args {
@@ -117,7 +106,7 @@ pub(super) fn apply(name: &str, arguments: Vec<Typed>, dialect: Dialect) -> Boun
 
 impl Binder<'_> {
     pub(super) fn function(&mut self, function: &ast::Function) -> Bound {
-        let name = name_of(function);
+        let name = function_name(function);
         if function.over.is_some() {
             return Err(
                 Diagnostic::unsupported("window functions").help("use a subquery with `GROUP BY` or `LIMIT`")

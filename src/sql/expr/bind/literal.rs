@@ -14,7 +14,7 @@ impl Binder<'_> {
         let invalid = || Diagnostic::new(format!("`{value}` is not a valid literal"));
         match value {
             V::Null => Ok(Typed::constant(Value::Null, Type::Unknown)),
-            V::Boolean(value) => Ok(Typed::constant(*value, Type::BOOL)),
+            V::Boolean(value) => Ok(Typed::constant(*value, Type::Bool)),
             V::Number(digits, _) => self.number(digits),
             V::Placeholder(name) => match name.strip_prefix(':') {
                 Some(name) => self.names.variable(&name.to_lowercase()),
@@ -54,7 +54,7 @@ impl Binder<'_> {
             && digits.contains(['e', 'E'])
             && let Some(float) = digits.parse::<f64>().ok().filter(|float| float.is_finite())
         {
-            return Ok(Typed::constant(Value::float(float), Type::DOUBLE));
+            return Ok(Typed::constant(Value::Float(float), Type::DOUBLE));
         }
         let decimal = number::parse_decimal(&digits).ok_or_else(|| {
             Diagnostic::unsupported(format!("numbers of more than 28 digits, such as {digits}"))

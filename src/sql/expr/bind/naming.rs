@@ -4,9 +4,11 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, DataType, Visitor};
 
-use super::{aggregate, call};
-use crate::sql::Dialect;
-use crate::sql::traverse;
+use super::aggregate;
+use crate::sql::{Dialect, function_name, traverse};
+
+/// What PostgreSQL calls an output that nothing names.
+pub const UNNAMED_COLUMN: &str = "?column?";
 
 /// Whether `expr` calls an aggregate outside its subqueries.
 pub fn contains_aggregate(expr: &ast::Expr) -> bool {
@@ -32,7 +34,7 @@ pub fn contains_aggregate(expr: &ast::Expr) -> bool {
                 ast::Expr::Function(function)
                     if self.open_queries == 0
                         && function.over.is_none()
-                        && aggregate::fold(&call::name_of(function)).is_some() =>
+                        && aggregate::fold(&function_name(function)).is_some() =>
                 {
                     ControlFlow::Break(())
                 }
@@ -66,7 +68,7 @@ pub fn column_name(mut expr: &ast::Expr) -> String {
             }
             E::Identifier(ident) => break Some(Dialect::Postgres.name_of(ident)),
             E::CompoundIdentifier(name) => break name.last().map(|ident| Dialect::Postgres.name_of(ident)),
-            E::Function(function) => break Some(call::name_of(function)),
+            E::Function(function) => break Some(function_name(function)),
             E::Subquery(query) => break first_column_name(query),
             E::TypedString(typed) => break fallback.take().or_else(|| Some(type_name(&typed.data_type))),
             E::Interval(_) => break fallback.take().or_else(|| word("interval")),
@@ -82,7 +84,7 @@ pub fn column_name(mut expr: &ast::Expr) -> String {
             _ => break None,
         };
     };
-    name.or(fallback).unwrap_or_else(|| "?column?".to_owned())
+    name.or(fallback).unwrap_or_else(|| UNNAMED_COLUMN.to_owned())
 }
 
 fn first_column_name(query: &ast::Query) -> Option<String> {

@@ -92,7 +92,7 @@ pub(super) fn condition(value: Typed, dialect: Dialect) -> Result<Expr, Diagnost
     match (&value.ty, dialect) {
         (Type::Bool, _) | (Type::Int(_), Dialect::Mysql) => Ok(value.expr),
         (Type::Unknown, _) if !matches!(value.expr, Expr::Const(_)) => Ok(value.expr),
-        (Type::Unknown, _) | (_, Dialect::Mysql) => Ok(value.cast(Type::BOOL, dialect).expr),
+        (Type::Unknown, _) | (_, Dialect::Mysql) => Ok(value.cast(Type::Bool, dialect).expr),
         (other, Dialect::Postgres) => {
             Err(Diagnostic::new(format!("a condition must be boolean, and this is {other}"))
                 .help("compare it with something, or use `IS NOT NULL`"))

@@ -7,7 +7,7 @@ use super::literal::as_number;
 use super::{Binder, all_of, call, copy, operator};
 use crate::source::Diagnostic;
 use crate::sql::expr::{CompareRules, Comparison, Expr, Operator, SubqueryUse, Typed};
-use crate::sql::{Dialect, Type, Value};
+use crate::sql::{Dialect, Type, Value, function_name, unnested};
 
 type Lowered = Result<Expr, Diagnostic>;
 
@@ -106,19 +106,12 @@ fn compare_rows(op: Comparison, left: Vec<Typed>, right: Vec<Typed>, dialect: Di
     result.ok_or_else(|| Diagnostic::new("an empty row cannot be compared"))
 }
 
-fn unnested(mut expr: &ast::Expr) -> &ast::Expr {
-    while let ast::Expr::Nested(inner) = expr {
-        expr = inner;
-    }
-    expr
-}
-
 /// The fields of `(a, b)` or `ROW(a, b)`. Anything else is a row of one.
 fn fields(expr: &ast::Expr) -> Vec<&ast::Expr> {
     match unnested(expr) {
         ast::Expr::Tuple(fields) => fields.iter().collect(),
         ast::Expr::Function(function)
-            if call::name_of(function) == "row"
+            if function_name(function) == "row"
                 && let Ok(fields) = call::positional(function) =>
         {
             fields
@@ -185,7 +178,7 @@ impl Binder<'_> {
     /// A condition whose value is a boolean even on MySQL.
     fn truth(&mut self, expr: &ast::Expr) -> Lowered {
         let value = self.bind(expr)?;
-        let value = if self.mysql() { value.cast(Type::BOOL, self.dialect) } else { value };
+        let value = if self.mysql() { value.cast(Type::Bool, self.dialect) } else { value };
         operator::condition(value, self.dialect)
     }
 

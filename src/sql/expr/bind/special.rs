@@ -146,12 +146,12 @@ impl Binder<'_> {
             "release_lock" => (Special::Unlock { shared }, &[Type::TEXT], Type::BIGINT),
             "release_all_locks" | "pg_advisory_unlock_all" => (Special::UnlockAll, &[], Type::Unknown),
             "pg_advisory_unlock" | "pg_advisory_unlock_shared" => {
-                (Special::Unlock { shared }, lock_key, Type::BOOL)
+                (Special::Unlock { shared }, lock_key, Type::Bool)
             }
             _ => {
                 let wait = !name.contains("_try_");
                 let lock = Special::Lock { shared, until_commit: name.contains("_xact_"), wait };
-                (lock, lock_key, if wait { Type::Unknown } else { Type::BOOL })
+                (lock, lock_key, if wait { Type::Unknown } else { Type::Bool })
             }
         };
         let result = self.ask(special, call, parameters, ty)?;
@@ -181,7 +181,7 @@ impl Binder<'_> {
         let [] = call.exactly()?;
         let bounds = [0, STEPS - 1].map(|bound| Expr::Const(bound.into()));
         let step = Typed { expr: Expr::Special(Special::Random, bounds.into()), ty: Type::BIGINT };
-        self.arithmetic(Operator::Divide, step, Typed::constant(Value::float(STEPS as f64), Type::DOUBLE))
+        self.arithmetic(Operator::Divide, step, Typed::constant(Value::Float(STEPS as f64), Type::DOUBLE))
     }
 
     fn clock(&self, clock: Special, call: Invocation<'_>) -> Bound {
@@ -219,8 +219,8 @@ impl Binder<'_> {
             "nextval" => self.ask(Special::NextVal(sequence), call, &[], Type::BIGINT),
             "currval" => self.ask(Special::CurrVal(sequence), call, &[], Type::BIGINT),
             _ => {
-                call.arguments.resize(2, Typed::constant(true, Type::BOOL));
-                self.ask(Special::SetVal(sequence), call, &[Type::BIGINT, Type::BOOL], Type::BIGINT)
+                call.arguments.resize(2, Typed::constant(true, Type::Bool));
+                self.ask(Special::SetVal(sequence), call, &[Type::BIGINT, Type::Bool], Type::BIGINT)
             }
         }
     }

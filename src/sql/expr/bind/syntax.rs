@@ -6,7 +6,7 @@ use sqlparser::ast::{self, AccessExpr, CeilFloorKind, DateTimeField, Subscript, 
 use super::{Binder, Bound, call};
 use crate::source::Diagnostic;
 use crate::sql::expr::{Cast, Expr, Operator, Typed};
-use crate::sql::{Dialect, Interval, Type};
+use crate::sql::{Dialect, Interval, Type, last_part};
 
 pub(super) const ARRAY: &str = "ARRAY";
 
@@ -86,8 +86,7 @@ impl Binder<'_> {
             }
             E::Collate { expr, collation } => {
                 let value = self.bind(expr)?;
-                let name =
-                    collation.0.last().and_then(|part| part.as_ident()).map_or("", |ident| &ident.value);
+                let name = last_part(collation).map_or("", |ident| &ident.value);
                 let to = Type::TEXT.with_collation(name)?;
                 let cast = Cast { value, to: to.clone(), explicit_collation: true, dialect };
                 Ok(Typed { expr: Expr::Cast(Box::new(cast)), ty: to })

@@ -76,7 +76,7 @@ impl Kind {
             | (Self::Number, Value::Int(_) | Value::Decimal(_) | Value::Float(_)) => return Ok(value),
             (Self::Number, _) if dialect == Dialect::Mysql => return mysql_number(&value),
             (Self::Number, _) => Type::NUMERIC,
-            (Self::Bool, _) => Type::BOOL,
+            (Self::Bool, _) => Type::Bool,
             (Self::Int | Self::Bits, _) => Type::BIGINT,
             (Self::Float, _) => Type::DOUBLE,
             (Self::Text | Self::Printed, _) => Type::TEXT,
@@ -349,7 +349,7 @@ fn json(_: &[Type]) -> Type {
 }
 
 fn boolean(_: &[Type]) -> Type {
-    Type::BOOL
+    Type::Bool
 }
 
 /// Text in the collation of the arguments.

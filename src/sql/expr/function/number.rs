@@ -15,7 +15,7 @@ pub static FUNCTIONS: &[Function] = &[
             ty.value(i128::from(*int).abs()).ok_or_else(|| SqlError::out_of_range(Type::Int(ty)))
         }
         Value::Decimal(decimal) => Ok(decimal.abs().into()),
-        _ => Ok(Value::float(a.float(0).abs())),
+        _ => Ok(Value::Float(a.float(0).abs())),
     }),
     function("sign", &[Number], int, |a| {
         Ok((i64::from(a.float(0) > 0.0) - i64::from(a.float(0) < 0.0)).into())
@@ -52,9 +52,9 @@ pub static FUNCTIONS: &[Function] = &[
     mysql("log", &[Float], double, |a| logarithm(a, libm::log(a.float(0)))),
     mysql("log2", &[Float], double, |a| logarithm(a, libm::log2(a.float(0)))),
     function("log", &[Float, Float], double, |a| logarithm(a, libm::log(a.float(1)) / libm::log(a.float(0)))),
-    function("pi", &[], double, |_| Ok(Value::float(std::f64::consts::PI))),
-    function("sin", &[Float], double, |a| Ok(Value::float(libm::sin(a.float(0))))),
-    function("cos", &[Float], double, |a| Ok(Value::float(libm::cos(a.float(0))))),
+    function("pi", &[], double, |_| Ok(Value::Float(std::f64::consts::PI))),
+    function("sin", &[Float], double, |a| Ok(Value::Float(libm::sin(a.float(0))))),
+    function("cos", &[Float], double, |a| Ok(Value::Float(libm::cos(a.float(0))))),
 ];
 
 /// Rounds to the number of places in the second argument, which may be negative.
@@ -114,7 +114,7 @@ fn power(a: &Arguments<'_>) -> Outcome {
 }
 
 fn finite(float: f64) -> Outcome {
-    if float.is_finite() { Ok(Value::float(float)) } else { Err(SqlError::out_of_range(Type::DOUBLE)) }
+    if float.is_finite() { Ok(Value::Float(float)) } else { Err(SqlError::out_of_range(Type::DOUBLE)) }
 }
 
 fn logarithm(a: &Arguments<'_>, result: f64) -> Outcome {
@@ -125,7 +125,7 @@ fn logarithm(a: &Arguments<'_>, result: f64) -> Outcome {
 /// Outside a function's domain MySQL gives NULL, and PostgreSQL fails.
 fn defined(a: &Arguments<'_>, in_domain: bool, condition: Condition, result: f64) -> Outcome {
     if in_domain || a.mysql() {
-        return Ok(in_domain.then_some(Value::float(result)).into());
+        return Ok(in_domain.then_some(Value::Float(result)).into());
     }
     Err(SqlError::new(condition, format!("the function is not defined for {}", a[0])))
 }

@@ -16,7 +16,7 @@ const DIALECTS: [Dialect; 2] = [Dialect::Postgres, Dialect::Mysql];
 
 fn awkward_values() -> Vec<Value> {
     let ints = [0, 1, -1, 3, 64, i64::MAX, i64::MIN].map(Value::Int);
-    let floats = [0.5, -1e300, 1e28, f64::NAN, f64::INFINITY].map(Value::float);
+    let floats = [0.5, -1e300, 1e28, f64::NAN, f64::INFINITY].map(Value::Float);
     let decimals = [Decimal::MAX, Decimal::MIN, Decimal::new(1, 28), Decimal::new(-15, 1)].map(Value::from);
     let texts = [
         "",

@@ -47,7 +47,7 @@ pub static FUNCTIONS: &[Function] = &[
     mysql("TRUNCATE_TIME", &[Timestamp, Int], like_first, |a| {
         Ok(Value::Timestamp(a.instant(0).saturating_sub(a.instant(0).rem_euclid(time::tick(a.int(1) as u8)))))
     }),
-    postgres("OVERLAPS", &[Timestamp, Timestamp, Timestamp, Timestamp], |_| Type::BOOL, overlaps)
+    postgres("OVERLAPS", &[Timestamp, Timestamp, Timestamp, Timestamp], |_| Type::Bool, overlaps)
         .sees_nulls(),
     postgres(
         "timezone",
