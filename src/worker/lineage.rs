@@ -224,7 +224,8 @@ impl Reads {
     /// Adds what a finished statement read, and forgets what it makes irrelevant.
     #[inline]
     pub fn absorb(&mut self, fresh: &mut Self) {
-        if !self.all.is_empty() {
+        // Tidying only when there is no room keeps a long loop from doing so at each turn.
+        if !self.all.is_empty() && self.all.len() + fresh.all.len() > self.all.capacity() {
             self.drop_superseded();
         }
         for mut read in fresh.all.drain(..) {
@@ -262,6 +263,9 @@ impl Reads {
         }
         let kept = standing.changes.unwrap_or(0);
         let is_undone = |write: &OwnWrite| is_here(write) && write.place >= kept;
+        if !self.pending.iter().rfind(|write| is_here(write)).is_some_and(is_undone) {
+            return;
+        }
         // Who read a version that is now undone has in effect read the one below it.
         for read in self.all.iter_mut().filter(|read| read.writes_seen > 0) {
             let seen =
