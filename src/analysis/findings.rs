@@ -11,10 +11,16 @@ pub const LOST_UPDATE: &str = "lost_update";
 pub const STUCK: &str = "stuck";
 
 /// A run that met one of racelab's limits, or a value that it does not model, says nothing about the handler, so it gets no verdict.
-pub fn refuse_past_limits(findings: &[Finding]) -> Result<(), Diagnostic> {
-    match findings.iter().find(|finding| finding.violation.parse().is_ok_and(Condition::is_a_refusal)) {
+pub fn refuse_past_limits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Result<(), Diagnostic> {
+    match findings.into_iter().find(|finding| finding.is_a_refusal()) {
         Some(finding) => Err(Diagnostic::new(finding.message.trim_end_matches('.')).at(finding.span)),
         None => Ok(()),
+    }
+}
+
+impl Finding {
+    pub fn is_a_refusal(&self) -> bool {
+        self.violation.parse().is_ok_and(Condition::is_a_refusal)
     }
 }
 
@@ -25,6 +31,11 @@ pub struct Findings(BTreeMap<String, (Finding, u64)>);
 impl Findings {
     pub fn has(&self, violation: &str) -> bool {
         self.0.contains_key(violation)
+    }
+
+    /// The finding that makes any further work pointless.
+    pub fn refusal(&self) -> Option<&Finding> {
+        self.0.values().map(|(finding, _)| finding).find(|finding| finding.is_a_refusal())
     }
 
     pub fn add(&mut self, finding: Finding) {

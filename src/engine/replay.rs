@@ -72,7 +72,7 @@ impl<'e> Replay<'e> {
     /// Fails with the place of the entry that cannot be taken.
     pub fn take_all(&mut self, entries: &[Entry]) -> Result<(), (usize, Diagnostic)> {
         let mut entries = entries.iter().enumerate();
-        while let Some((place, entry)) = entries.next() {
+        while let Some((place, entry)) = entries.next().filter(|_| self.findings.refusal().is_none()) {
             // A victim is named after the step that closes the cycle, but must be known during it.
             let named = entries.clone().take_while(|(_, next)| next.marks == [Mark::Victim]);
             let named = named
@@ -240,6 +240,7 @@ impl<'e> Replay<'e> {
         let mut seen = FxHashSet::default();
         let budget = self.taken.entries.len() + limits::TIMELINE_STEPS;
         while self.taken.entries.len() < budget
+            && self.findings.refusal().is_none()
             && (seen.insert(self.world.identity()) || self.world.start_round())
         {
             let before = self.taken.entries.len();
@@ -259,7 +260,8 @@ impl<'e> Replay<'e> {
     fn run_out(&mut self, actor: usize) {
         let mut seen = FxHashSet::default();
         for _ in 0..STEPS_IN_A_ROW {
-            if self.world.actors[actor].is_timeout(&self.world.rules)
+            if self.findings.refusal().is_some()
+                || self.world.actors[actor].is_timeout(&self.world.rules)
                 || !self.world.options(actor).contains(&None)
             {
                 return;

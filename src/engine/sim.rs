@@ -42,7 +42,7 @@ pub(super) fn drive(load: &mut Load, mut goes_on: impl FnMut(&Load) -> bool) {
         }
         agenda.set(client, load.wait_of(client));
         events = events.wrapping_add(1);
-        if load.is_stuck() || (events.is_multiple_of(EVENTS_PER_REPORT) && !goes_on(load)) {
+        if load.is_cut_off() || (events.is_multiple_of(EVENTS_PER_REPORT) && !goes_on(load)) {
             return;
         }
     }

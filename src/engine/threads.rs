@@ -190,7 +190,8 @@ impl<'e> Stage<'_, 'e, '_> {
     }
 
     fn supervise_remote<'g>(&'g self, mut state: Guard<'g, 'e>, remote: &Remote) -> Guard<'g, 'e> {
-        let is_well = |state: &State| !state.load.is_stuck() && state.error.is_none() && !remote.has_failed();
+        let is_well =
+            |state: &State| !state.load.is_cut_off() && state.error.is_none() && !remote.has_failed();
         let mut look_at = Instant::now();
         while (state.load.can_move() || state.away > 0) && is_well(&state) && !self.progress.is_cancelled() {
             state = self.changed.wait_timeout(state, GLANCE).expect("no worker has panicked").0;
@@ -209,7 +210,7 @@ impl<'e> Stage<'_, 'e, '_> {
     /// Waits until no worker can move any more, or none will ever end.
     fn supervise<'a>(&'a self, mut state: Guard<'a, 'e>) -> Guard<'a, 'e> {
         let (mut ended, mut look_at) = (0, Some(Instant::now() + PATIENCE));
-        while state.load.can_move() && !state.load.is_stuck() && state.error.is_none() {
+        while state.load.can_move() && !state.load.is_cut_off() && state.error.is_none() {
             state = self.changed.wait_timeout(state, PATIENCE / 4).expect("no worker has panicked").0;
             if state.load.ended() > ended {
                 (ended, look_at) = (state.load.ended(), Some(Instant::now() + PATIENCE));
@@ -218,7 +219,7 @@ impl<'e> Stage<'_, 'e, '_> {
                 drop(state);
                 sim::drive(&mut future, |future| future.ended() == ended);
                 state = self.lock();
-                if future.is_stuck() && future.ended() == state.load.ended() {
+                if future.is_endless() && future.ended() == state.load.ended() {
                     break;
                 }
             }

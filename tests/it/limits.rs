@@ -29,6 +29,19 @@ fn rows_in_a_script_or_an_invariant() {
 }
 
 #[test]
+fn the_first_refusal_ends_the_work_and_cannot_be_allowed() {
+    let text = scenario("SELECT 1 FROM generate_series(1, 1000000000);");
+    for command in ["run a.toml -w 50", "replay a.toml -w 3", "check a.toml -w 3"] {
+        let ended = Folder::with(&text).racelab(command);
+        assert!(ended.code == 2 && !ended.stderr.contains("times"), "{command}: {}", ended.stderr);
+    }
+    assert_eq!(
+        Folder::with(&format!("allow = ['program_limit_exceeded']\n{text}")).racelab("check a.toml").code,
+        2
+    );
+}
+
+#[test]
 fn rewrites_of_one_row() {
     let script = "BEGIN; WHILE true DO SELECT n FROM t; UPDATE t SET n = :n + 1; END WHILE;";
     assert_refused(&scenario(script), "run", limits::REWRITES);

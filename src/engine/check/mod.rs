@@ -30,7 +30,7 @@ use itertools::Itertools;
 use super::Progress;
 use super::replay::{self, Replay};
 use super::world::{Rules, World};
-use crate::analysis::{CheckResult, Finding, Verdict};
+use crate::analysis::{CheckResult, Finding, Verdict, refuse_past_limits};
 use crate::experiment::Experiment;
 use crate::limits;
 use crate::scenario::{Scenario, Strategy, When};
@@ -155,12 +155,12 @@ pub fn run(
     };
     let rules = Rules::new(&experiment);
     let mut watch = Watch::new(options, progress);
-    let mut survey = survey(&World::new(&rules), &watch);
+    let mut survey = survey(&World::new(&rules), &watch)?;
     if survey.limit == Some(Limit::Depth) && (survey.witnesses.is_empty() || !options.stops_early) {
         loads::try_the_scope(&rules, &watch, &mut result);
         if result.findings.is_empty() {
             watch.depth = limits::SEARCH_DEPTH;
-            survey = self::survey(&World::new(&rules), &watch);
+            survey = self::survey(&World::new(&rules), &watch)?;
         }
     }
     result.states = survey.graph.len() as u64;
@@ -205,6 +205,7 @@ pub fn run(
         }
         violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
     }
+    refuse_past_limits(&result.findings)?;
     result.verdict = match (violations.is_empty(), doubts.is_empty()) {
         (false, _) => Verdict::Broken,
         (true, true) => Verdict::Safe,
@@ -223,16 +224,16 @@ pub fn run(
     Ok(result)
 }
 
-fn survey(start: &World, watch: &Watch) -> Survey {
+fn survey(start: &World, watch: &Watch) -> Result<Survey, Diagnostic> {
     let rules = start.rules.0;
     // A batch passes its locks from one actor to the next, which footprints do not foresee.
     // Nor do they foresee a timeout, which can fire between any two steps of a job.
     let reduces = watch.options.reduces
         && rules.experiment.strategy.batch_size() == 1
         && !(rules.has_jobs && rules.has_timeouts);
-    let reduced = search::run(start, reduces, usize::MAX, watch);
+    let reduced = search::run(start, reduces, usize::MAX, watch)?;
     if !(reduced.has_trap && reduces) {
-        return reduced;
+        return Ok(reduced);
     }
     // Round an endless loop, the reduction may put the other workers off for ever.
     let budget = if reduced.witnesses.is_empty() || !watch.options.stops_early {
@@ -240,12 +241,12 @@ fn survey(start: &World, watch: &Watch) -> Survey {
     } else {
         STATES_FOR_A_SECOND_LOOK
     };
-    let whole = search::run(start, false, budget, watch);
-    if whole.is_complete || reduced.witnesses.is_empty() {
+    let whole = search::run(start, false, budget, watch)?;
+    Ok(if whole.is_complete || reduced.witnesses.is_empty() {
         whole
     } else {
         Survey { is_complete: false, ..reduced }
-    }
+    })
 }
 
 fn simplest_counterexample<'e>(rules: &'e Rules<'e>, survey: &Survey) -> Option<Counterexample> {

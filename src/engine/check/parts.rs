@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::choices::{Gaps, Outcome, for_each_outcome, moves_of};
 use super::footprint::Footprint;
 use super::surveyor::Surveyor;
-use crate::analysis::Findings;
+use crate::analysis::{Finding, Findings};
 use crate::engine::world::{Actor, Label, Report, Rules, World};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::scenario::When;
@@ -94,6 +94,7 @@ pub struct Sightings {
     pub latest_clock: i64,
     /// The `sometimes` invariants that held at some end.
     pub fulfilled: IndexSet<String>,
+    pub refusal: Option<Finding>,
 }
 
 pub struct Parts<'e> {
@@ -195,6 +196,7 @@ impl<'e> Parts<'e> {
             self.sightings.ended_ok |= sightings.ended_ok;
             self.sightings.latest_clock = self.sightings.latest_clock.max(sightings.latest_clock);
             self.sightings.fulfilled.extend(sightings.fulfilled);
+            self.sightings.refusal = self.sightings.refusal.take().or(sightings.refusal);
         }
     }
 
@@ -242,6 +244,8 @@ impl<'e> Parts<'e> {
                     draft.moves.next = draft.moves.next | surveyor.step(&world, &next, &report);
                 }
                 if report.is_possible() {
+                    draft.sightings.refusal =
+                        draft.sightings.refusal.take().or(report.findings.refusal().cloned());
                     outcomes.push((next, report));
                 }
             });
@@ -263,8 +267,14 @@ impl<'e> Parts<'e> {
             return draft;
         }
         world.judge_end(&mut draft.at_the_end);
+        draft.sightings.refusal = draft.at_the_end.refusal().cloned();
         if world.is_finished() {
             let unfulfilled = world.broken(When::Sometimes);
+            draft.sightings.refusal = unfulfilled
+                .iter()
+                .find(|finding| finding.is_a_refusal())
+                .cloned()
+                .or(draft.sightings.refusal);
             let names =
                 self.rules.experiment.invariants.at(When::Sometimes).map(|invariant| invariant.name.clone());
             draft.sightings.fulfilled =

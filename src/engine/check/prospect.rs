@@ -24,7 +24,9 @@ pub enum Prospect {
 
 pub fn prospect(position: &Replay) -> Prospect {
     let (options, progress) = (Options { timeout: PATIENCE, ..Options::default() }, Progress::default());
-    let survey = survey(&position.world, &Watch::new(&options, &progress));
+    let Ok(survey) = survey(&position.world, &Watch::new(&options, &progress)) else {
+        return Prospect::Unknown;
+    };
     let witnesses = survey.witnesses.iter();
     let ways = witnesses.filter_map(|(violation, &state)| {
         counterexample::trace_back(position.clone(), &survey.graph, state, violation)

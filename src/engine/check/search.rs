@@ -12,9 +12,10 @@ use super::graph::{Edges, Graph, StateId};
 use super::parts::{Mover, Moves, Parts, Sightings, State, Transition, ViolationId};
 use super::stubborn::{self, Candidates};
 use super::{Limit, Watch};
-use crate::analysis::STUCK;
+use crate::analysis::{STUCK, refuse_past_limits};
 use crate::engine::world::World;
 use crate::fingerprint::Fingerprint;
+use crate::source::Diagnostic;
 
 const BATCH: usize = 8192;
 const CHUNK: usize = 256;
@@ -62,7 +63,7 @@ struct Search<'e> {
     witnesses: BTreeMap<ViolationId, StateId>,
 }
 
-pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Survey {
+pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Result<Survey, Diagnostic> {
     let rules = world.rules.0;
     let (parts, start) = Parts::new(world.clone(), reduces);
     let mut search = Search {
@@ -76,7 +77,10 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Su
     search.waiting.push_back(start);
     let (mut limit, mut cores_needed) = (None, 0);
     let (mut depth, mut end_of_level) = (0, 0);
-    while !search.waiting.is_empty() && search.graph.len() < budget {
+    while !search.waiting.is_empty()
+        && search.graph.len() < budget
+        && search.parts.sightings.refusal.is_none()
+    {
         if search.expanded >= end_of_level {
             (depth, end_of_level) = (depth + 1, search.graph.len());
         }
@@ -94,6 +98,7 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Su
             cores_needed = search.parts.cores_kept();
         }
     }
+    refuse_past_limits(&search.parts.sightings.refusal)?;
     let Search { parts, graph, waiting, witnesses, .. } = search;
     let mut witnesses: BTreeMap<_, _> =
         witnesses.into_iter().map(|(id, state)| (parts.violations[id].clone(), state)).collect();
@@ -102,7 +107,7 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Su
     if let Some(trap) = loop_found.filter(|_| !rules.has_jobs) {
         witnesses.entry(STUCK.to_owned()).or_insert(trap);
     }
-    Survey {
+    Ok(Survey {
         graph,
         witnesses,
         has_trap: trap.is_some(),
@@ -110,7 +115,7 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Su
         sightings: parts.sightings,
         is_complete: waiting.is_empty(),
         limit,
-    }
+    })
 }
 
 impl Search<'_> {
@@ -131,6 +136,9 @@ impl Search<'_> {
                 missing.into_iter().flatten().unique_by(|(mover, state)| (*mover, state.core)).collect_vec();
             drop(chosen);
             self.parts.learn(&wanted);
+            if self.parts.sightings.refusal.is_some() {
+                return;
+            }
         };
         let expansions: Vec<_> = batch
             .par_chunks(CHUNK)

@@ -9,8 +9,8 @@ use crate::analysis::Nanos;
 use crate::engine::cluster::Connections;
 use crate::scenario::{Request, Trigger};
 use crate::script::Delay;
-use crate::sql::Value;
 use crate::sql::expr::VariableId;
+use crate::sql::{Condition, Value};
 use crate::worker::{Action, Dice, Ending, Program, Worker, batch};
 
 /// A loop that touches nothing shared must still hand back to the engine now and then.
@@ -352,6 +352,9 @@ impl Client {
         }
         site.tally.starved += u64::from(matches!(ending, Some(Ending::Retry(_))));
         let (outcome, value, error) = site.tally.findings.conclude(&request.name, ending);
+        if error.is_some_and(Condition::is_a_refusal) {
+            site.cutoff = Some(Cutoff::Refusal);
+        }
         if !self.is_job {
             site.tally.request(self.kind, outcome, self.arrived, self.time);
             site.cluster.ledger.request(&request.name, self.number, outcome, &value, error);

@@ -22,7 +22,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::cluster::Cluster;
-use crate::analysis::{HotRow, Nanos, RunResult, Tally, seconds};
+use crate::analysis::{Finding, HotRow, Nanos, RunResult, Tally, seconds};
 use crate::experiment::Experiment;
 use crate::limits;
 use crate::model::Resource;
@@ -106,12 +106,13 @@ struct Site<'e> {
     cutoff: Option<Cutoff>,
 }
 
-/// The limit at which a run was taken to be endless.
+/// Why a run was given up: the limit at which it was taken to be endless, or a refusal.
 #[derive(Clone, Copy)]
 enum Cutoff {
     LocalSteps,
     IdleSteps,
     Messages,
+    Refusal,
 }
 
 #[derive(Clone)]
@@ -238,8 +239,12 @@ impl<'e> Load<'e> {
         self.site.post.busy > 0 || self.site.wind_down.jobs.iter().any(|&job| self.wait_of(job).is_due())
     }
 
-    pub fn is_stuck(&self) -> bool {
+    pub fn is_cut_off(&self) -> bool {
         self.site.cutoff.is_some()
+    }
+
+    pub fn is_endless(&self) -> bool {
+        !matches!(self.site.cutoff, None | Some(Cutoff::Refusal))
     }
 
     /// No request has ended for very many steps. That is no loop if someone slept through them all.
@@ -319,6 +324,9 @@ impl Site<'_> {
             self.cluster.catch_up(self.now);
             let broken =
                 self.cluster.broken(When::Always, self.clock(self.now), |name| self.tally.findings.has(name));
+            if broken.iter().any(Finding::is_a_refusal) {
+                self.cutoff = Some(Cutoff::Refusal);
+            }
             broken.into_iter().for_each(|finding| self.tally.findings.add(finding));
         }
     }
@@ -331,6 +339,7 @@ impl Site<'_> {
     fn explain(&self, cutoff: Cutoff) -> String {
         let steps = self.idle_steps();
         match cutoff {
+            Cutoff::Refusal => "the run was given up".to_owned(),
             Cutoff::LocalSteps => {
                 format!("a loop without SQL runs past the limit of {} instructions", limits::LOCAL_STEPS)
             }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::FxBuildHasher;
 
 use super::{Label, State, World};
 use crate::analysis::{Finding, LOST_UPDATE, STUCK, Sent, Step, Touch, Write};
+use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::model::{RowChange, RowId};
 use crate::plan::{Command, Query};
 use crate::scenario::When;
@@ -25,7 +28,8 @@ pub struct Trace {
     /// The step that the statement now running belongs to.
     focus: usize,
     /// What that statement has done so far, before its tables' names are known.
-    matched: Vec<(TableId, RowId, Vec<Value>)>,
+    /// Each version once, however often a join comes back to it.
+    matched: IndexMap<(TableId, RowId, Fingerprint), Vec<Value>, FxBuildHasher>,
     changed: Vec<Change>,
     /// The writes that are not yet committed or rolled back, as places in `steps` and its writes.
     undecided: BTreeMap<(Label, usize), Vec<(usize, usize)>>,
@@ -166,7 +170,7 @@ impl Trace {
     }
 
     pub(super) fn matched(&mut self, table: TableId, id: RowId, row: &[Value]) {
-        self.matched.push((table, id, row.to_vec()));
+        self.matched.entry((table, id, fingerprint(&row))).or_insert_with(|| row.to_vec());
     }
 
     pub(super) fn wrote(&mut self, change: &RowChange) {
@@ -191,7 +195,7 @@ impl Trace {
             name: tables[table].describe_row(&values),
             values,
         };
-        for (table, id, mut row) in self.matched.drain(..) {
+        for ((table, id, _), mut row) in self.matched.drain(..) {
             row.truncate(tables[table].columns.len());
             step.dependencies.reads.push(touch(table, id, row));
         }

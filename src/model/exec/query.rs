@@ -236,7 +236,11 @@ impl Executor<'_, '_> {
     }
 
     fn keys(&mut self, keys: &[(Expr, Type)]) -> Step<Values> {
-        keys.iter().map(|(key, ty)| Ok(ty.key(key.eval(self)?))).collect()
+        let mut values = Values::new();
+        for (key, ty) in keys {
+            values.push(ty.key(key.eval(self)?));
+        }
+        Ok(values)
     }
 
     fn combine(&mut self, combine: &Combine, sink: Sink<Self>) -> Step<u64> {

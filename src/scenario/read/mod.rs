@@ -84,7 +84,9 @@ pub fn setup_files(root: &mut Node) -> Vec<&mut Node> {
 /// The names that a result's `violations` can hold.
 fn violations(invariants: &[Invariant]) -> Vec<&str> {
     let own = invariants.iter().map(|invariant| invariant.name.as_str());
-    own.chain(["lost_update", "stuck"]).chain(Condition::VARIANTS.iter().copied()).collect()
+    let errors =
+        Condition::VARIANTS.iter().copied().filter(|name| !name.parse().is_ok_and(Condition::is_a_refusal));
+    own.chain(["lost_update", "stuck"]).chain(errors).collect()
 }
 
 /// The two slips that TOML invites: a key of the whole file below a header, and a header left out.
