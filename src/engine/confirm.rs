@@ -264,7 +264,10 @@ impl<'a> Conductor<'a> {
         if self.end_of(place) > now {
             return Some(format!("ends with {outcome} at step {}, and waits in the model", now + 1));
         } else if outcome != step.outcome {
-            return Some(format!("ends with {outcome}, and with {} in the model", step.outcome));
+            let is_victim = step.outcome.parse() == Ok(Condition::DeadlockDetected);
+            let hint =
+                if is_victim { "; it may have picked another victim, which `!victim` can name" } else { "" };
+            return Some(format!("ends with {outcome}, and with {} in the model{hint}", step.outcome));
         }
         let reply = &visit.result.as_ref().ok()?.reply;
         if let Some(count) = step.count.filter(|&count| count != reply.count) {

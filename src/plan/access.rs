@@ -32,11 +32,15 @@ impl<'b> Binder<'b> {
         let movable = sources.iter().take_while(can_move).count();
         for place in 0..movable.saturating_sub(1) {
             let later = sources[place..].iter().map(|source| source.slot).collect_vec();
-            let access = |source: &Source| match source.scan() {
-                Some(scan) => self.planner(scan.table, source.slot, conditions, &later).best(),
+            let access = |source: &Source, later: &[Slot]| match source.scan() {
+                Some(scan) => self.planner(scan.table, source.slot, conditions, later).best(),
                 None => Access { unique: true, ..Access::default() },
             };
-            let best = (place..movable).min_by_key(|&other| Reverse(access(&sources[other]).merit()));
+            // Among equals, one that would be scanned anyway goes first, so that it is scanned once.
+            let rank = |source: &Source| {
+                (Reverse(access(source, &later).merit()), access(source, &[source.slot]).index.is_some())
+            };
+            let best = (place..movable).min_by_key(|&other| rank(&sources[other]));
             sources[place..=best.unwrap_or(place)].rotate_right(1);
         }
     }
@@ -46,15 +50,19 @@ impl<'b> Binder<'b> {
         let order_is_lost = grouping.as_ref().is_some_and(|grouping| {
             grouping.keys.is_empty() && !grouping.aggregates.iter().any(Aggregate::depends_on_order)
         });
-        let order = if slots.len() == 1 && grouping.is_none() { &selection.order[..] } else { &[] };
-        let mut is_sorted = false;
+        // Nested loops keep the order of the first source that can have several rows.
+        let (mut lead, mut is_sorted) = (0, false);
         for (place, source) in selection.sources.iter_mut().enumerate() {
             let conditions = source.outer_on.as_ref().unwrap_or(&source.filter);
             if let Relation::Table(scan) = &mut source.relation {
                 let mut planner = self.planner(scan.table, source.slot, conditions, &slots[place..]);
-                (planner.order, planner.is_limited) = (order.to_vec(), selection.limit.is_some());
+                if place == lead && grouping.is_none() {
+                    (planner.order, planner.is_limited) =
+                        (selection.order.clone(), selection.limit.is_some());
+                }
                 let mut access = planner.best();
-                is_sorted = access.direction.is_some();
+                is_sorted |= access.direction.is_some();
+                lead += usize::from(place == lead && access.is_single_row());
                 access.shows_storage_order =
                     !access.is_single_row() && !order_is_lost && !planner.order_is_total();
                 if let Some(grouping) = grouping.as_deref_mut().filter(|_| slots.len() == 1) {
@@ -73,6 +81,13 @@ impl<'b> Binder<'b> {
         }
         if is_sorted {
             selection.order.clear();
+        } else if self.catalog.dialect == Dialect::Mysql && grouping.is_none() && selection.limit.is_some() {
+            let late = slots.get(lead + 1..).unwrap_or_default();
+            if !selection.order.is_empty()
+                && selection.order.iter().all(|key| self.is_known(&key.value, late))
+            {
+                selection.joined_late = late.len();
+            }
         }
     }
 

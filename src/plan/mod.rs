@@ -112,6 +112,8 @@ pub struct Selection {
     pub filter: Vec<Expr>,
     /// Empty when the access path gives the order already.
     pub order: Vec<SortKey>,
+    /// How many of the last sources are joined only after the sort, so that a limit spares them.
+    pub joined_late: usize,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,
     /// The slots that make up one joined row.

@@ -16,7 +16,7 @@ use super::{
 use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
-/// The stock settings, which the model and the quoting of strings assume, and no limit on a series.
+/// The settings that the model and the quoting of strings assume, and no limit on a series.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, default_storage_engine = InnoDB, \
     sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION' \
     /*!80001 , cte_max_recursion_depth = 4294967295 */ /*M! , max_recursive_iterations = 4294967295 */";

@@ -182,7 +182,14 @@ pub fn run(
     let mut doubts = Vec::new();
     if violations.is_empty() {
         doubts.extend(survey.limit.map(|limit| {
-            format!("The search stopped {limit}, after {} states in which nothing broke.", result.states)
+            let cure = match limit {
+                Limit::Depth => " If retries use up ids or time, set a small `retries` under `[check]`.",
+                _ => "",
+            };
+            format!(
+                "The search stopped {limit}, after {} states in which nothing broke.{cure}",
+                result.states
+            )
         }));
         doubts.extend(
             survey
@@ -214,7 +221,7 @@ pub fn run(
     result.notes.extend(doubts.into_iter().filter(|_| violations.is_empty()));
     for table in scope::widely_locked(&experiment).into_iter().filter(|_| result.verdict == Verdict::Safe) {
         result.notes.push(format!(
-            "One statement locks all of `{table}` here. If the server uses an index for it, requests overlap more: confirm with `run --db`."
+            "One statement locks much of `{table}` here. If the server finds a narrower plan for it, requests overlap more: confirm with `run --db`."
         ));
     }
     if is_exhaustive && !survey.sightings.ended_ok {

@@ -8,8 +8,9 @@ use itertools::Itertools;
 use super::parts::Sightings;
 use crate::engine::world::Rules;
 use crate::experiment::Experiment;
-use crate::plan::Source;
+use crate::plan::{Plan, Query, Source};
 use crate::scenario::{Request, Scenario, Trigger};
+use crate::schema::{Catalog, TableId};
 use crate::script::Delay;
 use crate::source::Span;
 use crate::sql::Dialect;
@@ -47,25 +48,38 @@ pub fn is_narrower_than_load(scenario: &Scenario, searched: &Experiment, sightin
         || scenario.requests.iter().zip(&searched.scenario.requests).any(is_larger)
 }
 
-/// The tables that InnoDB's model locks whole although a statement names an indexed column. A server
-/// that finds a way to use the index locks less, and can then deadlock.
+/// The tables where a server may find a narrower plan than InnoDB's model, and so lock less.
 pub fn widely_locked(experiment: &Experiment) -> Vec<&str> {
     let plans = experiment.plans().filter(|_| experiment.scenario.dialect == Dialect::Mysql);
     let tables = plans.flat_map(|(database, plan)| {
-        plan.sources().filter_map(move |source| {
-            let scan = source.scan().filter(|scan| scan.lock.is_some() && scan.access.index.is_none())?;
-            let table = &experiment.settings(database).catalog.tables[scan.table];
-            let mut leading = table.indexes.iter().filter_map(|index| index.columns()?.first().copied());
-            let mut tested = Vec::new();
-            for condition in plan.sources().flat_map(Source::conditions) {
-                plan.visit_through(condition, &mut |node| tested.extend(node.columns()));
-            }
-            leading
-                .any(|column| tested.contains(&ColumnRef { slot: source.slot, column }))
-                .then_some(&*table.name)
-        })
+        let catalog = &experiment.settings(database).catalog;
+        let tables = scanned_past_an_index(plan, catalog).chain(joined_before_a_limit(plan));
+        tables.map(|table| &*catalog.tables[table].name)
     });
     tables.unique().collect()
+}
+
+/// The tables that are locked whole, although a condition names an indexed column.
+fn scanned_past_an_index(plan: &Plan, catalog: &Catalog) -> impl Iterator<Item = TableId> {
+    let mut tested = Vec::new();
+    for condition in plan.sources().flat_map(Source::conditions) {
+        plan.visit_through(condition, &mut |node| tested.extend(node.columns()));
+    }
+    plan.sources().filter_map(move |source| {
+        let scan = source.scan().filter(|scan| scan.lock.is_some() && scan.access.index.is_none())?;
+        let indexes = &catalog.tables[scan.table].indexes;
+        let mut leading = indexes.iter().filter_map(|index| index.columns()?.first().copied());
+        leading.any(|column| tested.contains(&ColumnRef { slot: source.slot, column })).then_some(scan.table)
+    })
+}
+
+/// The locked tables of a join that is sorted whole. Joined in another order, it might stop early.
+fn joined_before_a_limit(plan: &Plan) -> impl Iterator<Item = TableId> {
+    let joins = plan.queries().into_iter().filter_map(Query::selection).filter(|join| {
+        join.sources.len() > 1 && join.limit.is_some() && !join.order.is_empty() && join.joined_late == 0
+    });
+    let scans = joins.flat_map(|join| &join.sources).filter_map(Source::scan);
+    scans.filter(|scan| scan.lock.is_some()).map(|scan| scan.table)
 }
 
 /// The first statement that the load ran and the search did not.

@@ -224,8 +224,13 @@ impl Trace {
             })
         });
         let step = &mut self.steps[self.focus];
-        (step.outcome, step.waited_for) =
-            (Step::WAITING.to_owned(), Some(format!("{}, on {resource}", blockers.unique().join(", "))));
+        let wait = format!("{}, on {resource}", blockers.unique().join(", "));
+        step.outcome = Step::WAITING.to_owned();
+        step.waited_for = Some(match step.waited_for.take() {
+            Some(earlier) if earlier.ends_with(&wait) => earlier,
+            Some(earlier) => format!("{earlier}; then for {wait}"),
+            None => wait,
+        });
     }
 
     fn finish(&mut self, outcome: &str) {

@@ -10,20 +10,19 @@ use crate::model::table::{Stamp, Version, View};
 use crate::model::{Cells, RowId, Update};
 use crate::plan::{Assignment, Insert, OnConflict, Query, Slot, Target};
 use crate::schema::TableId;
-use crate::sql::expr::{Expr, SequenceId};
+use crate::sql::expr::Expr;
 use crate::sql::{Condition, Row, SqlError, Value, WaitPolicy};
 
 impl Executor<'_, '_> {
     pub(super) fn insert(&mut self, insert: &Insert, sink: Sink<Self>) -> Step<u64> {
-        let (mut count, mut is_first) = (0, true);
+        let mut count = 0;
         let mut add = |this: &mut Self, given: &[Value], trail: Trail| {
             if let OnConflict::Update { proposed, .. } = insert.on_conflict {
                 this.relay(proposed, &trail);
             }
             this.checkpoint()?;
-            let written = this.once(|this| this.insert_row(insert, given, is_first))?;
+            let written = this.once(|this| this.insert_row(insert, given))?;
             count += this.report_written(&insert.target, [], written, sink)?;
-            is_first = false;
             Ok(true)
         };
         if let Query::Values(_) = insert.rows {
@@ -36,13 +35,13 @@ impl Executor<'_, '_> {
         Ok(count)
     }
 
-    fn insert_row(&mut self, insert: &Insert, given: &[Value], is_first: bool) -> Step<Written> {
+    fn insert_row(&mut self, insert: &Insert, given: &[Value]) -> Step<Written> {
         if !(self.db.is_innodb() && matches!(insert.on_conflict, OnConflict::Skip)) {
-            return self.insert_or_resolve(insert, given, is_first);
+            return self.insert_or_resolve(insert, given);
         }
         // `INSERT IGNORE` skips a row for any broken constraint.
         let kept = self.once(|this| Ok(Some(this.transaction().changes.len())))?.unwrap_or_default();
-        match self.insert_or_resolve(insert, given, is_first) {
+        match self.insert_or_resolve(insert, given) {
             Err(Stop::Failed(error))
                 if matches!(
                     error.condition(),
@@ -56,7 +55,7 @@ impl Executor<'_, '_> {
         }
     }
 
-    fn insert_or_resolve(&mut self, insert: &Insert, given: &[Value], is_first: bool) -> Step<Written> {
+    fn insert_or_resolve(&mut self, insert: &Insert, given: &[Value]) -> Step<Written> {
         let table = insert.target.table;
         let row = self.once(|this| this.new_row(insert, given).map(Some))?.expect("a row was built");
         let overwrites = matches!(insert.on_conflict, OnConflict::Update { .. } | OnConflict::Replace);
@@ -75,6 +74,9 @@ impl Executor<'_, '_> {
                     placed => break placed,
                 },
             };
+            if !matches!(insert.on_conflict, OnConflict::Replace) {
+                self.give_id_back(insert, given, &row);
+            }
             match &insert.on_conflict {
                 OnConflict::Update { proposed, assignments, filter } => {
                     self.frame[*proposed] = Current { row: Some(row), id: other };
@@ -101,9 +103,7 @@ impl Executor<'_, '_> {
         if self.host.tracks(insert.target.slot) && !matches!(insert.on_conflict, OnConflict::Update { .. }) {
             self.succeed(&insert.target, id, &row)?;
         }
-        if is_first {
-            self.remember_generated_id(insert, given, &row);
-        }
+        self.keep_id(insert, given, &row);
         Ok(Written { row: Some((id, row)), count })
     }
 
@@ -151,37 +151,15 @@ impl Executor<'_, '_> {
             };
             let value = column.ty.assign(value, self.catalog.dialect)?;
             *cell = match column.auto_increment {
-                Some(counter) => {
-                    column.ty.assign(self.auto_increment(counter, &value)?.into(), self.catalog.dialect)?
-                }
+                Some(counter) => column
+                    .ty
+                    .assign(self.auto_increment(insert, counter, &value)?.into(), self.catalog.dialect)?,
                 None if is_lenient && column.not_null && value.is_null() => column.ty.implicit_default(),
                 None => value,
             };
         }
         self.complete(insert.target.table, &mut cells)?;
         Ok(cells.shareable())
-    }
-
-    fn auto_increment(&mut self, counter: SequenceId, given: &Value) -> Step<i64> {
-        let Some(given) = given.as_int().filter(|&given| given != 0) else {
-            return Ok(self
-                .once(|this| Ok(Value::Int(this.next_value(counter)?)))?
-                .as_int()
-                .unwrap_or_default());
-        };
-        let next = &mut self.db.storage.sequences[counter];
-        *next = (*next).max(given.saturating_add(1));
-        Ok(given)
-    }
-
-    fn remember_generated_id(&mut self, insert: &Insert, given: &[Value], row: &Row) {
-        let columns = &self.catalog.tables[insert.target.table].columns;
-        let Some(column) = columns.iter().position(|column| column.auto_increment.is_some()) else { return };
-        let was_given =
-            insert.places[column].is_some_and(|place| !matches!(given[place], Value::Null | Value::Int(0)));
-        if let (Some(id), false) = (row[column].as_int(), was_given) {
-            self.remember_drawn(None, id);
-        }
     }
 
     /// The row that an upsert ran into. PostgreSQL has locked it already.

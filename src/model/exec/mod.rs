@@ -8,6 +8,7 @@
 mod constraints;
 mod extent;
 mod hash_join;
+mod ids;
 mod innodb;
 mod insert;
 mod journal;
@@ -64,6 +65,7 @@ pub struct Progress {
     results: Vec<Option<trail::Found>>,
     /// The constraint checks that are due at its end.
     checks: VecDeque<Check>,
+    ids: ids::Reserved,
     /// Where its changes begin among the transaction's.
     first_change: usize,
     started_at: i64,
@@ -102,6 +104,7 @@ impl Workspace {
             journal,
             results,
             checks,
+            ids,
             first_change,
             started_at,
             snapshot,
@@ -112,7 +115,7 @@ impl Workspace {
             interruption,
         } = &mut self.progress;
         (*first_change, *started_at, *snapshot, *patience, *interruption) = Default::default();
-        (*pins_snapshot, *has_stopped, *waited) = Default::default();
+        (*pins_snapshot, *has_stopped, *waited, *ids) = Default::default();
         journal.clear();
         results.clear();
         checks.clear();

@@ -150,7 +150,8 @@ impl Executor<'_, '_> {
         visit: Visitor<Self>,
     ) -> Step<()> {
         let (mut keys, mut frames, mut count) = (Vec::new(), Vec::new(), 0);
-        self.rows(selection, grouping, &mut |this| {
+        let (early, late) = selection.sources.split_at(selection.sources.len() - selection.joined_late);
+        let mut keep = |this: &mut Self| {
             for key in &selection.order {
                 keys.push(key.ty.key(key.value.eval(this)?));
             }
@@ -158,14 +159,18 @@ impl Executor<'_, '_> {
             count += 1;
             check_size(count)?;
             Ok(!selection.order.is_empty() || (count as u64) < enough)
-        })?;
+        };
+        match late {
+            [] => self.rows(selection, grouping, &mut keep)?,
+            _ => drop(self.join(early, &mut keep)?),
+        }
         let keys_of = |row: usize| &keys[row * selection.order.len()..];
         let mut order: Vec<usize> = (0..count).collect();
         order.sort_by(|&a, &b| compare(&selection.order, keys_of(a), keys_of(b)));
         let width = selection.slots.len();
         for row in order {
             self.frame[selection.slots.clone()].swap_with_slice(&mut frames[row * width..][..width]);
-            if !visit(self)? {
+            if !self.join(late, visit)? {
                 break;
             }
         }

@@ -31,8 +31,9 @@ const UNTYPED: [&str; 9] = [
     "to_jsonb",
 ];
 
-const CLOCKS: [&str; 8] = [
+const CLOCKS: [&str; 9] = [
     "now",
+    "current_date",
     "current_timestamp",
     "localtimestamp",
     "transaction_timestamp",

@@ -209,3 +209,9 @@ fn random_scripts_and_schedules_agree(db: Db) {
     }
     assert!(differences.is_empty(), "{}", differences.iter().join("\n\n"));
 }
+
+on!(the_date_is_the_models: sqlite, postgres, mysql);
+fn the_date_is_the_models(db: Db) {
+    let folder = Folder::with("request.a.script = \"SELECT current_date > '2029-12-31' AS is_late;\"");
+    assert_eq!(db.results(&folder, "replay a.toml -s naive -w 1")[0]["confirmation"], "agrees");
+}
