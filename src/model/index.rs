@@ -116,6 +116,19 @@ impl KeyRange {
         }
     }
 
+    /// Its overlaps with `others`, which are in order.
+    pub fn parts_within(&self, others: &[Self]) -> impl Iterator<Item = Self> {
+        let others = others[others.partition_point(|other| other.end <= self.start)..].iter();
+        let overlaps = others.take_while(move |other| other.start < self.end).map(move |other| {
+            let (start, end) = ((&self.start).max(&other.start), (&self.end).min(&other.end));
+            let is_prefix = [self, other]
+                .iter()
+                .any(|whole| whole.is_prefix && (&whole.start, &whole.end) == (start, end));
+            Self { start: start.clone(), end: end.clone(), is_prefix }
+        });
+        overlaps.filter(|overlap| overlap.start < overlap.end)
+    }
+
     pub fn ends_with(&self, key: &Key) -> bool {
         self.end.split_last() == Some((&Part::Beyond, key))
     }

@@ -9,9 +9,9 @@ use super::bounds::Reader;
 use super::from::is_volatile;
 use super::planner::Planner;
 use super::{Access, Binder, Direction, Grouping, Pairing, Relation, Selection, Slot, SortKey, Source};
-use crate::schema::TableId;
+use crate::schema::{IndexId, TableId};
 use crate::sql::Dialect;
-use crate::sql::expr::{Aggregate, Comparison, Expr};
+use crate::sql::expr::{Aggregate, ColumnRef, Comparison, Expr};
 
 impl<'b> Binder<'b> {
     /// As a server does, starts with the source that the conditions narrow most. Only the inner joins at
@@ -57,27 +57,33 @@ impl<'b> Binder<'b> {
             if let Relation::Table(scan) = &mut source.relation {
                 let mut planner = self.planner(scan.table, source.slot, conditions, &slots[place..]);
                 if place == lead && grouping.is_none() {
+                    let varying =
+                        selection.order.iter().filter(|key| !self.is_known(&key.value, &slots[place..]));
                     (planner.order, planner.is_limited) =
-                        (selection.order.clone(), selection.limit.is_some());
+                        (varying.cloned().collect(), selection.limit.is_some());
+                    is_sorted |= planner.order.is_empty();
                 }
                 let mut access = planner.best();
                 is_sorted |= access.direction.is_some();
-                lead += usize::from(place == lead && access.is_single_row());
+                let is_fixed = place == lead && access.is_single_row();
+                lead += usize::from(is_fixed);
+                let mut read = access.point.iter().flatten().flat_map(|value| self.slots_read_by(value));
+                access.is_constant = is_fixed && read.all(|slot| slots.contains(&slot));
                 access.shows_storage_order =
                     !access.is_single_row() && !order_is_lost && !planner.order_is_total();
                 if let Some(grouping) = grouping.as_deref_mut().filter(|_| slots.len() == 1) {
                     access =
                         self.access_to_extreme(&mut planner, grouping, conditions.len()).unwrap_or(access);
                 }
-                access.covering = access.index.is_some_and(|index| {
-                    let held = planner.sorted_by(index);
-                    self.referenced.iter().all(|column| {
-                        column.slot != source.slot || held.iter().any(|&(own, _)| own == column.column)
-                    })
-                });
+                if let Some(index) = access.index {
+                    (access.covering, access.pushed_down) = self.answered_by_entries(&planner, index);
+                }
                 scan.access = access;
             }
             source.pairing = self.pairing(source, &slots[place..]);
+            source.is_anti = source.outer_on.is_some() && source.filter.iter().any(|condition| {
+                matches!(condition, Expr::IsNull(value) if self.is_required_in(source, value))
+            });
         }
         if is_sorted {
             selection.order.clear();
@@ -89,6 +95,29 @@ impl<'b> Binder<'b> {
                 selection.joined_late = late.len();
             }
         }
+    }
+
+    /// Whether an index holds all columns that are read, and the conditions that need no others.
+    fn answered_by_entries(&self, planner: &Planner, index: IndexId) -> (bool, Vec<Expr>) {
+        let held = planner.sorted_by(index);
+        let is_held = |column: &ColumnRef| {
+            column.slot != planner.slot || held.iter().any(|&(own, _)| own == column.column)
+        };
+        let needs_no_row = |condition: &&Expr| {
+            let mut is_plain = !is_volatile(condition);
+            condition.visit(&mut |node| is_plain &= !matches!(node, Expr::Subquery(..)));
+            is_plain && condition.columns().iter().all(is_held)
+        };
+        (
+            self.referenced.iter().all(is_held),
+            planner.conditions.iter().filter(needs_no_row).cloned().collect(),
+        )
+    }
+
+    /// Whether a value is a `NOT NULL` column of a source's table.
+    pub(super) fn is_required_in(&self, source: &Source, value: &Expr) -> bool {
+        matches!((value, source.scan()), (Expr::Column(column), Some(scan))
+            if column.slot == source.slot && self.catalog.tables[scan.table].columns[column.column].not_null)
     }
 
     /// `later` are the slots that have no row yet when this one is read.

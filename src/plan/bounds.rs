@@ -70,19 +70,9 @@ impl Reader<'_, '_> {
                     .cast(Type::TEXT, self.binder.catalog.dialect);
                 one_of(self.own(text)?, Probe::Value(value.expr))
             }
-            Expr::Compare { op, left, right, .. } => {
-                let is_flipped = self.own(left).is_none();
-                let (column, value) =
-                    if is_flipped { (self.own(right)?, &**left) } else { (self.own(left)?, &**right) };
-                let inclusive = matches!(op, Comparison::LtEq | Comparison::GtEq);
-                let bound = match (op, is_flipped) {
-                    (Comparison::Eq, _) => Bound::OneOf(vec![Probe::Value(value.clone())]),
-                    (Comparison::NotEq, _) => return None,
-                    (Comparison::Gt | Comparison::GtEq, false)
-                    | (Comparison::Lt | Comparison::LtEq, true) => Bound::Above(value, inclusive),
-                    _ => Bound::Below(value, inclusive),
-                };
-                is_known(value).then_some((column, bound))
+            Expr::Compare { op, left, right, .. } => self.comparison(*op, left, right),
+            Expr::Not(denied) if let Expr::Compare { op, left, right, .. } = &**denied => {
+                self.comparison(op.opposite(), left, right)
             }
             Expr::Or(options) => {
                 let (mut columns, mut probes) = (Vec::new(), Vec::new());
@@ -96,6 +86,26 @@ impl Reader<'_, '_> {
             }
             _ => None,
         }
+    }
+
+    fn comparison<'c>(
+        &self,
+        op: Comparison,
+        left: &'c Expr,
+        right: &'c Expr,
+    ) -> Option<(ColumnId, Bound<'c>)> {
+        let is_flipped = self.own(left).is_none();
+        let (column, value) = if is_flipped { (self.own(right)?, left) } else { (self.own(left)?, right) };
+        let inclusive = matches!(op, Comparison::LtEq | Comparison::GtEq);
+        let bound = match (op, is_flipped) {
+            (Comparison::Eq, _) => Bound::OneOf(vec![Probe::Value(value.clone())]),
+            (Comparison::NotEq, _) => return None,
+            (Comparison::Gt | Comparison::GtEq, false) | (Comparison::Lt | Comparison::LtEq, true) => {
+                Bound::Above(value, inclusive)
+            }
+            _ => Bound::Below(value, inclusive),
+        };
+        self.is_known(value).then_some((column, bound))
     }
 
     pub fn is_known(&self, value: &Expr) -> bool {

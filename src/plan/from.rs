@@ -54,7 +54,9 @@ impl Binder<'_> {
             let last_needed = selection.sources.iter().rposition(|source| read.contains(&source.slot));
             let place =
                 if is_volatile(&condition) { selection.sources.len().checked_sub(1) } else { last_needed };
-            let source = selection.sources.get_mut(place.unwrap_or(0));
+            // MySQL settles what no row can change before it locks anything.
+            let place = place.or((self.catalog.dialect == Dialect::Postgres).then_some(0));
+            let source = place.and_then(|place| selection.sources.get_mut(place));
             source.map_or(&mut selection.filter, |source| &mut source.filter).push(condition);
         }
         Ok(selection)

@@ -14,6 +14,7 @@ mod insert;
 mod modify;
 mod planner;
 mod select;
+mod semijoin;
 mod walk;
 
 use std::ops::Range;
@@ -108,7 +109,7 @@ impl Default for Query {
 pub struct Selection {
     /// Joined by nested loops, in this order.
     pub sources: Vec<Source>,
-    /// The `WHERE` of a query that has no sources.
+    /// The parts of the `WHERE` that are decided before any source is read.
     pub filter: Vec<Expr>,
     /// Empty when the access path gives the order already.
     pub order: Vec<SortKey>,
@@ -129,6 +130,8 @@ pub struct Source {
     /// The parts of the `WHERE` that can be decided once this source has a row.
     pub filter: Vec<Expr>,
     pub pairing: Option<Pairing>,
+    /// Whether the `WHERE` wants only the rows that found no partner here, so that one partner settles it.
+    pub is_anti: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -161,6 +164,12 @@ pub struct Access {
     pub stretches: Vec<Stretch>,
     /// The sides that read no row, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
     pub waivers: Vec<Expr>,
+    /// Only what also lies in each of these is read: the further conditions on the same keys.
+    pub within: Vec<Stretch>,
+    /// The conditions that InnoDB tests on an entry of the index, before it fetches the row.
+    pub pushed_down: Vec<Expr>,
+    /// Whether it is one row, whatever else is joined. MySQL reads such a row while it plans.
+    pub is_constant: bool,
     /// Whether each stretch is a list of whole unique keys.
     pub unique: bool,
     /// The key, if there is only one of those.
@@ -311,7 +320,7 @@ impl Insert {
 
 impl Source {
     pub fn new(slot: Slot, relation: Relation) -> Self {
-        Self { slot, relation, outer_on: None, filter: Vec::new(), pairing: None }
+        Self { slot, relation, outer_on: None, filter: Vec::new(), pairing: None, is_anti: false }
     }
 
     pub fn scan(&self) -> Option<&Scan> {

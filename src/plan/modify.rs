@@ -78,6 +78,7 @@ impl Binder<'_> {
         let (target, columns) = self.target(table, slot, clauses.returning)?;
         self.scopes.pop();
         self.choose_access(&mut selection, None);
+        self.correlate(&mut selection);
 
         let definition = &self.catalog.tables[table];
         let walked = selection.sources.iter().filter_map(|source| source.scan()?.access.index);

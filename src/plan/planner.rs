@@ -46,6 +46,10 @@ fn widest(stretches: &[Stretch]) -> Narrowness {
 }
 
 impl Access {
+    pub(super) fn is_bounded(&self) -> bool {
+        widest(&self.stretches) != Narrowness::default()
+    }
+
     /// A unique look-up is best, then the longest run of equal keys, a range, and a free sort.
     pub(super) fn merit(&self) -> impl Ord + use<> {
         let narrowness = if self.unique { Narrowness::default() } else { widest(&self.stretches) };
@@ -62,9 +66,13 @@ impl Planner<'_, '_> {
     fn through(&self, id: IndexId) -> Option<Access> {
         let index = &self.table.indexes[id];
         let bounds = self.reader.bounds(self.conditions);
-        let columns = index
+        let mut columns = index
             .columns()
             .filter(|_| index.predicate.iter().all(|predicate| self.implies(&bounds, predicate)))?;
+        if !index.unique {
+            let suffix = self.sorted_by(id).into_iter().map(|(column, _)| column).skip(columns.len());
+            columns.extend(suffix.take_while(|column| !columns.contains(column)).collect_vec());
+        }
         let common = stretch(&columns, &bounds);
         let split = self.conditions.iter().filter_map(|condition| {
             let Expr::Or(options) = condition else { return None };
@@ -76,12 +84,12 @@ impl Planner<'_, '_> {
                     &[self.reader.bounds(std::slice::from_ref(option)), bounds.clone()].concat(),
                 )
             };
-            Some((
-                options.into_iter().map(of_option).collect_vec(),
-                waivers.into_iter().cloned().collect_vec(),
-            ))
+            let is_waived = waivers.contains(&&Expr::Const(Value::Bool(true)));
+            (!is_waived).then(|| {
+                (options.into_iter().map(of_option).collect_vec(), waivers.into_iter().cloned().collect_vec())
+            })
         });
-        let fixed = common.fixed().count();
+        let (fixed, within) = (common.fixed().count(), narrowings(&common, &columns, &bounds));
         let ways = std::iter::once((vec![common], Vec::new())).chain(split);
         let (stretches, waivers) = ways.min_by_key(|(stretches, _)| Reverse(widest(stretches)))?;
 
@@ -98,8 +106,16 @@ impl Planner<'_, '_> {
         // InnoDB would walk that index anyway.
         let may_sort = self.is_limited || (self.dialect == Dialect::Mysql && (is_bounded || index.primary));
         let direction = self.direction(id, fixed).filter(|_| may_sort);
-        let access =
-            Access { index: Some(id), stretches, waivers, unique, point, direction, ..Access::default() };
+        let access = Access {
+            index: Some(id),
+            stretches,
+            waivers,
+            within,
+            unique,
+            point,
+            direction,
+            ..Access::default()
+        };
         (is_bounded || direction.is_some()).then_some(access)
     }
 
@@ -123,20 +139,21 @@ impl Planner<'_, '_> {
 
     /// The direction in which the index gives the order that the query asks for, where its first keys are `fixed`.
     fn direction(&self, index: IndexId, fixed: usize) -> Option<Direction> {
-        let first = self.order.first()?;
+        self.order.first()?;
         let columns = self.sorted_by(index);
-        (0..=fixed).map(|skipped| &columns[skipped..]).find_map(|columns| {
-            let is_backward = first.descending != columns.first()?.1;
-            let follows = |(key, &(column, descending)): (&SortKey, &(ColumnId, bool))| {
-                let nulls_first = key.descending != (self.dialect == Dialect::Mysql);
-                self.sorts_by(key, column)
-                    && key.descending == (descending != is_backward)
-                    && (key.nulls_first == nulls_first || self.table.columns[column].not_null)
-            };
-            let gives_order =
-                self.order.len() <= columns.len() && self.order.iter().zip(columns).all(follows);
-            gives_order.then_some(if is_backward { Direction::Backward } else { Direction::Forward })
-        })
+        let (fixed, columns) = columns.split_at(fixed);
+        let varies = |key: &&SortKey| !fixed.iter().any(|&(column, _)| self.sorts_by(key, column));
+        let order = self.order.iter().filter(varies).collect_vec();
+        let is_backward =
+            order.first().zip(columns.first()).is_some_and(|(key, column)| key.descending != column.1);
+        let follows = |(key, &(column, descending)): (&&SortKey, &(ColumnId, bool))| {
+            let nulls_first = key.descending != (self.dialect == Dialect::Mysql);
+            self.sorts_by(key, column)
+                && key.descending == (descending != is_backward)
+                && (key.nulls_first == nulls_first || self.table.columns[column].not_null)
+        };
+        let gives_order = order.len() <= columns.len() && order.iter().zip(columns).all(follows);
+        gives_order.then_some(if is_backward { Direction::Backward } else { Direction::Forward })
     }
 
     /// The columns in an index's entries, and whether each is stored descending. InnoDB ends each
@@ -182,4 +199,26 @@ fn stretch(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Stretch {
         equal.push(shortest.clone());
     }
     Stretch { equal, ..Stretch::default() }
+}
+
+/// A stretch for each bound on a key that has more of them than `chosen` could take in.
+fn narrowings(chosen: &Stretch, columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Vec<Stretch> {
+    let runs_a_query =
+        |bound: &Bound| matches!(bound, Bound::OneOf(probes) if matches!(probes[..], [Probe::Rows(..)]));
+    let mut narrowings = Vec::new();
+    for (place, &column) in columns.iter().enumerate().take(chosen.equal.len() + 1) {
+        let own = || bounds.iter().filter(|(other, _)| *other == column);
+        let taken = if place < chosen.equal.len() {
+            1
+        } else {
+            chosen.lower.iter().chain(&chosen.upper).count().max(1)
+        };
+        if own().count() > taken {
+            narrowings.extend(own().filter(|(_, bound)| !runs_a_query(bound)).map(|bound| {
+                let last = stretch(&[column], std::slice::from_ref(bound));
+                Stretch { equal: [&chosen.equal[..place], &last.equal].concat(), ..last }
+            }));
+        }
+    }
+    narrowings
 }

@@ -170,6 +170,7 @@ impl Binder<'_> {
             selection.sources.last_mut().map_or(&mut selection.filter, |last| &mut last.filter).push(having);
         }
         self.choose_access(&mut selection, grouping.as_mut());
+        self.correlate(&mut selection);
         let outputs = items.into_iter().map(|(_, value)| value.expr).collect();
         Ok((Query::Select(Box::new(Select { selection, grouping, outputs, distinct })), columns))
     }

@@ -41,7 +41,7 @@ impl Plan {
             Query::Modify(modify) => Some(UpdateSite {
                 target: &modify.target,
                 assignments: modify.assignments.as_ref()?,
-                conditions: modify.selection.sources.iter().flat_map(Source::conditions).collect(),
+                conditions: modify.selection.conditions().collect(),
             }),
             Query::Insert(insert) => match &insert.on_conflict {
                 OnConflict::Update { assignments, filter, .. } => Some(UpdateSite {
@@ -201,11 +201,14 @@ impl Query {
 }
 
 impl Selection {
+    pub fn conditions(&self) -> impl Iterator<Item = &Expr> {
+        self.filter.iter().chain(self.sources.iter().flat_map(Source::conditions))
+    }
+
     fn expressions(&self) -> Vec<&Expr> {
-        let mut roots: Vec<&Expr> = self.filter.iter().chain(&self.limit).chain(&self.offset).collect();
+        let mut roots: Vec<&Expr> = self.conditions().chain(&self.limit).chain(&self.offset).collect();
         roots.extend(self.order.iter().map(|key| &key.value));
         for source in &self.sources {
-            roots.extend(source.conditions());
             match &source.relation {
                 Relation::Series(arguments) => roots.extend(arguments.iter()),
                 Relation::Unnest { arrays, .. } => roots.extend(arrays),

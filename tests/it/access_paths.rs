@@ -26,6 +26,15 @@ const CONDITIONS: &[&str] = &[
     "(a, b) IN ((?, ?), (?, ?))",
     "a = ? AND b < ?0",
     "c IS NULL",
+    "a <= ? AND a < ? AND NOT (a < ?)",
+    "a IN (?, ?, ?) AND a > ?",
+    "c IN (?, ?) AND c IN (?, ?)",
+    "c > ? AND c >= ? AND c < 6",
+    "s = 'k?' AND a >= ?",
+    "s = 'k?' AND a = ? AND b < ?00",
+    "a = ? AND c IN (SELECT k.a FROM keyed k WHERE k.b < ?0)",
+    "a > ? AND a NOT IN (SELECT k.c FROM keyed k WHERE k.b = ?)",
+    "? > 3",
     "? > 4 OR a = ?",
     "c >= ?",
     "c = ? AND b > ?00",
@@ -49,12 +58,18 @@ fn condition() -> impl Strategy<Value = String> {
 }
 
 /// Values that depend on the rows of `table` for which `condition` holds.
-fn summaries(table: &str, condition: &str) -> [String; 4] {
+fn summaries(table: &str, condition: &str) -> [String; 8] {
     [
         format!("SELECT count(*) + 1000 * sum(b) FROM {table} WHERE {condition}"),
         format!("SELECT max(b) FROM {table} WHERE {condition}"),
         format!("SELECT b FROM {table} WHERE {condition} ORDER BY a DESC, b DESC LIMIT 1"),
         format!("SELECT sum(b * n) FROM {table} JOIN few ON n = c WHERE {condition}"),
+        format!("SELECT b FROM {table} WHERE a = 2 AND {condition} ORDER BY a, b DESC LIMIT 1"),
+        format!("SELECT b FROM few JOIN {table} ON n = c WHERE {condition} ORDER BY a, b LIMIT 1 OFFSET 2"),
+        format!(
+            "SELECT b FROM {table} LEFT JOIN few ON n = c WHERE {condition} ORDER BY b DESC LIMIT 1 OFFSET 2"
+        ),
+        format!("SELECT sum(n) FROM few LEFT JOIN {table} ON n = c AND {condition} WHERE b IS NULL"),
     ]
 }
 

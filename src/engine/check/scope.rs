@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::parts::Sightings;
 use crate::engine::world::Rules;
 use crate::experiment::Experiment;
-use crate::plan::{Plan, Query, Source};
+use crate::plan::{Plan, Query, Relation, Source};
 use crate::scenario::{Request, Scenario, Trigger};
 use crate::schema::{Catalog, TableId};
 use crate::script::Delay;
@@ -53,7 +53,9 @@ pub fn widely_locked(experiment: &Experiment) -> Vec<&str> {
     let plans = experiment.plans().filter(|_| experiment.scenario.dialect == Dialect::Mysql);
     let tables = plans.flat_map(|(database, plan)| {
         let catalog = &experiment.settings(database).catalog;
-        let tables = scanned_past_an_index(plan, catalog).chain(joined_before_a_limit(plan));
+        let tables = scanned_past_an_index(plan, catalog)
+            .chain(joined_before_a_limit(plan))
+            .chain(derived_whole(plan));
         tables.map(|table| &*catalog.tables[table].name)
     });
     tables.unique().collect()
@@ -71,6 +73,17 @@ fn scanned_past_an_index(plan: &Plan, catalog: &Catalog) -> impl Iterator<Item =
         let mut leading = indexes.iter().filter_map(|index| index.columns()?.first().copied());
         leading.any(|column| tested.contains(&ColumnRef { slot: source.slot, column })).then_some(scan.table)
     })
+}
+
+/// The tables that a write scans for a subquery in its `FROM`, which a server may merge into the write.
+fn derived_whole(plan: &Plan) -> impl Iterator<Item = TableId> {
+    let derived = plan.sources().filter_map(|source| match source.relation {
+        Relation::Query(query) if plan.writes => plan.subqueries[query].query.selection(),
+        _ => None,
+    });
+    let scans =
+        derived.filter(|rows| rows.limit.is_none()).flat_map(|rows| &rows.sources).filter_map(Source::scan);
+    scans.filter(|scan| scan.access.index.is_none()).map(|scan| scan.table)
 }
 
 /// The locked tables of a join that is sorted whole. Joined in another order, it might stop early.

@@ -6,9 +6,9 @@ use super::query::check_size;
 use super::{Executor, Step};
 use crate::model::index::{Key, KeyRange, Part};
 use crate::plan::{Direction, Probe, Scan, Stretch};
-use crate::schema::{IndexId, TableId};
+use crate::schema::{IndexId, Table, TableId};
 use crate::sql::expr::QueryId;
-use crate::sql::{Row, Value};
+use crate::sql::{Row, Type, Value};
 
 /// One row of a subquery.
 type Given = (QueryId, Row);
@@ -49,7 +49,8 @@ impl Executor<'_, '_> {
     /// Only InnoDB's locks can tell which way a key is stored.
     #[inline]
     fn descends(&self, table: TableId, index: IndexId, place: usize) -> bool {
-        self.db.is_innodb() && self.catalog.tables[table].indexes[index].descending[place]
+        self.db.is_innodb()
+            && key_at(&self.catalog.tables[table], index, place).is_some_and(|(_, descends)| descends)
     }
 
     /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
@@ -68,21 +69,38 @@ impl Executor<'_, '_> {
                 return Ok(None);
             }
         }
+        let Some(mut ranges) = self.union(&scan.access.stretches, scan.table, index)? else {
+            return Ok(None);
+        };
+        for stretch in &scan.access.within {
+            if let Some(others) = self.union(std::slice::from_ref(stretch), scan.table, index)? {
+                ranges = ranges.iter().flat_map(|range| range.parts_within(&others)).collect();
+            }
+        }
+        if scan.access.direction == Some(Direction::Backward) {
+            ranges.reverse();
+        }
+        Ok(Some(ranges))
+    }
+
+    /// In ascending order, and without overlaps.
+    fn union(
+        &mut self,
+        stretches: &[Stretch],
+        table: TableId,
+        index: IndexId,
+    ) -> Step<Option<Vec<KeyRange>>> {
         let mut ranges = Vec::new();
-        for stretch in &scan.access.stretches {
+        for stretch in stretches {
             for given in self.driving_rows(stretch)? {
-                let Some(more) = self.ranges_of(stretch, given.as_ref(), scan.table, index)? else {
+                let Some(more) = self.ranges_of(stretch, given.as_ref(), table, index)? else {
                     return Ok(None);
                 };
                 ranges.extend(more);
             }
         }
         ranges.sort_by(|one, other| one.start.cmp(&other.start));
-        let mut ranges = ranges.into_iter().coalesce(KeyRange::merge).collect_vec();
-        if scan.access.direction == Some(Direction::Backward) {
-            ranges.reverse();
-        }
-        Ok(Some(ranges))
+        Ok(Some(ranges.into_iter().coalesce(KeyRange::merge).collect()))
     }
 
     /// Each row of the first subquery that a stretch looks up, or one turn without any.
@@ -102,14 +120,16 @@ impl Executor<'_, '_> {
         table: TableId,
         index: IndexId,
     ) -> Step<Option<Vec<KeyRange>>> {
-        let (keys, dialect) = (&self.catalog.tables[table].indexes[index].keys, self.catalog.dialect);
+        let (definition, dialect) = (&self.catalog.tables[table], self.catalog.dialect);
+        let search_key =
+            |place, value: &Value| key_at(definition, index, place)?.0.search_key(value, dialect);
         let mut prefixes = vec![Key::new()];
-        for (place, (probes, (_, ty))) in stretch.equal.iter().zip(keys).enumerate() {
+        for (place, probes) in stretch.equal.iter().enumerate() {
             let mut parts = Vec::new();
             for probe in probes {
                 let Some(values) = self.values_of(probe, given)? else { return Ok(None) };
                 for value in values.iter().filter(|value| !value.is_null() || matches!(probe, Probe::Null)) {
-                    let Some(key) = ty.search_key(value, dialect) else { return Ok(None) };
+                    let Some(key) = search_key(place, value) else { return Ok(None) };
                     parts.push(Part::new(key, dialect).turned(self.descends(table, index, place)));
                 }
             }
@@ -120,13 +140,13 @@ impl Executor<'_, '_> {
             prefixes = itertools::iproduct!(&prefixes, &parts).map(longer).collect();
         }
         let place = stretch.equal.len();
-        let descends = place < keys.len() && self.descends(table, index, place);
+        let descends = self.descends(table, index, place);
         let mut bounds = [None, None];
         for (bound, limit) in bounds.iter_mut().zip(self.limits_of(stretch)?) {
             let Some((value, inclusive)) = limit else {
                 continue;
             };
-            *bound = match keys[place].1.search_key(&value, dialect) {
+            *bound = match search_key(place, &value) {
                 Some(Value::Null) => return Ok(Some(Vec::new())),
                 key => key.map(|key| (Part::Is(key).turned(descends), inclusive)),
             };
@@ -173,4 +193,15 @@ impl Executor<'_, '_> {
         }
         Ok(limits)
     }
+}
+
+/// The type of a key in an index's entries, and whether it descends. InnoDB's go on with the primary key.
+#[inline]
+fn key_at(table: &Table, index: IndexId, place: usize) -> Option<(&Type, bool)> {
+    let own = &table.indexes[index];
+    let (index, place) = match place.checked_sub(own.keys.len()) {
+        None => (own, place),
+        Some(place) => (&table.indexes[table.primary_key()?], place),
+    };
+    Some((&index.keys.get(place)?.1, index.descending[place]))
 }

@@ -162,7 +162,7 @@ impl Executor<'_, '_> {
         };
         match late {
             [] => self.rows(selection, grouping, &mut keep)?,
-            _ => drop(self.join(early, &mut keep)?),
+            _ => drop(self.passes(&selection.filter)? && self.join(early, &mut keep)?),
         }
         let keys_of = |row: usize| &keys[row * selection.order.len()..];
         let mut order: Vec<usize> = (0..count).collect();
@@ -202,10 +202,10 @@ impl Executor<'_, '_> {
         let mut is_matched = false;
         let wants_more = self.read(source, on, &mut |this| {
             is_matched = true;
-            go_on(this)
+            Ok(!source.is_anti && go_on(this)?)
         })?;
         if is_matched {
-            return Ok(wants_more);
+            return Ok(wants_more || source.is_anti);
         }
         self.frame[source.slot].row = None;
         go_on(self)

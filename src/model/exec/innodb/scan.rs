@@ -73,7 +73,9 @@ impl Executor<'_, '_> {
                     self.frame[walk.slot] = Current { row: Some(row), id: entry.row };
                     if !self.matches(walk.slot, walk.conditions)? {
                         self.once(|this| {
-                            this.give_back(&fresh_locks, walk.mode);
+                            if !this.reads_while_planning(walk) {
+                                this.give_back(&fresh_locks, walk.mode);
+                            }
                             Ok(())
                         })?;
                     } else if !visit(self)? {
@@ -156,15 +158,22 @@ impl Executor<'_, '_> {
             answer = self.lock_entry(tree, Some(entry), entry_mode, policy)?;
         }
         let mut fresh_locks = Vec::new();
-        let mut note = |answer, resource: &dyn Fn() -> Resource| {
+        let note = |fresh_locks: &mut Vec<_>, answer, resource: &dyn Fn() -> Resource| {
             fresh_locks.extend((answer == Answer::Granted && !locks_gaps).then(resource));
             answer != Answer::Busy
         };
-        let is_locked = note(answer, &|| self.db.resource(tree, Some(entry)));
+        let is_locked = note(&mut fresh_locks, answer, &|| self.db.resource(tree, Some(entry)));
         let Some(row) = row.filter(|_| is_locked) else { return Ok(missing) };
         if !is_clustered && (mode.is_exclusive() || !walk.scan.access.covering) {
+            if !is_unique && !walk.scan.access.covering && !self.is_target(walk.slot) {
+                self.frame[walk.slot] = Current { row: Some(row.clone()), id: entry.row };
+                if !self.passes(&walk.scan.access.pushed_down)? {
+                    self.give_back(&fresh_locks, mode);
+                    return Ok(Visit::Skip);
+                }
+            }
             let answer = self.lock_clustered(tree.0, entry.row, mode, policy)?;
-            if !note(answer, &|| Resource::Row(tree.0, entry.row)) {
+            if !note(&mut fresh_locks, answer, &|| Resource::Row(tree.0, entry.row)) {
                 return Ok(Visit::Skip);
             }
         }
@@ -198,8 +207,8 @@ impl Executor<'_, '_> {
             fresh_locks.push(self.db.resource(tree, entry));
         }
         // A write, or a query that the index covers, locks the row before it tests its bounds.
-        let is_target = matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.slot);
-        let fetches_row = if walk.scan.access.covering { mode.is_exclusive() } else { is_target };
+        let fetches_row =
+            if walk.scan.access.covering { mode.is_exclusive() } else { self.is_target(walk.slot) };
         if !is_clustered
             && !range.is_prefix
             && fetches_row
@@ -212,6 +221,15 @@ impl Executor<'_, '_> {
             self.give_back(&fresh_locks, mode);
         }
         Ok(())
+    }
+
+    fn is_target(&self, slot: Slot) -> bool {
+        matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == slot)
+    }
+
+    /// Such a row stays locked even if it does not match. A write to one table alone has no such plan.
+    fn reads_while_planning(&self, walk: &LockingScan) -> bool {
+        walk.scan.access.is_constant && !(self.is_target(walk.slot) && self.plan.sources().count() == 1)
     }
 
     fn is_update_target(&self, slot: Slot) -> bool {
