@@ -104,6 +104,10 @@ pub struct Storage {
 }
 
 impl Storage {
+    pub fn rows_in(&self, table: TableId) -> usize {
+        self.tables[table].len()
+    }
+
     /// Moves a table's auto-increment counter past the id in this row.
     fn count_past(&mut self, table: &schema::Table, row: &[Value]) {
         for (column, value) in table.columns.iter().zip(row) {

@@ -124,6 +124,9 @@ impl<'a> Binder<'a> {
             !plan.writes && plan.scans().all(|scan| scan.lock.is_none()) && !plan.calls(Special::takes_lock);
         plan.calls_unlock =
             plan.calls(|function| matches!(function, Special::Unlock { .. } | Special::UnlockAll));
+        if self.catalog.dialect == Dialect::Postgres {
+            plan.lazy = plan.cut_short_by_a_limit();
+        }
         plan.divisible = is_divisible(&plan, self.catalog);
         plan
     }

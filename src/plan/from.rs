@@ -7,7 +7,7 @@ use super::binder::{Result, refuse};
 use super::{Access, Binder, Output, Relation, Scan, Selection, Slot, Source};
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
-use crate::sql::expr::{ColumnRef, Comparison, Expr, Names, Typed};
+use crate::sql::expr::{ColumnRef, Comparison, Expr, Names, Special, Typed};
 use crate::sql::{Dialect, LockStrength, TableLock, Type, Value, same_name};
 
 impl Binder<'_> {
@@ -54,11 +54,12 @@ impl Binder<'_> {
             let last_needed = selection.sources.iter().rposition(|source| read.contains(&source.slot));
             let place =
                 if is_volatile(&condition) { selection.sources.len().checked_sub(1) } else { last_needed };
-            // MySQL settles what no row can change before it locks anything.
-            let place = place.or((self.catalog.dialect == Dialect::Postgres).then_some(0));
+            // What no row can change is settled before anything is locked.
+            let place = place.or(condition.calls(|function| function == Special::Clock).then_some(0));
             let source = place.and_then(|place| selection.sources.get_mut(place));
             source.map_or(&mut selection.filter, |source| &mut source.filter).push(condition);
         }
+        selection.sources.iter().for_each(|source| self.push_down(source));
         Ok(selection)
     }
 

@@ -8,6 +8,7 @@ mod access;
 mod arbiter;
 mod binder;
 mod bounds;
+mod derived;
 mod from;
 mod hints;
 mod insert;
@@ -50,6 +51,8 @@ pub struct Plan {
     /// For each slot, the table whose rows it holds.
     pub slots: Vec<Option<TableId>>,
     pub relays: Vec<Relay>,
+    /// The subqueries in `FROM` that run only as far as their rows are asked for.
+    pub lazy: Vec<QueryId>,
     /// The [`External`] tables that it reads.
     pub externals: Vec<usize>,
     /// The table locks that it takes before it starts.

@@ -49,7 +49,7 @@ pub fn of_absent_rows(subjects: &mut [Subject], guards: &str) {
     for subject in subjects {
         let mut read = Vec::new();
         for data in flatten(&subject.script).into_iter().filter_map(|statement| statement.kind.data()) {
-            inspect::each_query(data, |query| read.extend(inspect::tables(query, subject.catalog)));
+            read.extend(inspect::tables_read(data, subject.catalog));
         }
         for table in read {
             if growing.contains(&(subject.database_index, table)) {

@@ -193,6 +193,17 @@ pub fn tables(node: &impl Visit, catalog: &Catalog) -> Vec<TableId> {
     tables
 }
 
+/// The tables that a statement's queries name.
+pub fn tables_read(statement: &ast::Statement, catalog: &Catalog) -> Vec<TableId> {
+    let mut read = Vec::new();
+    each_query(statement, |query| {
+        if !matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_)) {
+            read.extend(tables(query, catalog));
+        }
+    });
+    read
+}
+
 /// The variables that a statement sets, apart from `:rows`. For a wildcard it may name too many.
 pub fn assigned(kind: &Kind, catalog: &Catalog) -> Vec<String> {
     let data = match (kind, kind.data()) {

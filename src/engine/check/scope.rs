@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::parts::Sightings;
 use crate::engine::world::Rules;
@@ -48,15 +48,18 @@ pub fn is_narrower_than_load(scenario: &Scenario, searched: &Experiment, sightin
         || scenario.requests.iter().zip(&searched.scenario.requests).any(is_larger)
 }
 
-/// The tables where a server may find a narrower plan than InnoDB's model, and so lock less.
+/// The tables where a server may find a narrower plan than the model, and so lock less.
 pub fn widely_locked(experiment: &Experiment) -> Vec<&str> {
-    let plans = experiment.plans().filter(|_| experiment.scenario.dialect == Dialect::Mysql);
-    let tables = plans.flat_map(|(database, plan)| {
+    let tables = experiment.plans().flat_map(|(database, plan)| {
         let catalog = &experiment.settings(database).catalog;
-        let tables = scanned_past_an_index(plan, catalog)
-            .chain(joined_before_a_limit(plan))
-            .chain(derived_whole(plan));
-        tables.map(|table| &*catalog.tables[table].name)
+        let tables = match catalog.dialect {
+            Dialect::Mysql => {
+                chain!(scanned_past_an_index(plan, catalog), joined_before_a_limit(plan), derived_whole(plan))
+                    .collect_vec()
+            }
+            Dialect::Postgres => locked_before_a_limit(plan).collect(),
+        };
+        tables.into_iter().map(|table| &*catalog.tables[table].name)
     });
     tables.unique().collect()
 }
@@ -84,6 +87,22 @@ fn derived_whole(plan: &Plan) -> impl Iterator<Item = TableId> {
     let scans =
         derived.filter(|rows| rows.limit.is_none()).flat_map(|rows| &rows.sources).filter_map(Source::scan);
     scans.filter(|scan| scan.access.index.is_none()).map(|scan| scan.table)
+}
+
+/// The tables that a subquery locks whole, for a query that sorts or joins its rows and keeps a few.
+fn locked_before_a_limit(plan: &Plan) -> impl Iterator<Item = TableId> {
+    let limited = plan.queries().into_iter().filter_map(Query::selection).filter(|rows| rows.limit.is_some());
+    let derived = limited.flat_map(|rows| {
+        rows.sources.iter().filter_map(|source| match source.relation {
+            Relation::Query(query) if !rows.order.is_empty() || !plan.lazy.contains(&query) => {
+                plan.subqueries[query].query.selection()
+            }
+            _ => None,
+        })
+    });
+    let scans =
+        derived.filter(|rows| rows.limit.is_none()).flat_map(|rows| &rows.sources).filter_map(Source::scan);
+    scans.filter(|scan| scan.lock.is_some()).map(|scan| scan.table)
 }
 
 /// The locked tables of a join that is sorted whole. Joined in another order, it might stop early.

@@ -14,6 +14,7 @@ use super::stubborn::{self, Candidates};
 use super::{Limit, Watch};
 use crate::analysis::{STUCK, refuse_past_limits};
 use crate::engine::world::World;
+use crate::experiment::Experiment;
 use crate::fingerprint::Fingerprint;
 use crate::source::Diagnostic;
 
@@ -26,6 +27,9 @@ const STATES_AFTER_A_FIND: usize = 10_000;
 
 /// Cores that no waiting state needs are dropped when there may be this many.
 const SPARE_CORES: usize = 60_000;
+
+/// Or when they may hold this many rows, since a core has its own copy of each index that it changed.
+const SPARE_ROWS: usize = 2_000_000;
 
 /// What a search found.
 pub struct Survey {
@@ -75,6 +79,7 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Re
     };
     search.graph.add(start.identity, 0);
     search.waiting.push_back(start);
+    let spare_cores = SPARE_CORES.min(SPARE_ROWS / rows_written_to(rules.experiment).max(1));
     let (mut limit, mut cores_needed) = (None, 0);
     let (mut depth, mut end_of_level) = (0, 0);
     while !search.waiting.is_empty()
@@ -93,7 +98,7 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Re
         if !search.witnesses.is_empty() && watch.options.stops_early {
             budget = budget.min(search.graph.len() + search.graph.len().max(STATES_AFTER_A_FIND));
         }
-        if search.parts.cores_kept() > cores_needed + cores_needed / 4 + SPARE_CORES {
+        if search.parts.cores_kept() > cores_needed + cores_needed / 4 + spare_cores {
             search.parts.keep_only(search.waiting.iter());
             cores_needed = search.parts.cores_kept();
         }
@@ -116,6 +121,13 @@ pub fn run(world: &World, reduces: bool, mut budget: usize, watch: &Watch) -> Re
         is_complete: waiting.is_empty(),
         limit,
     })
+}
+
+fn rows_written_to(experiment: &Experiment) -> usize {
+    let targets = experiment.plans().flat_map(|(database, plan)| {
+        plan.queries().into_iter().filter_map(move |query| Some((database, query.target()?.table)))
+    });
+    targets.unique().map(|(database, table)| experiment.databases[database].1.rows_in(table)).sum()
 }
 
 impl Search<'_> {

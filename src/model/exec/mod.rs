@@ -16,6 +16,7 @@ mod locking;
 mod modify;
 mod postgres;
 mod query;
+mod recheck;
 mod scan;
 mod special;
 mod trail;
@@ -291,8 +292,8 @@ impl<'a, 's> Executor<'a, 's> {
             this.host.returned();
             Ok(true)
         })?;
-        // A write in `WITH` happens even if nothing reads its rows.
-        for (id, subquery) in plan.subqueries.iter().enumerate() {
+        // A write in `WITH` happens even if nothing reads its rows, and then the last goes first.
+        for (id, subquery) in plan.subqueries.iter().enumerate().rev() {
             if subquery.query.target().is_some() {
                 self.subquery_rows(id, usize::MAX)?;
             }

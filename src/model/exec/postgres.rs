@@ -35,7 +35,7 @@ impl Executor<'_, '_> {
     /// Locks the rows in the frame for `SELECT … FOR UPDATE`, and says whether they still qualify.
     pub(super) fn lock_selected(&mut self, selection: &Selection) -> Step<bool> {
         self.checkpoint()?;
-        let mut is_updated = false;
+        let mut earlier = Vec::new();
         for source in &selection.sources {
             let Some((table, (strength, policy))) =
                 source.scan().and_then(|scan| Some((scan.table, scan.lock?)))
@@ -53,10 +53,11 @@ impl Executor<'_, '_> {
             })?;
             let Some(locked) = locked else { return Ok(false) };
             let scanned = &mut self.frame[source.slot].row;
-            is_updated |= scanned.as_ref() != Some(&locked);
-            *scanned = Some(locked);
+            if scanned.as_ref() != Some(&locked) {
+                earlier.push((source.slot, scanned.replace(locked)));
+            }
         }
-        Ok(!is_updated || self.still_qualifies(selection)?)
+        Ok(earlier.is_empty() || self.still_qualifies(selection, &mut earlier)?)
     }
 
     /// Locks the target of a write, and gives what it should become if it still qualifies.
@@ -69,30 +70,17 @@ impl Executor<'_, '_> {
         };
         // Constraints are checked on the version in the snapshot, before any wait.
         let new = self.new_cells(modify)?;
-        match self.lock_latest(table, id, strength(self, &new), WaitPolicy::Wait, true)? {
+        let earlier = match self.lock_latest(table, id, strength(self, &new), WaitPolicy::Wait, true)? {
             Since::Unchanged => return Ok(Some(new)),
             Since::Gone => return Ok(None),
-            Since::Updated(row) => self.frame[slot].row = Some(row),
-        }
-        if !self.still_qualifies(&modify.selection)? {
+            Since::Updated(row) => self.frame[slot].row.replace(row),
+        };
+        if !self.still_qualifies(&modify.selection, &mut [(slot, earlier)])? {
             return Ok(None);
         }
         let new = self.new_cells(modify)?;
         self.lock_row(table, id, strength(self, &new), WaitPolicy::Wait, true)?;
         Ok(Some(new))
-    }
-
-    /// Tests the conditions again, with the same partners in a join.
-    fn still_qualifies(&mut self, selection: &Selection) -> Step<bool> {
-        for source in &selection.sources {
-            if !self.passes(source.outer_on.as_deref().unwrap_or_default())? {
-                self.frame[source.slot].row = None;
-            }
-            if !self.passes(&source.filter)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     #[inline]

@@ -34,6 +34,15 @@ impl Executor<'_, '_> {
         let rows = match &source.relation {
             Relation::Table(scan) => return self.scan(scan, slot, conditions, visit),
             Relation::Series(bounds) => return self.series(bounds, slot, conditions, visit),
+            Relation::Query(query) if self.plan.lazy.contains(query) => {
+                let mut wants_more = true;
+                self.run_traced(&self.plan.subqueries[*query].query, |this, row, trail| {
+                    this.relay(slot, &trail);
+                    wants_more = this.offer(slot, 0, row.iter().cloned().collect(), conditions, visit)?;
+                    Ok(wants_more)
+                })?;
+                return Ok(wants_more);
+            }
             Relation::Query(query) => {
                 let found = self.subquery_rows(*query, usize::MAX)?;
                 trails = Some(found.trails);

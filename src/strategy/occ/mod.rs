@@ -128,10 +128,8 @@ fn warn_of_unguarded_reads(subject: &mut Subject, flow: &Flow, reads: &[Read]) {
     let catalog = subject.catalog;
     let writes = |step| !Write::all_in(flow.kind(step), catalog).is_empty();
     for step in flow.steps().filter(|&step| writes(step) || flow.leads_to(step, writes)) {
-        let mut tables = Vec::new();
-        if let Some(data) = flow.kind(step).data() {
-            inspect::each_query(data, |query| tables.extend(inspect::tables(query, catalog)));
-        }
+        let mut tables =
+            flow.kind(step).data().map(|data| inspect::tables_read(data, catalog)).unwrap_or_default();
         tables.retain(|&table| !reads.iter().any(|read| read.step == step && read.source.table == table));
         for table in tables {
             let name = subject.table_name(table);
