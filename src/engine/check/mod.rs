@@ -21,6 +21,7 @@ mod search;
 mod stubborn;
 mod surveyor;
 mod territory;
+mod wide_locks;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -219,7 +220,7 @@ pub fn run(
         (true, false) => Verdict::Unknown,
     };
     result.notes.extend(doubts.into_iter().filter(|_| violations.is_empty()));
-    for table in scope::widely_locked(&experiment).into_iter().filter(|_| result.verdict == Verdict::Safe) {
+    for table in wide_locks::tables(&experiment).into_iter().filter(|_| result.verdict == Verdict::Safe) {
         result.notes.push(format!(
             "One statement locks much of `{table}` here. If the server finds a narrower plan for it, requests overlap more: confirm with `run --db`."
         ));

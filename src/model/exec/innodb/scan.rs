@@ -73,7 +73,7 @@ impl Executor<'_, '_> {
                     self.frame[walk.slot] = Current { row: Some(row), id: entry.row };
                     if !self.matches(walk.slot, walk.conditions)? {
                         self.once(|this| {
-                            if !this.reads_while_planning(walk) {
+                            if !(is_unique && this.reads_while_planning(walk)) {
                                 this.give_back(&fresh_locks, walk.mode);
                             }
                             Ok(())
