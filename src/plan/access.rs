@@ -81,20 +81,25 @@ impl<'b> Binder<'b> {
                 scan.access = access;
             }
             source.pairing = self.pairing(source, &slots[place..]);
-            source.is_anti = source.outer_on.is_some() && source.filter.iter().any(|condition| {
-                matches!(condition, Expr::IsNull(value) if self.is_required_in(source, value))
-            });
+            source.is_anti = self.is_anti_join(source);
         }
         if is_sorted {
             selection.order.clear();
         } else if self.catalog.dialect == Dialect::Mysql && grouping.is_none() && selection.limit.is_some() {
             let late = slots.get(lead + 1..).unwrap_or_default();
-            if !selection.order.is_empty()
-                && selection.order.iter().all(|key| self.is_known(&key.value, late))
-            {
+            let needs_none = |order: &[SortKey]| order.iter().all(|key| self.is_known(&key.value, late));
+            if !selection.order.is_empty() && needs_none(&selection.order) {
                 selection.joined_late = late.len();
             }
         }
+    }
+
+    fn is_anti_join(&self, source: &Source) -> bool {
+        let wants_no_partner = |condition: &Expr| match condition {
+            Expr::IsNull(value) => self.is_required_in(source, value),
+            _ => false,
+        };
+        source.outer_on.is_some() && source.filter.iter().any(wants_no_partner)
     }
 
     /// Whether an index holds all columns that are read, and the conditions that need no others.

@@ -97,6 +97,14 @@ pub struct Sightings {
     pub refusal: Option<Finding>,
 }
 
+impl Sightings {
+    fn note_refusal(&mut self, refusal: Option<&Finding>) {
+        if self.refusal.is_none() {
+            self.refusal = refusal.cloned();
+        }
+    }
+}
+
 pub struct Parts<'e> {
     rules: &'e Rules<'e>,
     /// `None` turns partial-order reduction off.
@@ -196,7 +204,7 @@ impl<'e> Parts<'e> {
             self.sightings.ended_ok |= sightings.ended_ok;
             self.sightings.latest_clock = self.sightings.latest_clock.max(sightings.latest_clock);
             self.sightings.fulfilled.extend(sightings.fulfilled);
-            self.sightings.refusal = self.sightings.refusal.take().or(sightings.refusal);
+            self.sightings.note_refusal(sightings.refusal.as_ref());
         }
     }
 
@@ -244,8 +252,7 @@ impl<'e> Parts<'e> {
                     draft.moves.next = draft.moves.next | surveyor.step(&world, &next, &report);
                 }
                 if report.is_possible() {
-                    draft.sightings.refusal =
-                        draft.sightings.refusal.take().or(report.findings.refusal().cloned());
+                    draft.sightings.note_refusal(report.findings.refusal());
                     outcomes.push((next, report));
                 }
             });
@@ -267,14 +274,10 @@ impl<'e> Parts<'e> {
             return draft;
         }
         world.judge_end(&mut draft.at_the_end);
-        draft.sightings.refusal = draft.at_the_end.refusal().cloned();
+        draft.sightings.note_refusal(draft.at_the_end.refusal());
         if world.is_finished() {
             let unfulfilled = world.broken(When::Sometimes);
-            draft.sightings.refusal = unfulfilled
-                .iter()
-                .find(|finding| finding.is_a_refusal())
-                .cloned()
-                .or(draft.sightings.refusal);
+            draft.sightings.note_refusal(unfulfilled.iter().find(|finding| finding.is_a_refusal()));
             let names =
                 self.rules.experiment.invariants.at(When::Sometimes).map(|invariant| invariant.name.clone());
             draft.sightings.fulfilled =

@@ -165,12 +165,9 @@ impl Executor<'_, '_> {
         let is_locked = note(&mut fresh_locks, answer, &|| self.db.resource(tree, Some(entry)));
         let Some(row) = row.filter(|_| is_locked) else { return Ok(missing) };
         if !is_clustered && (mode.is_exclusive() || !walk.scan.access.covering) {
-            if !is_unique && !walk.scan.access.covering && !self.is_target(walk.slot) {
-                self.frame[walk.slot] = Current { row: Some(row.clone()), id: entry.row };
-                if !self.passes(&walk.scan.access.pushed_down)? {
-                    self.give_back(&fresh_locks, mode);
-                    return Ok(Visit::Skip);
-                }
+            if !is_unique && self.fails_in_the_index(walk, entry.row, &row)? {
+                self.give_back(&fresh_locks, mode);
+                return Ok(Visit::Skip);
             }
             let answer = self.lock_clustered(tree.0, entry.row, mode, policy)?;
             if !note(&mut fresh_locks, answer, &|| Resource::Row(tree.0, entry.row)) {
@@ -178,6 +175,15 @@ impl Executor<'_, '_> {
             }
         }
         Ok(Visit::Found(row, fresh_locks))
+    }
+
+    /// A query that has to fetch rows first tests what it can on the index entry. A write does not.
+    fn fails_in_the_index(&mut self, walk: &LockingScan, id: RowId, row: &Row) -> Step<bool> {
+        if walk.scan.access.covering || self.is_target(walk.slot) {
+            return Ok(false);
+        }
+        self.frame[walk.slot] = Current { row: Some(row.clone()), id };
+        Ok(!self.passes(&walk.scan.access.pushed_down)?)
     }
 
     /// The first entry past a range guards its last gap. Without gap locks the scan still waits for it,
