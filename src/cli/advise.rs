@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use itertools::Itertools;
 
 use super::check::{Limits, check_all};
 use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
+use super::interrupt;
 use super::job::Job;
-use super::{interrupt, progress};
 use crate::analysis::{self, Candidate, Metric, RunResult, Verdict};
 use crate::engine::Progress;
 use crate::experiment;
@@ -84,9 +83,8 @@ impl Advise {
         for job in &mut jobs {
             job.progress = Progress::cancelled_by(interrupt::defer());
         }
-        let totals = jobs.iter().map(|job| (job.strategy.name.as_str(), job.requests())).collect_vec();
-        let work = || Job::simulate_all(&jobs, self.shared.seed);
-        progress::with_bars(&totals, |index| jobs[index].progress.done(), work)
+
+        Job::with_bars(&jobs, || Job::simulate_all(&jobs, self.shared.seed))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::interrupt;
+use super::{interrupt, progress};
 use crate::analysis::{RunResult, Verdict, refuse_past_limits};
 use crate::engine::{self, Progress};
 use crate::experiment::Experiment;
@@ -24,6 +24,12 @@ impl<'a> Job<'a> {
             let experiment = Experiment::prepare(scenario, strategy)?;
             Ok(Self { strategy, experiment, progress: interrupt::progress() })
         })
+    }
+
+    /// Does `work` under a bar for each job's requests.
+    pub fn with_bars<T>(jobs: &[Self], work: impl FnOnce() -> T) -> T {
+        let totals: Vec<_> = jobs.iter().map(|job| (job.strategy.name.as_str(), job.requests())).collect();
+        progress::with_bars(&totals, |index| jobs[index].progress.done(), work)
     }
 
     pub fn simulate_all(jobs: &[Self], seed: u64) -> Result<Vec<RunResult>, Diagnostic> {
@@ -53,7 +59,7 @@ impl<'a> Job<'a> {
             .collect()
     }
 
-    pub fn requests(&self) -> u64 {
+    fn requests(&self) -> u64 {
         self.experiment.as_ref().map_or(0, Experiment::requests)
     }
 

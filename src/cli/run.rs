@@ -11,7 +11,7 @@ use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::job::Job;
-use super::{progress, trials};
+use super::trials;
 use crate::analysis::{RunResult, Verdict};
 use crate::report::Block;
 use crate::scenario::{Engine, Overrides, Scenario};
@@ -96,7 +96,6 @@ impl Run {
     fn results(&self, scenario: &Scenario, database: Option<&Database>) -> server::Result<Vec<RunResult>> {
         let (seed, speed) = (self.shared.seed, self.speed);
         let jobs = Job::prepare_all(scenario)?;
-        let totals = jobs.iter().map(|job| (job.strategy.name.as_str(), job.requests())).collect_vec();
         let on_model = || match scenario.engine {
             Engine::Sim => Job::simulate_all(&jobs, seed),
             // These mostly sleep, so they all go at once, however few cores there are.
@@ -110,7 +109,7 @@ impl Run {
             Some(database) => Job::all_on_server(&jobs, &database.server, seed, speed),
             None => Ok(on_model()?),
         };
-        progress::with_bars(&totals, |index| jobs[index].progress.done(), work)
+        Job::with_bars(&jobs, work)
     }
 }
 

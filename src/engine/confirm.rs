@@ -307,9 +307,10 @@ impl<'a> Conductor<'a> {
                     .flat_map(|column| &column.default)
                     .any(|value| value.calls(|called| called == function))
         };
+        let (makes_times, makes_ids) = (makes(Special::Now) || makes(Special::Clock), makes(Special::Uuid));
         let text = |value: &Value| match value {
-            Value::Timestamp(_) if makes(Special::Now) || makes(Special::Clock) => "a time".to_owned(),
-            Value::Uuid(_) if makes(Special::Uuid) => "a UUID".to_owned(),
+            Value::Timestamp(_) if makes_times => "a time".to_owned(),
+            Value::Uuid(_) if makes_ids => "a UUID".to_owned(),
             Value::Decimal(decimal) => decimal.normalize().to_string(),
             other => other.as_sent_by(experiment.scenario.dialect).to_string(),
         };

@@ -146,8 +146,7 @@ pub fn hash_of(key: &[Part]) -> u64 {
     FxBuildHasher.hash_one(key)
 }
 
-/// A row's key in an index, unless a partial index leaves the row out. InnoDB ends the key of a
-/// secondary index with the primary key.
+/// A row's key in an index, unless a partial index leaves the row out.
 pub fn key_of(
     table: &schema::Table,
     id: IndexId,
@@ -160,12 +159,11 @@ pub fn key_of(
     {
         return Ok(None);
     }
-    let primary = table.primary_key().filter(|&primary| dialect == Dialect::Mysql && primary != id);
-    let indexes = std::iter::once(index).chain(primary.map(|primary| &table.indexes[primary]));
-    let parts =
-        indexes.flat_map(|index| index.keys.iter().zip(&index.descending)).map(|((key, ty), &down)| {
+    let parts = table.entry_of(id, dialect).flat_map(|index| index.keys.iter().zip(&index.descending)).map(
+        |((key, ty), &down)| {
             Ok(Part::new(ty.key(key.eval_on(&[row])?), dialect).turned(down && dialect == Dialect::Mysql))
-        });
+        },
+    );
     parts.collect::<Result<_, _>>().map(Some)
 }
 

@@ -22,7 +22,7 @@ impl<'b> Binder<'b> {
             source.outer_on.is_none()
                 && match &source.relation {
                     Relation::Table(_) => true,
-                    Relation::Query(query) => self.subqueries[*query].outer_slots.is_empty(),
+                    Relation::Query(query) => !self.subqueries[*query].is_correlated(),
                     Relation::Unnest { arrays, .. } => {
                         arrays.iter().all(|array| self.is_known(array, &slots))
                     }
@@ -178,7 +178,7 @@ impl<'b> Binder<'b> {
     fn pairing(&self, source: &Source, later: &[Slot]) -> Option<Pairing> {
         let is_same_each_time = match &source.relation {
             Relation::Table(scan) => scan.access.index.is_none(),
-            Relation::Query(query) => self.subqueries[*query].outer_slots.is_empty(),
+            Relation::Query(query) => !self.subqueries[*query].is_correlated(),
             Relation::External(_) => true,
             Relation::Series(_) | Relation::Unnest { .. } => false,
         };

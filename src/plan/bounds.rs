@@ -29,7 +29,7 @@ impl Reader<'_, '_> {
         let of_one = |condition: &'c Expr| match condition {
             Expr::And(all) => self.bounds(all),
             Expr::Subquery(query, SubqueryUse::Any(Comparison::Eq, row))
-                if self.binder.subqueries[*query].outer_slots.is_empty() =>
+                if !self.binder.subqueries[*query].is_correlated() =>
             {
                 let bound = |(place, (value, rules)): (usize, &(Expr, CompareRules))| {
                     Some((self.own_under(value, *rules)?, Bound::OneOf(vec![Probe::Rows(*query, place)])))

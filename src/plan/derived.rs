@@ -61,15 +61,13 @@ impl Binder<'_> {
 impl Plan {
     /// The locking subqueries that stand first in a query with a limit, and nowhere else.
     pub(super) fn cut_short_by_a_limit(&self) -> Vec<QueryId> {
-        let query_in =
-            |source: &Source| if let Relation::Query(id) = source.relation { Some(id) } else { None };
-        let uses = self.sources().filter_map(query_in).counts();
-        let limited =
-            self.queries().into_iter().filter_map(Query::selection).filter(|rows| rows.limit.is_some());
-        let locks = |id: QueryId| matches!(&self.subqueries[id].query, Query::Select(select) if select.selection.sources.iter().any(Source::locks));
-        limited
-            .filter_map(|rows| query_in(rows.sources.first()?))
-            .filter(|id| uses[id] == 1 && locks(*id))
-            .collect()
+        let uses = self.sources().filter_map(Source::subquery).counts();
+        let locks = |id: QueryId| match &self.subqueries[id].query {
+            Query::Select(select) => select.selection.sources.iter().any(Source::locks),
+            _ => false,
+        };
+        let limited = self.selections().filter(|rows| rows.limit.is_some());
+        let first = limited.filter_map(|rows| rows.sources.first()?.subquery());
+        first.filter(|id| uses[id] == 1 && locks(*id)).collect()
     }
 }

@@ -321,6 +321,12 @@ impl Insert {
     }
 }
 
+impl Subquery {
+    pub fn is_correlated(&self) -> bool {
+        !self.outer_slots.is_empty()
+    }
+}
+
 impl Source {
     pub fn new(slot: Slot, relation: Relation) -> Self {
         Self { slot, relation, outer_on: None, filter: Vec::new(), pairing: None, is_anti: false }
@@ -329,6 +335,13 @@ impl Source {
     pub fn scan(&self) -> Option<&Scan> {
         match &self.relation {
             Relation::Table(scan) => Some(scan),
+            _ => None,
+        }
+    }
+
+    pub fn subquery(&self) -> Option<QueryId> {
+        match self.relation {
+            Relation::Query(query) => Some(query),
             _ => None,
         }
     }

@@ -101,22 +101,14 @@ impl Planner<'_, '_> {
                 .collect(),
             _ => None,
         };
-        let is_bounded = widest(&stretches) != Narrowness::default();
+        let access =
+            Access { index: Some(id), stretches, waivers, within, unique, point, ..Access::default() };
+        let is_bounded = access.is_bounded();
         // Sorting is cheaper than following an index, unless a limit cuts the walk short or
         // InnoDB would walk that index anyway.
         let may_sort = self.is_limited || (self.dialect == Dialect::Mysql && (is_bounded || index.primary));
         let direction = self.direction(id, fixed).filter(|_| may_sort);
-        let access = Access {
-            index: Some(id),
-            stretches,
-            waivers,
-            within,
-            unique,
-            point,
-            direction,
-            ..Access::default()
-        };
-        (is_bounded || direction.is_some()).then_some(access)
+        (is_bounded || direction.is_some()).then_some(Access { direction, ..access })
     }
 
     /// Whether constants fix all that a partial index's predicate reads, and make it true.
@@ -156,13 +148,13 @@ impl Planner<'_, '_> {
         gives_order.then_some(if is_backward { Direction::Backward } else { Direction::Forward })
     }
 
-    /// The columns in an index's entries, and whether each is stored descending. InnoDB ends each
-    /// entry with the primary key.
+    /// The columns in an index's entries, and whether each is stored descending.
     pub fn sorted_by(&self, index: IndexId) -> Vec<(ColumnId, bool)> {
         let is_innodb = self.dialect == Dialect::Mysql;
-        let suffix = self.table.primary_key().filter(|&primary| is_innodb && primary != index);
-        let indexes = std::iter::once(index).chain(suffix).map(|index| &self.table.indexes[index]);
-        let keys = indexes.map_while(|index| Some(index.columns()?.into_iter().zip(&index.descending)));
+        let keys = self
+            .table
+            .entry_of(index, self.dialect)
+            .map_while(|index| Some(index.columns()?.into_iter().zip(&index.descending)));
         keys.flatten().map(|(column, &descending)| (column, descending && is_innodb)).collect()
     }
 

@@ -28,8 +28,12 @@ impl Plan {
         found
     }
 
+    pub fn selections(&self) -> impl Iterator<Item = &Selection> {
+        self.queries().into_iter().filter_map(Query::selection)
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.queries().into_iter().filter_map(Query::selection).flat_map(|selection| &selection.sources)
+        self.selections().flat_map(|selection| &selection.sources)
     }
 
     pub fn scans(&self) -> impl Iterator<Item = &Scan> {

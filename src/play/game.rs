@@ -73,8 +73,7 @@ impl<'e> Game<'e> {
 
     pub fn standing(&self) -> Standing {
         let (position, prospect) = self.present();
-        let is_over = (0..position.world.actors.len()).all(|actor| position.world.options(actor).is_empty())
-            && position.world.replica_moves().next().is_none();
+        let is_over = position.is_at_a_standstill();
         let allow = &position.world.experiment().strategy.allow;
         let findings =
             if is_over { position.clone().verdict() } else { position.findings.clone().except(allow) };

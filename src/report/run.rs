@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::units::{counted, duration, three_digits};
 use super::{Block, Cell, Report, Table};
-use crate::analysis::{Finding, RunResult, Verdict};
+use crate::analysis::{Finding, LOST_UPDATE, RunResult, Verdict};
 use crate::scenario::{Engine, Scenario, Trigger};
 use crate::source::{Sources, Span};
 
@@ -138,7 +138,7 @@ fn verdict(result: &RunResult) -> Cell {
     let mut reasons = result.violations.iter().map(String::as_str).collect_vec();
     if reasons.len() > 1 {
         // Lost updates have a column of their own.
-        reasons.retain(|reason| *reason != "lost_update");
+        reasons.retain(|reason| *reason != LOST_UPDATE);
     }
     Cell::verdict(result.verdict, &reasons)
 }

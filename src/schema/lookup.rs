@@ -145,6 +145,13 @@ impl Table {
         keys.min_by_key(|&(id, _)| !self.indexes[id].primary)
     }
 
+    /// The indexes whose keys make up an entry of this one. InnoDB ends each with the primary key.
+    #[inline]
+    pub fn entry_of(&self, index: IndexId, dialect: Dialect) -> impl Iterator<Item = &Index> {
+        let primary = self.primary_key().filter(|&primary| dialect == Dialect::Mysql && primary != index);
+        std::iter::once(index).chain(primary).map(|index| &self.indexes[index])
+    }
+
     pub fn primary_columns(&self) -> Option<Vec<ColumnId>> {
         self.indexes[self.primary_key()?].columns()
     }

@@ -5,12 +5,16 @@
 
 #![expect(clippy::disallowed_methods, reason = "this is the one place that may")]
 
+use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use sqlparser::ast::{
     Expr, Ident, ObjectName, Query, Select, Statement, TableFactor, ValueWithSpan, Visit, VisitMut, Visitor,
     VisitorMut,
 };
+
+/// For a visitor that never breaks off.
+pub const GO_ON: ControlFlow<Infallible> = Continue(());
 
 /// The one visitor that sqlparser sees.
 struct Shared<'a, V: ?Sized>(&'a mut V);

@@ -12,14 +12,13 @@ use crate::schema::{Catalog, TableId};
 use crate::script::Kind;
 use crate::sql::expr::{column_name, contains_aggregate};
 use crate::sql::traverse;
+use crate::sql::traverse::GO_ON;
 
 /// Functions that can answer differently a second time, or that change something.
 const VOLATILE: &str = "now current_timestamp current_date current_time localtime localtimestamp sysdate curdate \
                         curtime utc_timestamp utc_date utc_time unix_timestamp statement_timestamp clock_timestamp \
                         transaction_timestamp random rand zipf uuid uuidv4 gen_random_uuid uuid_generate_v4 nextval \
                         currval setval lastval last_insert_id get_lock release_lock";
-
-pub const GO_ON: ControlFlow<Infallible> = ControlFlow::Continue(());
 
 struct Queries<F>(F);
 

@@ -8,9 +8,10 @@ use sqlparser::ast::{
     TableWithJoins,
 };
 
-use super::inspect::{self, GO_ON};
+use super::inspect::{self};
 use crate::schema::{Catalog, ColumnId, Table, TableId};
 use crate::script::{Kind, name_ident, sql_text};
+use crate::sql::traverse::GO_ON;
 use crate::sql::{Dialect, last_part, traverse};
 
 /// A table of the catalog, as one statement names it.

@@ -6,10 +6,10 @@ use sqlparser::ast::{
     self, FromTable, OnConflictAction, OnInsert, ReferentialAction, SetExpr, TableWithJoins,
 };
 
-use super::inspect::GO_ON;
 use super::rows::{Pin, Source, Sources, Term};
 use crate::schema::{Catalog, TableId};
 use crate::script::Kind;
+use crate::sql::traverse::GO_ON;
 use crate::sql::{last_part, traverse};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

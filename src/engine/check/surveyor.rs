@@ -317,8 +317,7 @@ impl<'e> Surveyor<'e> {
         worker: &Worker,
         is_steady: &dyn Fn(VariableId) -> bool,
     ) -> Footprint {
-        let (settings, territories) =
-            (&self.rules.experiment.settings(database), &self.territories[database]);
+        let (settings, territories) = (self.rules.experiment.settings(database), &self.territories[database]);
         let plan = match command {
             _ if settings.is_replica => {
                 return Footprint::reading(REPLICAS) | Footprint::writing(self.entangled() | ADVISORY_LOCKS);

@@ -88,7 +88,7 @@ pub fn territories(rules: &Rules) -> Vec<Vec<Territory>> {
         .collect_vec();
     let count = (TABLE_BITS / used.len().max(1)).max(1);
     for (place, &(database, table)) in used.iter().enumerate() {
-        let settings = &experiment.settings(database);
+        let settings = experiment.settings(database);
         let is_reshaped = experiment
             .plans()
             .filter(|&(other, _)| other == database)

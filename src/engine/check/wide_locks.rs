@@ -3,7 +3,7 @@
 use itertools::{Itertools, chain};
 
 use crate::experiment::Experiment;
-use crate::plan::{Grouping, Plan, Query, Relation, Selection, Source};
+use crate::plan::{Grouping, Plan, Query, Selection, Source};
 use crate::schema::{Catalog, TableId};
 use crate::sql::Dialect;
 use crate::sql::expr::ColumnRef;
@@ -42,10 +42,8 @@ fn scanned_past_an_index(plan: &Plan, catalog: &Catalog) -> impl Iterator<Item =
 
 /// The tables that a write scans for a subquery in its `FROM`, which a server may merge into the write.
 fn derived_whole(plan: &Plan) -> impl Iterator<Item = TableId> {
-    let derived = plan.sources().filter_map(|source| match source.relation {
-        Relation::Query(query) if plan.writes => plan.subqueries[query].query.selection(),
-        _ => None,
-    });
+    let subqueries = plan.sources().filter_map(Source::subquery).filter(|_| plan.writes);
+    let derived = subqueries.filter_map(|query| plan.subqueries[query].query.selection());
     let scans =
         derived.filter(|rows| rows.limit.is_none()).flat_map(|rows| &rows.sources).filter_map(Source::scan);
     scans.filter(|scan| scan.access.index.is_none()).map(|scan| scan.table)
@@ -53,15 +51,11 @@ fn derived_whole(plan: &Plan) -> impl Iterator<Item = TableId> {
 
 /// The tables that a subquery locks whole, for a query that sorts or joins its rows and keeps a few.
 fn locked_before_a_limit(plan: &Plan) -> impl Iterator<Item = TableId> {
-    let limited = plan.queries().into_iter().filter_map(Query::selection).filter(|rows| rows.limit.is_some());
-    let derived = limited.flat_map(|rows| {
-        rows.sources.iter().filter_map(|source| match source.relation {
-            Relation::Query(query) if !rows.order.is_empty() || !plan.lazy.contains(&query) => {
-                plan.subqueries[query].query.selection()
-            }
-            _ => None,
-        })
+    let read_whole = plan.selections().filter(|rows| rows.limit.is_some()).flat_map(|rows| {
+        let subqueries = rows.sources.iter().filter_map(Source::subquery);
+        subqueries.filter(|query| !rows.order.is_empty() || !plan.lazy.contains(query))
     });
+    let derived = read_whole.filter_map(|query| plan.subqueries[query].query.selection());
     locked_in(derived.filter(|rows| rows.limit.is_none()))
 }
 
@@ -87,7 +81,7 @@ fn locked_in<'p>(selections: impl Iterator<Item = &'p Selection>) -> impl Iterat
 
 /// The locked tables of a join that is sorted whole. Joined in another order, it might stop early.
 fn joined_before_a_limit(plan: &Plan) -> impl Iterator<Item = TableId> {
-    let joins = plan.queries().into_iter().filter_map(Query::selection).filter(|join| {
+    let joins = plan.selections().filter(|join| {
         join.sources.len() > 1 && join.limit.is_some() && !join.order.is_empty() && join.joined_late == 0
     });
     locked_in(joins)

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
 use super::{Label, State, World};
 use crate::analysis::{Finding, LOST_UPDATE, STUCK, Sent, Step, Touch, Write};
-use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::model::{RowChange, RowId};
 use crate::plan::{Command, Query};
 use crate::scenario::When;
@@ -29,7 +28,7 @@ pub struct Trace {
     focus: usize,
     /// What that statement has done so far, before its tables' names are known.
     /// Each version once, however often a join comes back to it.
-    matched: IndexMap<(TableId, RowId, Fingerprint), Vec<Value>, FxBuildHasher>,
+    matched: IndexSet<(TableId, RowId, Vec<Value>), FxBuildHasher>,
     changed: Vec<Change>,
     /// The writes that are not yet committed or rolled back, as places in `steps` and its writes.
     undecided: BTreeMap<(Label, usize), Vec<(usize, usize)>>,
@@ -170,7 +169,7 @@ impl Trace {
     }
 
     pub(super) fn matched(&mut self, table: TableId, id: RowId, row: &[Value]) {
-        self.matched.entry((table, id, fingerprint(&row))).or_insert_with(|| row.to_vec());
+        self.matched.insert((table, id, row.to_vec()));
     }
 
     pub(super) fn wrote(&mut self, change: &RowChange) {
@@ -195,7 +194,7 @@ impl Trace {
             name: tables[table].describe_row(&values),
             values,
         };
-        for ((table, id, _), mut row) in self.matched.drain(..) {
+        for (table, id, mut row) in self.matched.drain(..) {
             row.truncate(tables[table].columns.len());
             step.dependencies.reads.push(touch(table, id, row));
         }

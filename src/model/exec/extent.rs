@@ -6,9 +6,9 @@ use super::query::check_size;
 use super::{Executor, Step};
 use crate::model::index::{Key, KeyRange, Part};
 use crate::plan::{Direction, Probe, Scan, Stretch};
-use crate::schema::{IndexId, Table, TableId};
+use crate::schema::{IndexId, TableId};
 use crate::sql::expr::QueryId;
-use crate::sql::{Row, Type, Value};
+use crate::sql::{Row, Value};
 
 /// One row of a subquery.
 type Given = (QueryId, Row);
@@ -49,8 +49,8 @@ impl Executor<'_, '_> {
     /// Only InnoDB's locks can tell which way a key is stored.
     #[inline]
     fn descends(&self, table: TableId, index: IndexId, place: usize) -> bool {
-        self.db.is_innodb()
-            && key_at(&self.catalog.tables[table], index, place).is_some_and(|(_, descends)| descends)
+        let entry = || self.catalog.tables[table].entry_of(index, self.catalog.dialect);
+        self.db.is_innodb() && entry().flat_map(|index| &index.descending).nth(place) == Some(&true)
     }
 
     /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
@@ -121,8 +121,10 @@ impl Executor<'_, '_> {
         index: IndexId,
     ) -> Step<Option<Vec<KeyRange>>> {
         let (definition, dialect) = (&self.catalog.tables[table], self.catalog.dialect);
-        let search_key =
-            |place, value: &Value| key_at(definition, index, place)?.0.search_key(value, dialect);
+        let search_key = |place, value: &Value| {
+            let (_, ty) = definition.entry_of(index, dialect).flat_map(|index| &index.keys).nth(place)?;
+            ty.search_key(value, dialect)
+        };
         let mut prefixes = vec![Key::new()];
         for (place, probes) in stretch.equal.iter().enumerate() {
             let mut parts = Vec::new();
@@ -193,15 +195,4 @@ impl Executor<'_, '_> {
         }
         Ok(limits)
     }
-}
-
-/// The type of a key in an index's entries, and whether it descends. InnoDB's go on with the primary key.
-#[inline]
-fn key_at(table: &Table, index: IndexId, place: usize) -> Option<(&Type, bool)> {
-    let own = &table.indexes[index];
-    let (index, place) = match place.checked_sub(own.keys.len()) {
-        None => (own, place),
-        Some(place) => (&table.indexes[table.primary_key()?], place),
-    };
-    Some((&index.keys.get(place)?.1, index.descending[place]))
 }

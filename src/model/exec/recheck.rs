@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use super::{Executor, Step};
 use crate::plan::{Plan, Query, Selection, Slot, Source};
 use crate::sql::Row;
-use crate::sql::expr::{Comparison, Expr, QueryId, SubqueryUse};
+use crate::sql::expr::{Comparison, Expr, SubqueryUse};
 
 /// The versions that the statement's snapshot had, in the slots that now hold newer ones.
 type Earlier = [(Slot, Option<Row>)];
@@ -43,7 +43,9 @@ impl Executor<'_, '_> {
                 self.swap_in(earlier);
                 Ok(holds)
             }
-            Expr::Subquery(query, SubqueryUse::Any(Comparison::Eq, row)) if !is_correlated(plan, *query) => {
+            Expr::Subquery(query, SubqueryUse::Any(Comparison::Eq, row))
+                if !plan.subqueries[*query].is_correlated() =>
+            {
                 for (value, rules) in row {
                     self.swap_in(earlier);
                     let partner = value.eval(self)?;
@@ -64,15 +66,11 @@ impl Executor<'_, '_> {
     }
 }
 
-fn is_correlated(plan: &Plan, query: QueryId) -> bool {
-    !plan.subqueries[query].outer_slots.is_empty()
-}
-
 /// The rows of an `EXISTS` that is plain enough to be planned as a join.
 fn as_join<'p>(plan: &'p Plan, condition: &Expr) -> Option<&'p Selection> {
     let &Expr::Subquery(query, SubqueryUse::Exists) = condition else { return None };
     let Query::Select(select) = &plan.subqueries[query].query else { return None };
     let Selection { sources, offset, .. } = &select.selection;
     let is_plain = select.grouping.is_none() && offset.is_none() && !sources.iter().any(Source::locks);
-    (is_plain && is_correlated(plan, query) && !sources.is_empty()).then_some(&select.selection)
+    (is_plain && plan.subqueries[query].is_correlated() && !sources.is_empty()).then_some(&select.selection)
 }

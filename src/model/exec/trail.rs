@@ -31,7 +31,7 @@ impl Executor<'_, '_> {
             this.wants_values = wants_values;
             Ok(Found { rows: Arc::new(rows), trails: Arc::new(trails) })
         };
-        if !subquery.outer_slots.is_empty() {
+        if subquery.is_correlated() {
             return find(self);
         }
         if let Some(Some(found)) = self.progress.results.get(id) {

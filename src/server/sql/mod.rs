@@ -6,9 +6,6 @@ mod scripts;
 mod template;
 mod translate;
 
-use std::convert::Infallible;
-use std::ops::ControlFlow;
-
 use sqlparser::ast::{self, Ident};
 
 pub use scripts::{Needs, Obstacle, Prepared, Scripts};
@@ -20,8 +17,6 @@ use crate::sql::{Dialect, Type, Value};
 
 /// What stands for `lab.requests` is `racelab_requests`, and so on.
 pub const OWN_PREFIX: &str = "racelab_";
-
-const GO_ON: ControlFlow<Infallible> = ControlFlow::Continue(());
 
 fn quoted_ident(name: &str, dialect: Dialect) -> Ident {
     Ident::with_quote(if dialect == Dialect::Mysql { '`' } else { '"' }, name)

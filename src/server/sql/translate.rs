@@ -10,13 +10,14 @@ use sqlparser::ast::{
 };
 
 use super::template::{Hole, MARK, Template};
-use super::{GO_ON, OWN_PREFIX, verbatim};
+use super::{OWN_PREFIX, verbatim};
 use crate::scenario::Scenario;
 use crate::script::sql_text;
 use crate::server::Kind;
 use crate::source::Diagnostic;
 use crate::sql::expr::{self, Expr, Names, Typed};
-use crate::sql::{Dialect, Type, function_name, same_name, traverse};
+use crate::sql::traverse::GO_ON;
+use crate::sql::{Dialect, Type, function_name, same_name, traverse, unnested};
 
 /// PostgreSQL's functions that take any type, and so cannot tell a parameter's.
 const UNTYPED: [&str; 9] = [
@@ -272,9 +273,8 @@ impl VisitorMut for Translator<'_> {
 }
 
 fn placeholder(written: &ast::Expr) -> Option<&str> {
-    match written {
+    match unnested(written) {
         ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(text), .. }) => Some(text),
-        ast::Expr::Nested(inner) => placeholder(inner),
         _ => None,
     }
 }

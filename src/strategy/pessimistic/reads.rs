@@ -11,9 +11,10 @@ use sqlparser::ast::{self, Expr, Query, SetExpr, TableWithJoins};
 
 use crate::schema::TableId;
 use crate::script::{RowLock, sql_text};
+use crate::sql::traverse::GO_ON;
 use crate::sql::{Dialect, LockStrength, WaitPolicy, traverse};
 use crate::strategy::flow::{self, Flow};
-use crate::strategy::inspect::{self, GO_ON};
+use crate::strategy::inspect::{self};
 use crate::strategy::rows::{Source, Sources, conjuncts, where_text};
 use crate::strategy::subject::Subject;
 use crate::strategy::{NotApplicable, write};

@@ -12,7 +12,8 @@ use sqlparser::ast::{
 
 use super::{Notes, inserted_name, relations, visible_name};
 use crate::server::Kind;
-use crate::server::sql::{GO_ON, quoted_ident};
+use crate::server::sql::quoted_ident;
+use crate::sql::traverse::GO_ON;
 use crate::sql::{last_part, same_name, traverse};
 
 /// Keeps the extra columns from a statement, or fails. A bare name is a table of the first of the `notes`.
