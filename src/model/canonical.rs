@@ -20,7 +20,7 @@ impl Database<'_> {
     }
 
     /// A summary of what a session holds and waits for, which does not depend on its number.
-    pub fn role_of(&self, session: SessionId) -> u64 {
+    pub fn session_signature(&self, session: SessionId) -> u64 {
         let holdings = self
             .resources_of(session)
             .fold(0, |sum: u64, resource| sum.wrapping_add(fingerprint(&resource) as u64));

@@ -77,7 +77,10 @@ impl Database<'_> {
     }
 
     /// Each of a table's rows as it was last committed, and as it is now.
-    pub fn rows_in_flux(&self, table: TableId) -> impl Iterator<Item = (Option<&Row>, Option<&Row>)> {
+    pub fn committed_and_newest_rows(
+        &self,
+        table: TableId,
+    ) -> impl Iterator<Item = (Option<&Row>, Option<&Row>)> {
         self.table(table)
             .chains_from(0)
             .map(|(_, chain)| (chain.visible_row(View::COMMITTED), chain.newest_row()))

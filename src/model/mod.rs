@@ -29,7 +29,7 @@ use triomphe::{Arc, UniqueArc};
 pub use inspect::Holding;
 pub use lock::Resource;
 pub use replica::Commit;
-pub use session::Standing;
+pub use session::TransactionStatus;
 pub use setup::Setup;
 pub use table::RowId;
 

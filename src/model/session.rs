@@ -26,7 +26,7 @@ pub struct Session {
 
 /// How a statement leaves its session's transaction.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Standing {
+pub struct TransactionStatus {
     /// Whether the changes so far are committed or prepared.
     pub has_committed: bool,
     /// Whether others will find the database different for it.
@@ -153,7 +153,7 @@ impl Database<'_> {
             self.locks.release(session, |_, _| true);
             self.sessions[session].memory = Memory::default();
         }
-        self.take_standing(session, true);
+        self.take_transaction_status(session, true);
         self.closed.push(session);
     }
 
@@ -174,10 +174,10 @@ impl Database<'_> {
 
     /// To be called once after each statement. A connection that `is_cut` loses its transaction.
     #[inline]
-    pub fn take_standing(&mut self, session: SessionId, is_cut: bool) -> Standing {
+    pub fn take_transaction_status(&mut self, session: SessionId, is_cut: bool) -> TransactionStatus {
         let is_open = !is_cut && self.in_transaction(session);
         let Session { has_committed, has_altered, transaction, .. } = &mut self.sessions[session];
-        Standing {
+        TransactionStatus {
             has_committed: std::mem::take(has_committed),
             has_altered: std::mem::take(has_altered),
             changes: is_open.then_some(transaction.changes.len()),
@@ -203,12 +203,12 @@ impl Database<'_> {
     }
 
     /// How many sessions a deadlock search from this one has to look at.
-    pub fn fellow_waiters(&self, session: SessionId) -> usize {
+    pub fn queue_length(&self, session: SessionId) -> usize {
         self.awaited(session).map_or(0, |resource| self.locks.waiters(resource))
     }
 
     /// How long a waiting session is willing to wait.
-    pub fn patience(&self, session: SessionId) -> Option<Duration> {
+    pub fn lock_timeout(&self, session: SessionId) -> Option<Duration> {
         let Session { stopped, transaction, .. } = &self.sessions[session];
         let own = stopped.as_ref().and_then(|progress| progress.patience);
         own.or(transaction.options.lock_timeout).unwrap_or(self.settings.lock_timeout)

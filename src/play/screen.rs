@@ -174,7 +174,7 @@ fn tables(world: &World) -> Vec<Line<'static>> {
                 .bold()
                 .into(),
             );
-            for (committed, newest) in database.rows_in_flux(id).take(ROWS_SHOWN) {
+            for (committed, newest) in database.committed_and_newest_rows(id).take(ROWS_SHOWN) {
                 let Some(row) = newest.or(committed) else { continue };
                 let cells = row[..table.columns.len()].iter().enumerate().map(|(column, value)| {
                     let is_committed = committed.is_some_and(|old| old[column] == *value);

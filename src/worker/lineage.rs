@@ -19,7 +19,7 @@ use rustc_hash::{FxHashSet, FxHasher};
 use smallvec::SmallVec;
 
 use crate::limits;
-use crate::model::{Cells, RowId, Standing, Update};
+use crate::model::{Cells, RowId, TransactionStatus, Update};
 use crate::plan::Slot;
 use crate::schema::ColumnId;
 use crate::script::TwoPhase;
@@ -247,7 +247,7 @@ impl Reads {
 
     /// Keeps the writes that a statement has committed, and forgets those that it has undone.
     #[inline]
-    pub fn settle(&mut self, database: usize, standing: Standing) {
+    pub fn settle(&mut self, database: usize, standing: TransactionStatus) {
         if self.pending.is_empty() {
             return;
         }
@@ -286,7 +286,10 @@ impl Reads {
                 .filter(|write| write.database == database)
                 .for_each(|write| write.database = aside);
         } else {
-            self.settle(aside, Standing { has_committed: step == TwoPhase::Commit, ..Standing::default() });
+            self.settle(
+                aside,
+                TransactionStatus { has_committed: step == TwoPhase::Commit, ..TransactionStatus::default() },
+            );
         }
     }
 

@@ -19,7 +19,7 @@ pub use program::Program;
 
 use crate::fingerprint::Unhashed;
 use crate::limits;
-use crate::model::{Reply, Standing};
+use crate::model::{Reply, TransactionStatus};
 use crate::scenario::Faults;
 use crate::script::{Delay, Sql};
 use crate::source::Span;
@@ -319,7 +319,12 @@ impl Worker {
 
     /// Takes the result of its statement, and what has become of its transaction there.
     #[inline]
-    pub fn answer(&mut self, program: &Program, result: Result<&mut Scratch, SqlError>, standing: Standing) {
+    pub fn answer(
+        &mut self,
+        program: &Program,
+        result: Result<&mut Scratch, SqlError>,
+        standing: TransactionStatus,
+    ) {
         let (database, statement) = self.statement(program).expect("the worker asked for a statement");
         self.open = self.open & !(1 << database) | u64::from(standing.changes.is_some()) << database;
         let two_phase =

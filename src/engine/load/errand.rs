@@ -8,7 +8,7 @@ use super::statement::Fate;
 use super::{ClientId, Load, Site, Wait};
 use crate::analysis::{Finding, Ledger};
 use crate::engine::cluster::{Connections, connection_failure};
-use crate::model::Standing;
+use crate::model::TransactionStatus;
 use crate::server::{self, Session, Visit};
 use crate::sql::Condition;
 use crate::worker::{Dice, Worker};
@@ -43,9 +43,10 @@ impl Errand {
                 session.is_needed()
             }
             Task::Statement { kind, worker, dice, fate, visit } => {
-                let mut standing = Standing::default();
+                let mut standing = TransactionStatus::default();
                 if *fate == Fate::LostOnTheWayBack {
-                    standing = Standing { changes: None, ..session.run(*kind, worker, dice)?.standing };
+                    standing =
+                        TransactionStatus { changes: None, ..session.run(*kind, worker, dice)?.standing };
                 }
                 session.reset(false)?;
                 *visit = Some(Visit { result: Err(connection_failure()), standing });

@@ -169,7 +169,7 @@ impl Client {
         let model = &mut site.cluster.databases[database];
         let is_cut = fate != Fate::Answered;
         let (standing, stays) =
-            (model.take_standing(session, is_cut), !is_cut && model.needs_connection(session));
+            (model.take_transaction_status(session, is_cut), !is_cut && model.needs_connection(session));
         let result = if is_cut { Err(connection_failure()) } else { result };
         self.has_altered |= standing.has_altered;
         self.worker.answer(self.program(site), result.map(|()| &mut site.scratch), standing);
@@ -210,7 +210,7 @@ impl Client {
         let after = |length| self.time.saturating_add(nanos(length));
         let Some(resource) = model.awaited(session).cloned() else { unreachable!("the statement waits") };
         let (search_at, give_up_at) =
-            (Some(after(self.costs(site).deadlock_timeout)), model.patience(session).map(after));
+            (Some(after(self.costs(site).deadlock_timeout)), model.lock_timeout(session).map(after));
         self.trip.lock_wait = Some(Box::new(LockWait { resource, search_at, give_up_at }));
         self.trip.since = self.time;
         self.keep_waiting(site)
@@ -237,7 +237,7 @@ impl Client {
         let wait = self.trip.lock_wait.as_mut().expect("the client waits for a lock");
         let model = &mut site.cluster.databases[database];
         if wait.search_at.take_if(|time| *time <= now).is_some() {
-            let search = nanos(costs.deadlock_check).saturating_mul(model.fellow_waiters(session) as u64);
+            let search = nanos(costs.deadlock_check).saturating_mul(model.queue_length(session) as u64);
             if search > 0 {
                 site.servers[database].cores.work(now, search);
             }

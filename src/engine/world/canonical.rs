@@ -28,7 +28,7 @@ impl World<'_> {
             let sessions = actor
                 .connections
                 .iter()
-                .map(|(database, session)| self.cluster.databases[database].role_of(session));
+                .map(|(database, session)| self.cluster.databases[database].session_signature(session));
             (
                 fingerprint(&(actor.kind, actor.requests_left, &actor.state, &actor.worker)),
                 sessions.fold(0, u64::wrapping_add),

@@ -27,7 +27,7 @@ impl World<'_> {
         let may_strike = |&(_, chance): &(Mark, f64)| chance > 0.0 && self.faults_left > 0;
         let is_impatient = |(database, session): (usize, _)| {
             let database = &self.cluster.databases[database];
-            database.awaited(session).is_some() && database.patience(session).is_some()
+            database.awaited(session).is_some() && database.lock_timeout(session).is_some()
         };
         match actor.state {
             State::Idle | State::Requeued | State::Ready => std::iter::once(None)

@@ -11,7 +11,7 @@ use super::history::{History, Write};
 use super::sql::notes::{MYSQL_END, MYSQL_START};
 use super::sql::{Prepared, as_typed};
 use super::{Answer, Connection, Error, Kind, Result, Sandbox};
-use crate::model::Standing;
+use crate::model::TransactionStatus;
 use crate::plan::{Command, Plan};
 use crate::sql::expr::Special;
 use crate::sql::{Condition, SqlError, Value};
@@ -29,7 +29,7 @@ pub struct Session<'s> {
     /// Whether the open transaction may have changed a row.
     has_written: bool,
     /// What the running statement has committed.
-    standing: Standing,
+    standing: TransactionStatus,
     /// The name of the open transaction, if it is an XA branch.
     xid: Option<String>,
     /// Whether it holds settings, locks or ids beyond a transaction.
@@ -52,7 +52,7 @@ enum State {
 /// What came of one statement.
 pub struct Visit {
     pub result: std::result::Result<Scratch, SqlError>,
-    pub standing: Standing,
+    pub standing: TransactionStatus,
 }
 
 impl<'s> Session<'s> {
@@ -66,7 +66,7 @@ impl<'s> Session<'s> {
             savepoints: Vec::new(),
             uncommitted: Vec::new(),
             has_written: false,
-            standing: Standing::default(),
+            standing: TransactionStatus::default(),
             xid: None,
             is_marked: false,
             has_locked_tables: false,
@@ -128,7 +128,7 @@ impl<'s> Session<'s> {
             Err(other) => return Err(other.at(span)),
         };
         let changes = (self.state != State::Idle).then_some(self.uncommitted.len());
-        Ok(Visit { result, standing: Standing { changes, ..std::mem::take(&mut self.standing) } })
+        Ok(Visit { result, standing: TransactionStatus { changes, ..std::mem::take(&mut self.standing) } })
     }
 
     fn data(

@@ -95,7 +95,7 @@ impl<'e> Turn<'_, 'e> {
         let ((database, session, command), program) = (self.session(actor), self.program(actor));
         let model = &mut self.world.cluster.databases[database];
         let is_cut = result.as_ref().is_err_and(|error| error.condition() == Condition::ConnectionFailure);
-        let standing = model.take_standing(session, is_cut);
+        let standing = model.take_transaction_status(session, is_cut);
         let (in_transaction, has_committed) = (standing.changes.is_some(), model.take_has_committed());
         let lost_updates = model.take_lost_updates();
         if is_cut || !model.needs_connection(session) {
