@@ -46,7 +46,7 @@ pub struct Advise {
 
 impl Advise {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let input = Input::simulated(&self.file, self.overrides()?)?;
+        let input = Input::simulated(&self.file, &self.shared, self.overrides()?)?;
         let candidates = self.candidates(&input.scenario).map_err(|error| input.failure(error))?;
         let winner = candidates.iter().find(|candidate| candidate.rank == Some(1));
         let sql = winner.map(|winner| sql(&input.scenario, winner)).transpose();

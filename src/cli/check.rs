@@ -87,8 +87,8 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 impl Check {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let overrides = self.shared.overrides_of_any_level()?;
-        let input = Input::read(&self.file, &overrides)?;
+        let overrides = self.shared.overrides_of_any_level();
+        let input = Input::read(&self.file, &self.shared, &overrides)?;
         let options = self.limits.options(self.shared.seed);
         let (results, report) = if self.shared.isolation == Some(Levels::All) {
             let at_level = |isolation| {

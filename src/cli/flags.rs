@@ -8,8 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use strum::VariantNames;
 
 use super::exit::Failure;
-use super::html;
-use super::output::{self, ReportFile};
+use super::{html, output};
 use crate::limits;
 use crate::report::{Format, Report, Rerun};
 use crate::scenario::{Overrides, Scenario, parse_word};
@@ -78,7 +77,7 @@ impl Shared {
                 Diagnostic::new("only `check` takes `--isolation all`").help("name one level"),
             ));
         }
-        self.overrides_of_any_level()
+        Ok(self.overrides_of_any_level())
     }
 
     /// A load's size would be far too wide a scope for a search.
@@ -91,7 +90,7 @@ impl Shared {
     }
 
     pub fn rerun(&self, command: &'static str, file: &Path) -> Rerun {
-        Rerun { command, file: file.to_string_lossy().into_owned(), overrides: self.changes() }
+        Rerun { command, file: file.to_string_lossy().into_owned(), overrides: self.overrides_of_any_level() }
     }
 
     /// For a command that has no report.
@@ -106,19 +105,14 @@ impl Shared {
     /// Prints a report, and writes its page if one is wanted.
     pub fn emit(&self, report: &Report, scenario: Option<&Scenario>) -> Result<(), Failure> {
         output::print(report, self.format)?;
-        self.html_file()?.map_or(Ok(()), |file| file.write(&html::page(report, scenario)))
+        self.html.as_ref().map_or(Ok(()), |path| output::write_report(path, &html::page(report, scenario)))
     }
 
-    fn html_file(&self) -> Result<Option<ReportFile<'_>>, Failure> {
-        self.html.as_deref().map(ReportFile::new).transpose()
+    pub fn check_html(&self, scenario: &Path) -> Result<(), Failure> {
+        self.html.as_ref().map_or(Ok(()), |path| output::check_report(path, scenario))
     }
 
-    /// Every command starts here, so a page that cannot be written is refused before any work.
-    pub fn overrides_of_any_level(&self) -> Result<Overrides, Failure> {
-        self.html_file().map(|_| self.changes())
-    }
-
-    fn changes(&self) -> Overrides {
+    pub fn overrides_of_any_level(&self) -> Overrides {
         Overrides {
             strategies: self.strategies.clone(),
             workers: self.workers,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::database::{self, Database};
 use super::exit::Failure;
+use super::flags::Shared;
 use crate::scenario::{Engine, Overrides, Scenario, ScenarioFile};
 use crate::source::Diagnostic;
 
@@ -13,7 +14,9 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn read(path: &Path, overrides: &Overrides) -> Result<Self, Failure> {
+    /// Every command starts here, so an `--html` file that must not be written is refused before any work.
+    pub fn read(path: &Path, flags: &Shared, overrides: &Overrides) -> Result<Self, Failure> {
+        flags.check_html(path)?;
         let file = ScenarioFile::open(path)?;
         let scenario =
             file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
@@ -23,18 +26,22 @@ impl Input {
     /// For work on a real database, if one is given. That picks the dialect.
     pub fn for_database(
         path: &Path,
+        flags: &Shared,
         overrides: Overrides,
         database: Option<&Database>,
     ) -> Result<Self, Failure> {
-        let mut input =
-            Self::read(path, &database::overrides(database.map(|database| &database.server), overrides)?)?;
+        let mut input = Self::read(
+            path,
+            flags,
+            &database::overrides(database.map(|database| &database.server), overrides)?,
+        )?;
         input.scenario.server = database.map(|database| database.product.clone());
         Ok(input)
     }
 
     /// For work on the virtual clock, whichever engine the file names.
-    pub fn simulated(path: &Path, overrides: Overrides) -> Result<Self, Failure> {
-        Self::read(path, &Overrides { engine: Some(Engine::Sim), ..overrides })
+    pub fn simulated(path: &Path, flags: &Shared, overrides: Overrides) -> Result<Self, Failure> {
+        Self::read(path, flags, &Overrides { engine: Some(Engine::Sim), ..overrides })
     }
 
     /// Shows an error at its place in this scenario.

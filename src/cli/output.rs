@@ -2,10 +2,11 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::exit::Failure;
 use crate::report::{Format, Report};
+use crate::scenario::ScenarioFile;
 use crate::source::Diagnostic;
 
 /// Prints a report, in colour if a terminal wants it. A reader that stops early, as `head` does, is no error.
@@ -23,28 +24,31 @@ pub fn write(text: &str) -> Result<(), Failure> {
     }
 }
 
-/// A file for a report, known to be writable before the work that fills it starts.
-pub struct ReportFile<'a>(&'a Path);
-
-impl<'a> ReportFile<'a> {
-    pub fn new(path: &'a Path) -> Result<Self, Failure> {
-        if is_scenario(path) {
-            let error = Diagnostic::new(format!("{} is a scenario's name, not a report's", path.display()));
-            return Err(Failure::bad_input(
-                error.help("give the flag a file of its own, such as report.xml"),
-            ));
-        }
+/// Refuses a report's file, before the work that fills it, if it is unwritable or an input of the scenario.
+pub fn check_report(path: &Path, scenario: &Path) -> Result<(), Failure> {
+    // Only regular files are opened here: a pipe can be read just once.
+    let is_report =
+        |input: &PathBuf| input.is_file() && same_file::is_same_file(input, path).unwrap_or(false);
+    let inputs =
+        if path.is_file() && scenario.is_file() { ScenarioFile::paths(scenario) } else { Vec::new() };
+    let problem = if is_scenario(path) {
+        "is a scenario's name, not a report's".to_owned()
+    } else if let Some(input) = inputs.into_iter().find(is_report) {
+        format!("would replace the input {}", input.display())
+    } else {
         let trial = if path.exists() {
             OpenOptions::new().append(true).open(path)
         } else {
             tempfile::tempfile_in(path.with_file_name("."))
         };
-        trial.map(|_| Self(path)).map_err(|error| cannot_write(path, error))
-    }
+        return trial.map(drop).map_err(|error| cannot_write(path, error));
+    };
+    let error = Diagnostic::new(format!("{} {problem}", path.display()));
+    Err(Failure::bad_input(error.help("give the flag a file of its own, such as report.xml")))
+}
 
-    pub fn write(&self, content: &str) -> Result<(), Failure> {
-        fs::write(self.0, content).map_err(|error| cannot_write(self.0, error))
-    }
+pub fn write_report(path: &Path, content: &str) -> Result<(), Failure> {
+    fs::write(path, content).map_err(|error| cannot_write(path, error))
 }
 
 pub fn is_scenario(path: &Path) -> bool {

@@ -55,7 +55,7 @@ impl Play {
 
     /// One for each strategy that applies.
     fn experiments(&self, flags: &Shared) -> Result<Vec<Experiment>, Failure> {
-        let input = Input::read(&self.file, &flags.overrides()?)?;
+        let input = Input::read(&self.file, flags, &flags.overrides()?)?;
         let scenario = input.scenario.at_check_scope();
         let prepared = scenario.strategies.iter().map(|strategy| Experiment::stepwise(&scenario, strategy));
         let prepared = prepared.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;

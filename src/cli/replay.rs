@@ -48,7 +48,8 @@ pub struct Replay {
 impl Replay {
     pub fn execute(&self) -> Result<Exit, Failure> {
         let database = self.database.connect()?;
-        let input = Input::for_database(&self.file, self.shared.overrides()?, database.as_ref())?;
+        let input =
+            Input::for_database(&self.file, &self.shared, self.shared.overrides()?, database.as_ref())?;
         let scenario = input.scenario.at_check_scope();
         let mut results = self.results(&scenario).map_err(|error| input.failure(error))?;
         if let Some(database) = &database {

@@ -65,7 +65,7 @@ impl Run {
         }
         let overrides = Overrides { engine: self.engine, ..self.shared.overrides()? };
         let database = if self.engine.is_none() { self.database.connect()? } else { None };
-        let input = Input::for_database(&self.file, overrides, database.as_ref())?;
+        let input = Input::for_database(&self.file, &self.shared, overrides, database.as_ref())?;
         let results = self.results(&input.scenario, database.as_ref());
         let results = database::unless_interrupted(input.file.sources(), results)?;
         let mut report =
@@ -88,7 +88,7 @@ impl Run {
             let error = Diagnostic::new("`--trials` needs the virtual clock, where a seed repeats its run");
             return Err(Failure::bad_input(error.help("leave out `--engine threads`")));
         }
-        let input = Input::simulated(&self.file, self.shared.overrides()?)?;
+        let input = Input::simulated(&self.file, &self.shared, self.shared.overrides()?)?;
         self.shared.emit(&trials::report(&input, &self.file, &self.shared, count)?, Some(&input.scenario))?;
         Ok(Exit::Done)
     }

@@ -35,8 +35,11 @@ pub struct Show {
 impl Show {
     pub fn execute(&self) -> Result<Exit, Failure> {
         let server = self.database.server()?;
-        let input =
-            Input::read(&self.file, &database::overrides(server.as_ref(), self.shared.overrides()?)?)?;
+        let input = Input::read(
+            &self.file,
+            &self.shared,
+            &database::overrides(server.as_ref(), self.shared.overrides()?)?,
+        )?;
         let scenario = &input.scenario;
         let rewrites = scenario.strategies.iter().map(|strategy| experiment::rewrite(scenario, strategy));
         let rewrites = rewrites.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;

@@ -54,7 +54,12 @@ impl Sweep {
         let database = self.database.connect()?;
         let overrides = Overrides { engine: Some(Engine::Sim), ..self.shared.overrides()? };
         let overrides = database::overrides(database.as_ref().map(|database| &database.server), overrides)?;
-        let input = Input::for_database(&self.file, with_settings(&overrides, &grid[0]), database.as_ref())?;
+        let input = Input::for_database(
+            &self.file,
+            &self.shared,
+            with_settings(&overrides, &grid[0]),
+            database.as_ref(),
+        )?;
         let points = self.points(&input, &overrides, &grid, database.as_ref());
         let points = database::unless_interrupted(input.file.sources(), points)?;
         let sweep = analysis::Sweep { axes: self.vary.clone(), points, metric: self.metric };

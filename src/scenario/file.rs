@@ -67,6 +67,14 @@ impl ScenarioFile {
         Ok(file)
     }
 
+    /// The paths that [`ScenarioFile::read`] opens, even if some of them cannot be read.
+    pub fn paths(path: &Path) -> Vec<PathBuf> {
+        let mut document = read_text(path).ok().and_then(|text| Self::from_text("", &text).document.ok());
+        let names = document.iter_mut().flat_map(read::setup_files);
+        let setups = names.filter_map(|node| Some(path.with_file_name(node.text().ok()?)));
+        setups.chain([path.to_owned()]).collect()
+    }
+
     /// A scenario that is not on disk. Errors call it `name`.
     pub fn from_text(name: &str, text: &str) -> Self {
         let mut sources = Sources::default();

@@ -122,6 +122,34 @@ fn files_that_cannot_be_used() {
 }
 
 #[test]
+#[cfg(unix)]
+fn no_report_replaces_an_input() {
+    let scenario =
+        format!("setup_file = 'main.sql'\ndatabases.other.setup_file = 'sql/other.sql'\n{COUNTER}");
+    let folder = Folder::with(&scenario);
+    let inputs = [("a.toml", &*scenario), ("main.sql", "-- main"), ("sql/other.sql", "-- other")];
+    inputs.iter().for_each(|(name, text)| folder.write(name, text));
+    folder.write("incomplete.toml", "setup_file = 'gone.sql'\ndatabases.b.setup_file = 'main.sql'");
+    let path = |name| folder.0.path().join(name);
+    std::os::unix::fs::symlink("a.toml", path("soft.html")).unwrap();
+    fs::hard_link(path("sql/other.sql"), path("hard.html")).unwrap();
+
+    let commands = ["run", "check", "replay", "show", "advise", "sweep --vary workers=1,2", "test"];
+    let commands = commands.iter().map(|command| format!("{command} a.toml --html"));
+    let commands = commands.chain(["test . --junit".to_owned()]);
+    let all = commands.cartesian_product(["main.sql", "sql/../sql/other.sql", "soft.html", "hard.html"]);
+    for (command, report) in all.chain([("test incomplete.toml --junit".to_owned(), "main.sql")]) {
+        let ended = folder.racelab(&format!("{command} {report}"));
+        assert!(ended.code == 2 && ended.stderr.contains("would replace"), "{command}: {}", ended.stderr);
+    }
+    inputs.iter().for_each(|(name, text)| assert_eq!(folder.read(name), *text));
+
+    folder.write("old.html", "an earlier report");
+    folder.output("show a.toml --html old.html");
+    assert!(folder.read("old.html").contains("<html"));
+}
+
+#[test]
 fn every_help_has_examples() {
     for command in ["", "run", "test", "show"] {
         let help = Folder::with("").output(&format!("{command} --help"));

@@ -23,7 +23,7 @@ pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, F
         return Err(Failure::bad_input(error.help("give it the path of a file")));
     }
     let overrides = flags.overrides()?;
-    let mut input = Input::read(path, &overrides)?;
+    let mut input = Input::read(path, flags, &overrides)?;
     if overrides.strategies.is_empty() {
         let strategies = input.scenario.expectations.iter().map(|table| table.key.clone()).collect();
         let scenario = input.file.scenario(&Overrides { strategies, ..overrides.clone() });
@@ -45,7 +45,7 @@ pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, F
             return Err(input.failure(error.help("write them as tables, such as [expect.naive]")));
         }
         output::replace(path, &text)?;
-        input = Input::read(path, &overrides)?;
+        input = Input::read(path, flags, &overrides)?;
         blessed = std::mem::replace(&mut differences, compare(&input, &results)?);
     }
     let cases = itertools::izip!(&results, &differences, &blessed);

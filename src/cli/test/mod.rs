@@ -14,8 +14,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
-use super::output::{self, ReportFile};
-use super::progress;
+use super::{output, progress};
 use crate::report::test::{Case, Status};
 use crate::report::{self, junit};
 use crate::source::Diagnostic;
@@ -48,10 +47,14 @@ pub struct Test {
 
 impl Test {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let junit_file = self.junit.as_deref().map(ReportFile::new).transpose()?;
         let found: Vec<Vec<PathBuf>> = self.paths.iter().map(|path| scenarios_at(path)).try_collect()?;
         let files = found.into_iter().flatten().unique_by(|path| path.canonicalize().unwrap_or(path.clone()));
         let files = files.collect_vec();
+        // The reports are written even if a file fails, so they are checked against all files first.
+        for file in &files {
+            self.shared.check_html(file)?;
+            self.junit.iter().try_for_each(|junit| output::check_report(junit, file))?;
+        }
 
         let mut exit = Exit::Done;
         let mut cases = Vec::new();
@@ -63,8 +66,8 @@ impl Test {
             }));
         }
         self.shared.emit(&report::test::report(&cases, self.shared.seed), None)?;
-        if let Some(file) = junit_file {
-            file.write(&junit::render(&cases).map_err(Failure::unusable)?)?;
+        if let Some(path) = &self.junit {
+            output::write_report(path, &junit::render(&cases).map_err(Failure::unusable)?)?;
         }
         Ok(if report::test::worst(&cases) == Status::Failed { Exit::Failed } else { exit })
     }
