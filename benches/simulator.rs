@@ -1,26 +1,19 @@
-//! Requests per second of the simulator on the counter, under each strategy and without its setup.
+//! Requests per second of the simulator on the counter, under each strategy.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use racelab::engine::{Progress, sim};
-use racelab::experiment::Experiment;
-use racelab::scenario::{Overrides, ScenarioFile};
+use racelab::Lab;
 
 /// The allocator that the program uses.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn counter(criterion: &mut Criterion) {
-    let file = ScenarioFile::from_text("counter.toml", include_str!("models/counter.toml"));
-    let load = Overrides { workers: Some(64), repeat: Some(200), ..Overrides::default() };
-    let scenario = file.scenario(&load).expect("the model is valid");
+    let lab = Lab::from_text(include_str!("models/counter.toml")).set("workers", 64).set("repeat", 200);
     let mut group = criterion.benchmark_group("counter");
-    for strategy in &scenario.strategies {
-        let experiment =
-            Experiment::prepare(&scenario, strategy).expect("the setup runs").expect("the strategy applies");
-        group.throughput(Throughput::Elements(experiment.requests()));
-        group.bench_function(&strategy.name, |bencher| {
-            bencher.iter(|| sim::run(&experiment, 1, &Progress::default()).expect("the load runs"));
-        });
+    for strategy in lab.strategies().expect("the model is valid") {
+        let run = || lab.run(&strategy, 1).expect("the load runs");
+        group.throughput(Throughput::Elements(run().requests));
+        group.bench_function(&strategy, |bencher| bencher.iter(run));
     }
     group.finish();
 }

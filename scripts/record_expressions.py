@@ -4,7 +4,7 @@
     python3 scripts/record_expressions.py mysql://user@localhost/db tests/data/expressions.mysql.txt
 
 It rewrites the file in place, and makes only temporary tables. It needs psycopg and PyMySQL.
-tests/it/expressions.rs describes the format.
+src/sql/expr/tests.rs describes the format.
 """
 
 import itertools

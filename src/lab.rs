@@ -53,6 +53,12 @@ impl Lab {
         self
     }
 
+    /// The names of the strategies that the scenario compares.
+    pub fn strategies(&self) -> Result<Vec<String>, Error> {
+        let scenario = self.file.scenario(&self.overrides).map_err(|error| self.explain(&error))?;
+        Ok(scenario.strategies.into_iter().map(|strategy| strategy.name).collect())
+    }
+
     /// Runs the load on the virtual clock. One seed always gives one result.
     pub fn run(&self, strategy: &str, seed: u64) -> Result<RunResult, Error> {
         self.with(strategy, |scenario| {
@@ -98,7 +104,11 @@ impl Lab {
         self.file
             .scenario(&overrides)
             .and_then(|scenario| work(&scenario))
-            .map_err(|error| Error(self.file.sources().render(&error)))
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &Diagnostic) -> Error {
+        Error(self.file.sources().render(error))
     }
 }
 

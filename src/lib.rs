@@ -8,46 +8,29 @@
 //! }
 //! # checkout_cannot_oversell();
 //! ```
-//!
-//! What is documented here is the library's interface. The hidden modules serve the command and its
-//! tests, and may change in any release.
 
-mod lab;
-mod play;
-
-#[doc(hidden)]
-pub mod analysis;
-#[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod engine;
-#[doc(hidden)]
-pub mod experiment;
+mod analysis;
+mod cli;
+mod engine;
+mod experiment;
 mod fingerprint;
-#[doc(hidden)]
-pub mod limits;
-#[doc(hidden)]
-pub mod model;
-#[doc(hidden)]
-pub mod plan;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod scenario;
-#[doc(hidden)]
-pub mod schema;
-#[doc(hidden)]
-pub mod script;
-#[doc(hidden)]
-pub mod server;
-#[doc(hidden)]
-pub mod source;
-#[doc(hidden)]
-pub mod sql;
-#[doc(hidden)]
-pub mod strategy;
-#[doc(hidden)]
-pub mod worker;
+mod lab;
+mod limits;
+mod model;
+mod plan;
+mod play;
+mod report;
+mod scenario;
+mod schema;
+mod script;
+mod server;
+mod source;
+mod sql;
+mod strategy;
+#[cfg(test)]
+mod tests;
+mod worker;
 
 pub use analysis::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
+pub use cli::main;
 pub use lab::{Error, Lab};

@@ -1,10 +1,10 @@
+mod allocator;
+
 use std::process::ExitCode;
 
-use racelab::cli::Allocator;
-
 #[global_allocator]
-static ALLOCATOR: Allocator = Allocator;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> ExitCode {
-    racelab::cli::main()
+    racelab::main()
 }

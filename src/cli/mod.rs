@@ -11,7 +11,6 @@ mod html;
 mod input;
 mod interrupt;
 mod job;
-mod memory;
 mod output;
 mod play;
 mod progress;
@@ -22,8 +21,6 @@ mod start;
 mod sweep;
 mod test;
 mod trials;
-
-pub use memory::Allocator;
 
 use std::process::ExitCode;
 
@@ -66,6 +63,7 @@ enum Command {
     Man(start::Man),
 }
 
+/// The `racelab` command: reads the process's arguments, and returns its exit code.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     interrupt::listen();

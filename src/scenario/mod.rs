@@ -8,6 +8,8 @@ mod node;
 mod overrides;
 mod read;
 mod strategy;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

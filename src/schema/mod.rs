@@ -5,6 +5,8 @@
 mod build;
 mod lookup;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use sqlparser::ast;
 

@@ -1,17 +1,25 @@
-//! What a newcomer meets: built-in scenarios, the starter file, the schema, the library and the docs.
+//! What a newcomer meets: built-in scenarios, the starter file, the library and the docs.
 
 use std::fs;
 use std::path::Path;
 
 use itertools::Itertools;
 use racelab::Lab;
-use racelab::scenario::{JSON_SCHEMA, Scenario, built_in};
 use rayon::prelude::*;
-use serde_json::Value;
 
 use crate::cli::{COUNTER, Folder};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn built_in_names() -> Vec<String> {
+    let list = Folder::with("").json("list");
+    list["results"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|scenario| scenario["name"].as_str().unwrap().to_owned())
+        .collect()
+}
 
 #[test]
 fn a_built_in_name_stands_for_a_file_unless_there_is_one() {
@@ -19,16 +27,13 @@ fn a_built_in_name_stands_for_a_file_unless_there_is_one() {
     assert_eq!(folder.json("run double_submit --engine sim")["scenario"], "Double submit");
     folder.write("double_submit", COUNTER);
     assert_eq!(folder.json("run double_submit")["scenario"], "Counter");
-    assert!(built_in::all().iter().map(|(name, _)| name).all_unique());
+    assert!(built_in_names().iter().all_unique());
 }
 
 #[test]
 fn the_catalogue_is_what_list_prints() {
     let catalogue = fs::read_to_string(Path::new(ROOT).join("docs/catalogue.md")).unwrap();
-    let missing = built_in::all()
-        .into_iter()
-        .filter(|(name, _)| !catalogue.contains(&format!("| {name} |")))
-        .map(|(name, _)| name);
+    let missing = built_in_names().into_iter().filter(|name| !catalogue.contains(&format!("| {name} |")));
     assert_eq!(missing.collect_vec(), [""; 0], "add the rows of `racelab list --format markdown`");
 }
 
@@ -52,41 +57,6 @@ fn every_command_has_examples_a_manual_page_and_completions() {
         assert!(folder.output(&format!("{command} --help")).contains("Examples:"), "{command}");
         assert!(folder.read(&format!("racelab-{command}.1")).contains(".SH"), "{command}");
         assert!(completions.contains(command), "{command}");
-    }
-}
-
-/// The dotted path of each key that a schema names, with `x` for the names that users choose.
-fn keys(schema: &Value, root: &Value, path: &str) -> Vec<String> {
-    let schema = schema["$ref"].as_str().map_or(schema, |reference| root.pointer(&reference[1..]).unwrap());
-    let named =
-        schema["properties"].as_object().into_iter().flatten().map(|(key, inner)| (key.as_str(), inner));
-    let chosen = Some(("x", &schema["additionalProperties"])).filter(|(_, inner)| inner.is_object());
-    let below = named.chain(chosen).flat_map(|(key, inner)| keys(inner, root, &format!("{path}.{key}")));
-    below.chain(path.strip_prefix('.').map(str::to_owned)).collect()
-}
-
-#[test]
-fn the_schema_and_the_reader_know_the_same_keys() {
-    let schema: Value = serde_json::from_str(JSON_SCHEMA).unwrap();
-    let known = keys(&schema, &schema, "");
-    for key in known.iter().filter(|key| {
-        !key.starts_with("request.x.script") && key.as_str() != "request.x" && key.as_str() != "request"
-    }) {
-        let error = Scenario::parse(&format!("request.x.script = 'RETURN'\n{key} = 1")).err();
-        assert!(!error.is_some_and(|error| error.message.starts_with("unknown key")), "{key}");
-    }
-    fn assert_known(table: &dyn toml_edit::TableLike, path: &str, known: &[String]) {
-        for (key, item) in table.iter().filter(|(key, _)| *key != "expect") {
-            let found =
-                [key, "x"].map(|key| format!("{path}{key}")).into_iter().find(|path| known.contains(path));
-            let found = found.unwrap_or_else(|| panic!("the schema lacks {path}{key}"));
-            item.as_table_like()
-                .into_iter()
-                .for_each(|inner| assert_known(inner, &format!("{found}."), known));
-        }
-    }
-    for (_, text) in built_in::all() {
-        assert_known(text.parse::<toml_edit::DocumentMut>().unwrap().as_table(), "", &known);
     }
 }
 

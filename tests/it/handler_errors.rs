@@ -2,8 +2,7 @@
 
 use insta::assert_snapshot;
 use itertools::Itertools;
-use racelab::experiment::Experiment;
-use racelab::scenario::{Overrides, ScenarioFile};
+use racelab::Lab;
 
 const SHOP: &str = r#"setup = '''
 CREATE TABLE item (id INT PRIMARY KEY, stock INT NOT NULL, name TEXT);
@@ -15,12 +14,7 @@ request.buy.inputs.id = "1""#;
 fn refusals(model: &str, scripts: &[&str]) -> String {
     let refusal = |script: &&str| {
         let text = format!("{SHOP}\ndatabase.model = '{model}'\nrequest.buy.script = '''\n{script}\n'''");
-        let file = ScenarioFile::from_text("shop.toml", &text);
-        let scenario = file.scenario(&Overrides::default());
-        match scenario.and_then(|scenario| Experiment::prepare(&scenario, &scenario.strategies[0])) {
-            Ok(_) => panic!("accepted: {script}"),
-            Err(error) => file.sources().render(&error),
-        }
+        Lab::from_text(&text).run("naive", 1).expect_err(script).to_string()
     };
     scripts.iter().map(refusal).join("\n\n")
 }

@@ -1,7 +1,6 @@
 //! Past a stated limit there is no verdict, only a refusal that names the limit.
 
 use itertools::Itertools;
-use racelab::limits;
 
 use crate::cli::Folder;
 
@@ -24,7 +23,7 @@ fn rows_in_a_script_or_an_invariant() {
     let in_script = scenario(&format!("FOR EACH {query} DO LET x = 1; END FOR;"));
     let in_invariant = format!("{}invariant.none.no_rows = '{query}'", scenario("SELECT 1;"));
     for (text, command) in itertools::iproduct!([&in_script, &in_invariant], ["run", "check", "replay"]) {
-        assert_refused(text, command, limits::ROWS);
+        assert_refused(text, command, 3_000_000);
     }
 }
 
@@ -44,7 +43,7 @@ fn the_first_refusal_ends_the_work_and_cannot_be_allowed() {
 #[test]
 fn rewrites_of_one_row() {
     let script = "BEGIN; WHILE true DO SELECT n FROM t; UPDATE t SET n = :n + 1; END WHILE;";
-    assert_refused(&scenario(script), "run", limits::REWRITES);
+    assert_refused(&scenario(script), "run", 5_000);
 }
 
 #[test]
@@ -67,15 +66,15 @@ fn databases() {
         let others = (1..count).map(|number| format!("[databases.d{number}]\n")).join("");
         scenario(&format!("USE d{}; BEGIN; SELECT 1;", count - 1)) + &others
     };
-    assert_eq!(Folder::with(&with(limits::DATABASES)).json("run a.toml")["results"][0]["ok"], 1);
-    assert_refused(&with(limits::DATABASES + 1), "run", limits::DATABASES);
+    assert_eq!(Folder::with(&with(64)).json("run a.toml")["results"][0]["ok"], 1);
+    assert_refused(&with(65), "run", 64);
 }
 
 #[test]
 fn workers() {
     let text = scenario("SELECT 1;");
-    assert_refused(&text, &format!("run --engine threads -w {}", limits::THREADS + 1), limits::THREADS);
-    assert_refused(&text, &format!("check -w {}", limits::STEPWISE_WORKERS + 1), limits::STEPWISE_WORKERS);
+    assert_refused(&text, "run --engine threads -w 2001", 2_000);
+    assert_refused(&text, "check -w 251", 250);
 }
 
 #[test]

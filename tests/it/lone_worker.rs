@@ -3,9 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use racelab::engine::{Progress, sim};
-use racelab::experiment::Experiment;
-use racelab::scenario::Scenario;
+use racelab::Lab;
 
 /// Its invariants are never true, so that their findings tell the final state.
 const SCENARIO: &str = r#"
@@ -78,24 +76,23 @@ proptest! {
         model in select(&["postgres", "mysql"][..]),
         (x, y) in select(&[(1, 2), (1, 1), (2, 4)][..]),
     ) {
-        let scenario = Scenario::parse(&format!(
+        let lab = Lab::from_text(&format!(
             "{SCENARIO}database.model = '{model}'\n[request.r]\ninputs = {{ x = '{x}', y = '{y}' }}\n\
              script = '''LET k = 1; SELECT 2 AS id, 1 AS balance; {script} RETURN :rows;'''"
-        ))?;
+        ));
         let mut naive = None;
-        for strategy in &scenario.strategies {
-            let experiment = match Experiment::prepare(&scenario, strategy)? {
-                Ok(experiment) => experiment,
-                Err(reason) => {
-                    prop_assert!(!reason.0.contains("rewritten"), "{}: {reason}", strategy.name);
+        for strategy in lab.strategies()? {
+            let result = match lab.run(&strategy, 1).map_err(|error| error.to_string()) {
+                Ok(result) => result,
+                Err(error) => {
+                    prop_assert!(error.contains("does not apply") && !error.contains("rewritten"), "{error}");
                     continue;
                 }
             };
-            let result = sim::run(&experiment, 1, &Progress::default())?;
-            prop_assert_eq!((result.failed, result.retries), (0, 0), "{}: {:?}", strategy.name, result.findings);
+            prop_assert_eq!((result.failed, result.retries), (0, 0), "{}: {:?}", strategy, result.findings);
             let state: Vec<String> = result.findings.into_iter().map(|finding| finding.message).collect();
             prop_assert!(state.iter().any(|message| message.contains("FROM flag) is ")), "{state:?}");
-            prop_assert_eq!(&state, &*naive.get_or_insert(state.clone()), "{}", strategy.name);
+            prop_assert_eq!(&state, &*naive.get_or_insert(state.clone()), "{}", strategy);
         }
     }
 }

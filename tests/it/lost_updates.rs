@@ -3,10 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use racelab::analysis::RunResult;
-use racelab::engine::{Progress, sim};
-use racelab::experiment::Experiment;
-use racelab::scenario::Scenario;
+use racelab::{Lab, RunResult};
 
 const MODELS: &[&str] = &["postgres", "mysql"];
 
@@ -24,12 +21,8 @@ const ADD: &str = "UPDATE item SET n = n + 5 WHERE id = 1;";
 
 /// One result for each of the file's strategies.
 pub fn simulate(text: &str, seed: u64) -> Vec<RunResult> {
-    let scenario = Scenario::parse(text).expect(text);
-    let run = |strategy| {
-        let experiment = Experiment::prepare(&scenario, strategy).expect(text).expect(text);
-        sim::run(&experiment, seed, &Progress::default()).expect(text)
-    };
-    scenario.strategies.iter().map(run).collect()
+    let lab = Lab::from_text(text);
+    lab.strategies().expect(text).iter().map(|strategy| lab.run(strategy, seed).expect(text)).collect()
 }
 
 /// The updates lost when another request runs `meanwhile` between one request's `first` and `last`.

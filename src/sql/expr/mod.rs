@@ -6,6 +6,8 @@ mod bind;
 mod compare;
 mod eval;
 mod function;
+#[cfg(test)]
+mod tests;
 
 use sqlparser::ast::{self, Ident};
 

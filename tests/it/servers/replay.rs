@@ -1,13 +1,8 @@
 //! `replay --db`: the model against real servers, step by step.
 
 use itertools::Itertools;
-use racelab::analysis::Confirmation;
-use racelab::engine::schedule::Schedule;
-use racelab::engine::{Progress, confirm, replay};
-use racelab::experiment::Experiment;
-use racelab::scenario::Scenario;
-use racelab::server::Server;
-use racelab::worker::{Dice, Draw, Outside};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 use super::{Db, on, results, shipped};
 use crate::cli::{COUNTER, Folder};
@@ -165,13 +160,12 @@ const STATEMENTS: [&str; 11] = [
 
 on!(random_scripts_and_schedules_agree: postgres, mysql);
 fn random_scripts_and_schedules_agree(db: Db) {
-    let server = Server::parse(&db.url()).unwrap();
-    let is_mariadb = server.greet().unwrap().product.starts_with("MariaDB");
+    let is_mariadb = db.ask(&Folder::with(""), "SELECT version()")[0].contains("MariaDB");
     let cases = std::env::var("RACELAB_TEST_CASES").map_or(60, |count| count.parse().unwrap());
     let mut differences = Vec::new();
     for seed in 0..cases {
-        let mut dice = Dice::new(seed, 0);
-        let mut below = |count: usize| dice.pick(Draw { low: 0, high: count as i64 - 1, skew: 0.0 }) as usize;
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut below = |count: usize| random.random_range(0..count);
         let level = ["read committed", "repeatable read", "serializable"][below(3)];
         let [a, b] = [(); 2].map(|()| {
             let mut statement =
@@ -184,27 +178,23 @@ fn random_scripts_and_schedules_agree(db: Db) {
              request.a.script = '{a}'\nrequest.b.script = '{b}'",
             db.model()
         );
-        let scenario = Scenario::parse(&text).unwrap();
-        let experiment = Experiment::stepwise(&scenario, &scenario.strategies[0]).unwrap().unwrap();
-        let replay = |entries: &[&str]| {
-            replay::run(&experiment, &Schedule::parse(&entries.join(","), scenario.dialect)?, 1)
-        };
+        let folder = Folder::with(&text);
+        let replay = |entries: &[&str]| format!("replay a.toml -s naive --schedule {}", entries.join(","));
         let mut entries = Vec::new();
         for _ in 0..12 {
             entries.push(["a", "b"][below(2)]);
-            if replay(&entries).is_err() {
+            if folder.racelab(&replay(&entries)).code > 1 {
                 entries.pop();
             }
         }
-        let model = replay(&entries).unwrap();
+        let replayed = &db.results(&folder, &replay(&entries))[0];
+        let reason = replayed["reason"].as_str().unwrap_or_default();
+        // With a writer waiting behind its share lock, a holder may take the write lock on MySQL 8.4.
+        // MariaDB calls that a deadlock.
         let shares = text.contains("FOR SHARE") || level == "serializable";
-        match confirm::run(&server, &experiment, &model, &Progress::default()).unwrap() {
-            Confirmation::Agrees => {}
-            // With a writer waiting behind its share lock, a holder may take the write lock on MySQL 8.4.
-            // MariaDB calls that a deadlock.
-            Confirmation::Differs(how)
-                if is_mariadb && shares && how.contains("ends with deadlock_detected at") => {}
-            other => differences.push(format!("{text}\nschedule {}\n{other:?}", model.schedule)),
+        let is_known = is_mariadb && shares && reason.contains("ends with deadlock_detected at");
+        if replayed["confirmation"] != "agrees" && !is_known {
+            differences.push(format!("{text}\n{}\n{reason}", replay(&entries)));
         }
     }
     assert!(differences.is_empty(), "{}", differences.iter().join("\n\n"));

@@ -1,0 +1,5 @@
+//! Tests that span the crate's modules, and need more than the library's interface.
+
+mod conformance;
+mod fuzz;
+mod reductions;

@@ -1,0 +1,212 @@
+//! The search's shortcuts change no answer: on random scripts, the reduced search finds what the
+//! plain one finds, and whatever a simulation finds.
+
+use std::collections::BTreeSet;
+
+use crate::analysis::{CheckResult, Verdict};
+use crate::engine::check::{self, Options};
+use crate::engine::schedule::Schedule;
+use crate::engine::{Progress, replay, sim};
+use crate::experiment::Experiment;
+use crate::scenario::Scenario;
+use crate::worker::EPOCH;
+use itertools::Itertools;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+const SETUP: &str =
+    "CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO item VALUES (1, 1), (2, 2), (3, 4);
+    CREATE TABLE tag (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO tag VALUES (2, 1);";
+
+/// `?` stands for a row's key.
+const ON_ROWS: &[&str] = &[
+    "SELECT n FROM item WHERE id = ?;",
+    "SELECT n FROM item WHERE id = ? FOR UPDATE;",
+    "SELECT n FROM item WHERE id = ? FOR UPDATE;",
+    "SELECT n FROM item WHERE id = ? FOR SHARE;",
+    "SELECT n FROM item WHERE id = ? FOR KEY SHARE;",
+    "UPDATE item SET n = :n * 2 + 1 WHERE id = ?;",
+    "UPDATE item SET n = :n + 5 WHERE id = ?;",
+    "UPDATE item SET n = n * 3 WHERE id = ?;",
+    "UPDATE item SET n = n + 7 WHERE id = ? AND n < 4;",
+];
+
+const ON_TABLES: &[&str] = &[
+    "SELECT sum(n) AS n FROM item;",
+    "UPDATE item SET n = n + 1 WHERE n > 1;",
+    "INSERT INTO tag VALUES (?, :n);",
+    "DELETE FROM tag WHERE id = ?;",
+    "SELECT n AS m FROM tag WHERE id = ? FOR UPDATE;",
+    "INSERT INTO tag SELECT ? + 10, 3 WHERE NOT EXISTS (SELECT 1 FROM tag WHERE n = 3);",
+    "IF :n > 2 THEN REJECT 'large'; END IF;",
+    "LET n = :n + random(0, 1);",
+    "SLEEP 1ms;",
+];
+
+const ACROSS_SERVICES: &[&str] = &[
+    "SEND note(k = ?, m = :n);",
+    "SEND late(k = ?);",
+    "USE side; UPDATE box SET n = n * 2 + :n WHERE id = 1; USE main;",
+    "USE side; SELECT n FROM box WHERE id = 1; USE main;",
+    "USE side; BEGIN; SELECT n AS m FROM box WHERE id = 1; SELECT n + :m AS n FROM box WHERE id = 2; USE main;",
+    "USE side; UPDATE box SET n = n + 3 WHERE id = 2; USE main;",
+    "USE copy; SELECT n FROM item WHERE id = ?; USE main;",
+];
+
+const SERVICES: &str = r#"
+databases.side.setup = "CREATE TABLE box (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO box VALUES (1, 1), (2, 1);"
+databases.copy = { follows = "main", lag = "2ms" }
+request.note = { on = "message", script = "UPDATE item SET n = n * 2 + 1 WHERE id = :k;" }
+request.late = { on = "message", when = "idle", script = "UPDATE item SET n = n * 5 WHERE id = :k;" }
+request.never = { start = "1s", script = "IF 1 = 0 THEN SEND note(k = 1, m = 1); SEND late(k = 1); END IF;" }
+"#;
+
+/// `SECONDS` stands for the seconds since the run began, up to 5.
+const IN_TIME: &[&str] = &[
+    "SLEEP 1s;",
+    "LET n = :n + SECONDS;",
+    "SELECT n + SECONDS AS n FROM item WHERE id = ?;",
+    "UPDATE item SET n = n * 2 + SECONDS WHERE id = ?;",
+];
+
+const JOBS_AND_CLOCK_FAULTS: &[&str] = &[
+    "request.r0.faults = { pause = 0.1, pause_for = '2s' }",
+    "request.r1.faults = { clock_step = 0.1, clock_step_by = '1s' }",
+    "request.job = { every = '1s', script = 'UPDATE item SET n = n * 2 WHERE id = 1 AND n % 2 = 1;' }",
+    "request.job = { every = '1s', faults.crash = 0.1, script = 'SELECT n FROM item WHERE id = 2; \
+        IF :n % 2 = 1 THEN UPDATE item SET n = :n + 1 WHERE id = 2; UPDATE item SET n = n + 1 WHERE id = 3; END IF;' }",
+];
+
+/// Each end state falls into one of this many classes, and breaks the invariant of its class. So
+/// the violations tell which ends were reached.
+const CLASSES: usize = 11;
+
+fn script(statements: Vec<&'static str>) -> impl Strategy<Value = String> {
+    let statement = (select(statements), select(vec!["1", "1", "2", "3", ":worker"]));
+    let statement = statement.prop_map(|(sql, key)| sql.replace('?', key));
+    (prop::collection::vec(statement, 1..=3), any::<bool>()).prop_map(|(statements, is_transaction)| {
+        let (begin, commit) = if is_transaction { ("BEGIN;", "COMMIT;") } else { ("", "") };
+        format!("LET n = 0; {begin} {} {commit} RETURN :n;", statements.join(" "))
+    })
+}
+
+fn scenario(statements: Vec<&'static str>, extra: &'static [&'static str]) -> impl Strategy<Value = String> {
+    let levels = select(vec![
+        "read uncommitted",
+        "read committed",
+        "read committed",
+        "read committed",
+        "repeatable read",
+        "serializable",
+    ]);
+    let scripts = prop::collection::vec(script(statements), 2..=3);
+    (scripts, select(vec!["postgres", "mysql"]), levels, any::<bool>(), select(extra)).prop_map(|(scripts, model, level, has_twin, extra)| {
+        let requests = scripts.iter().enumerate().map(|(place, script)| {
+            let workers = 1 + usize::from(has_twin && place == 0 && scripts.len() == 2);
+            format!("request.r{place}.workers = {workers}\nrequest.r{place}.script = \"{script}\"")
+        });
+        let side = if extra.contains("databases.side") { "+ (SELECT sum(n) FROM side.box)" } else { "" };
+        let class = format!(
+            "((SELECT sum(id * n) FROM item) + (SELECT coalesce(sum(id * 3 + n), 0) FROM tag) {side} \
+             + (SELECT coalesce(sum(ascii(value) * 2), 0) FROM lab.requests)) % {CLASSES}"
+        );
+        let invariants = (0..CLASSES).map(|k| format!("invariant.class_{k}.assert = \"{class} <> {k}\""));
+        let text = format!(
+            "setup = '''{SETUP}'''\nstrategies = ['naive']\nload.workers = 1\ndatabase = {{ model = '{model}', isolation = '{level}', latency = 'exponential(1ms)' }}\n{}\n{extra}",
+            requests.chain(invariants).join("\n"),
+        );
+        if model == "mysql" { text.replace("KEY SHARE", "SHARE") } else { text }
+    })
+}
+
+fn agree(text: &str) -> Result<(), TestCaseError> {
+    let scenario = Scenario::parse(text).unwrap();
+    let strategy = &scenario.strategies[0];
+    let search = |reduces| {
+        let options = Options { reduces, stops_early: false, ..Options::default() };
+        check::run(&scenario, strategy, &options, &Progress::default()).unwrap()
+    };
+    let (reduced, plain): (CheckResult, CheckResult) = (search(true), search(false));
+    prop_assert_eq!((reduced.verdict, &reduced.violations), (plain.verdict, &plain.violations), "{}", text);
+    prop_assert!(reduced.states <= plain.states);
+
+    let stepwise = Experiment::stepwise(&scenario.at_check_scope(), strategy).unwrap().unwrap();
+    let schedule =
+        Schedule::parse(reduced.schedule.as_ref().expect("every end breaks its class"), scenario.dialect)
+            .unwrap();
+    prop_assert_eq!(replay::run(&stepwise, &schedule, 7).unwrap().verdict, Verdict::Broken);
+
+    // A load may draw more faults than the scope has, run a job more often, and see other times.
+    let experiment = Experiment::prepare(&scenario, strategy).unwrap().unwrap();
+    let runs = (0..12)
+        .filter(|_| !["faults", "every", "now()"].iter().any(|word| text.contains(word)))
+        .map(|seed| sim::run(&experiment, seed, &Progress::default()).unwrap());
+    let simulated: BTreeSet<String> = runs.flat_map(|run| run.violations).collect();
+    prop_assert!(
+        simulated.iter().all(|violation| reduced.violations.contains(violation)),
+        "{:?} in {}",
+        simulated,
+        text
+    );
+    Ok(())
+}
+
+fn config(cases: u32) -> ProptestConfig {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |given| given.parse().unwrap());
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(4),
+        failure_persistence: None,
+        max_shrink_iters: 40,
+        ..ProptestConfig::default()
+    }
+}
+
+fn with_services() -> impl Strategy<Value = String> {
+    const FAULTS: &[&str] = &[
+        "",
+        "request.r0.faults = { crash = 0.1 }",
+        "request.r0.faults = { crash = 0.1 }\nrequest.r0.on_crash = 'retry'",
+        "request.r1.faults = { unreachable = 0.1 }",
+        "request.r1.faults = { unreachable = 0.1, unreachable_for = '1s', unreachable_database = 'side' }",
+    ];
+    (scenario([ON_ROWS, ACROSS_SERVICES].concat(), &[SERVICES]), select(FAULTS), any::<bool>()).prop_map(
+        |(text, faults, is_lossy)| {
+            let mishaps = if is_lossy { "faults = { drop = 0.1, duplicate = 0.1 }, " } else { "" };
+            text.replace("request.note = { ", &format!("request.note = {{ {mishaps}")) + faults
+        },
+    )
+}
+
+fn in_time() -> impl Strategy<Value = String> {
+    (scenario([&ON_ROWS[4..], IN_TIME].concat(), JOBS_AND_CLOCK_FAULTS)).prop_map(|text| {
+        let epoch =
+            if text.contains("'mysql'") { "unix_timestamp(now())" } else { "extract(epoch FROM now())::int" };
+        text.replace("SECONDS", &format!("least({epoch} - {}, 5)", EPOCH / 1_000_000))
+    })
+}
+
+proptest! {
+    #![proptest_config(config(12))]
+
+    #[test]
+    fn on_single_rows(text in scenario(ON_ROWS.to_vec(), &[""])) {
+        agree(&text)?;
+    }
+
+    #[test]
+    fn on_whole_tables(text in scenario([ON_ROWS, ON_TABLES].concat(), &["", "", "strategy.naive.admit = 2", "invariant.small = { at = 'always', assert = '(SELECT sum(n) FROM item) <> 12' }"])) {
+        agree(&text)?;
+    }
+
+    #[test]
+    fn with_jobs_pauses_and_clock_steps(text in in_time()) {
+        agree(&text)?;
+    }
+
+    #[test]
+    fn with_faults_messages_and_several_databases(text in with_services()) {
+        agree(&text)?;
+    }
+}
