@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::analysis::{Finding, Invariants, LOST_UPDATE};
+use crate::handler::{self, Compiled, LostUpdates, Plain, Program, RandomSource};
 use crate::limits;
 use crate::model::{Settings, Setup, Storage};
 use crate::plan::{Command, Plan};
@@ -13,7 +14,6 @@ use crate::source::Diagnostic;
 use crate::sql::expr::{Expr, Special};
 use crate::sql::{Condition, Dialect, Isolation, WaitPolicy};
 use crate::strategy::{self, NotApplicable, Rewrite};
-use crate::worker::{self, Compiled, Dice, LostUpdates, Plain, Program};
 
 #[derive(Debug)]
 pub struct Experiment {
@@ -71,7 +71,7 @@ impl Experiment {
         lost_updates: LostUpdates,
     ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
         let scenario = &scenario.under(strategy);
-        let options = worker::Options {
+        let options = handler::Options {
             retry_on: &strategy.retry_on,
             lost_updates,
             batches: strategy.batch_size() > 1,
@@ -88,7 +88,7 @@ impl Experiment {
             .requests
             .iter()
             .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
-        worker::compile(scenario, &scripts.cloned().collect::<Vec<Block>>(), &catalogs, &options)?;
+        handler::compile(scenario, &scripts.cloned().collect::<Vec<Block>>(), &catalogs, &options)?;
         // Bound now, so that they do not see what a rewrite adds, such as a version column.
         let invariants = Invariants::bind(scenario, &catalogs)?;
         let rewrite =
@@ -105,7 +105,7 @@ impl Experiment {
         let catalogs =
             shared_with_replicas(scenario, databases.iter().map(|(settings, _)| &settings.catalog));
         let Compiled { programs, effects } =
-            match worker::compile(scenario, &rewrite.scripts, &catalogs, &options) {
+            match handler::compile(scenario, &rewrite.scripts, &catalogs, &options) {
                 Ok(compiled) => compiled,
                 Err(error) => {
                     return Ok(Err(NotApplicable(format!("the rewritten script would not run: {error}"))));
@@ -272,6 +272,6 @@ fn run_setup(
 }
 
 /// Every run starts from the same rows, whatever its seed.
-fn setup_host(stream: u64) -> Plain<'static, Dice> {
-    Plain { outside: Dice::new(u64::MAX, stream), externals: &[] }
+fn setup_host(stream: u64) -> Plain<'static, RandomSource> {
+    Plain { environment: RandomSource::new(u64::MAX, stream), externals: &[] }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use crate::analysis::{CheckResult, RunResult, Verdict, refuse_past_limits};
-use crate::engine::{Progress, check, sim};
 use crate::experiment::Experiment;
 use crate::report::{self, Format, Rerun};
 use crate::scenario::{Overrides, Scenario, ScenarioFile};
+use crate::scheduler::{Progress, check, sim};
 use crate::source::Diagnostic;
 
 /// A scenario, with any settings changed.

@@ -11,9 +11,9 @@
 
 mod analysis;
 mod cli;
-mod engine;
 mod experiment;
 mod fingerprint;
+mod handler;
 mod lab;
 mod limits;
 mod model;
@@ -21,6 +21,7 @@ mod plan;
 mod play;
 mod report;
 mod scenario;
+mod scheduler;
 mod schema;
 mod script;
 mod server;
@@ -29,7 +30,6 @@ mod sql;
 mod strategy;
 #[cfg(test)]
 mod tests;
-mod worker;
 
 pub use analysis::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
 pub use cli::main;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Finding, Outcome};
+use crate::handler::{Ending, Failure};
 use crate::source::Diagnostic;
 use crate::sql::{Condition, Value};
-use crate::worker::{Ending, Failure};
 
 pub const LOST_UPDATE: &str = "lost_update";
 pub const STUCK: &str = "stuck";

@@ -7,6 +7,7 @@ use sqlparser::ast::{self, Visitor};
 use triomphe::Arc;
 
 use super::{Finding, Ledger};
+use crate::handler::{Plain, RandomSource, prepared_rows, prepared_table};
 use crate::model::Database;
 use crate::plan::{Binder, External, Plan, Query, Relation};
 use crate::scenario::{self, Claim, Scenario, When};
@@ -15,7 +16,6 @@ use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, UNNAMED_COLUMN, truth_of};
 use crate::sql::{Dialect, Row, SqlError, traverse};
-use crate::worker::{Dice, Plain, prepared_rows, prepared_table};
 
 /// How many offending rows a message shows.
 const ROWS_SHOWN: usize = 3;
@@ -114,7 +114,10 @@ impl Invariants {
             databases[0].observe(
                 plan,
                 enough,
-                &mut Plain { outside: Dice { now, ..Dice::new(0, 0) }, externals: &externals },
+                &mut Plain {
+                    environment: RandomSource { now, ..RandomSource::new(0, 0) },
+                    externals: &externals,
+                },
             )
         }
     }

@@ -4,11 +4,11 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{Anomaly, Finding, Verdict};
+use crate::handler::Interpreter;
 use crate::model::RowId;
 use crate::schema::TableId;
 use crate::source::Span;
 use crate::sql::Value;
-use crate::worker::Worker;
 
 /// One strategy under one schedule.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,7 +47,7 @@ pub enum Confirmation {
 pub struct Sent {
     pub request: usize,
     pub database: usize,
-    pub worker: Worker,
+    pub worker: Interpreter,
     /// The clock's reading.
     pub now: i64,
     /// The step at which it was sent, which is a later one if it had to wait for its turn.

@@ -11,10 +11,10 @@ use super::input::Input;
 use super::interrupt;
 use super::job::Job;
 use crate::analysis::{self, Candidate, Metric, RunResult, Verdict};
-use crate::engine::Progress;
 use crate::experiment;
 use crate::report::{self, Report};
 use crate::scenario::{Overrides, Scenario};
+use crate::scheduler::Progress;
 use crate::source::Diagnostic;
 
 const EXAMPLES: &str = "\

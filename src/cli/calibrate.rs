@@ -5,8 +5,8 @@ use clap::Args;
 use super::database::{self, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::{interrupt, output, progress};
-use crate::engine::calibrate;
 use crate::report::{self, Format};
+use crate::scheduler::calibrate;
 use crate::source::{Diagnostic, Sources};
 
 const EXAMPLES: &str = "\

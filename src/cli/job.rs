@@ -4,9 +4,9 @@ use rayon::prelude::*;
 
 use super::{interrupt, progress};
 use crate::analysis::{RunResult, Verdict, refuse_past_limits};
-use crate::engine::{self, Progress};
 use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy};
+use crate::scheduler::{self, Progress};
 use crate::server::{self, Server};
 use crate::source::Diagnostic;
 use crate::strategy::NotApplicable;
@@ -37,11 +37,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn simulate(&self, seed: u64) -> Result<RunResult, Diagnostic> {
-        self.run(|experiment| engine::sim::run(experiment, seed, &self.progress))
+        self.run(|experiment| scheduler::sim::run(experiment, seed, &self.progress))
     }
 
     pub fn on_threads(&self, seed: u64, speed: f64) -> Result<RunResult, Diagnostic> {
-        self.run(|experiment| engine::threads::run(experiment, seed, speed, &self.progress))
+        self.run(|experiment| scheduler::threads::run(experiment, seed, speed, &self.progress))
     }
 
     /// They take turns, so that each has the server to itself.
@@ -54,7 +54,7 @@ impl<'a> Job<'a> {
         let wanted = jobs.iter().take_while(|_| !interrupt::has_come());
         wanted
             .map(|job| {
-                job.run(|experiment| engine::live::run(server, experiment, seed, speed, &job.progress))
+                job.run(|experiment| scheduler::live::run(server, experiment, seed, speed, &job.progress))
             })
             .collect()
     }

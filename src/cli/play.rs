@@ -11,9 +11,9 @@ use super::exit::{Exit, Failure};
 use super::flags::{Levels, Shared};
 use super::input::Input;
 use super::output;
-use crate::engine::world::Rules;
 use crate::experiment::Experiment;
 use crate::play::{self, Game, Leave};
+use crate::scheduler::stepwise::Rules;
 use crate::source::{Diagnostic, printable};
 
 const EXAMPLES: &str = "\

@@ -11,10 +11,10 @@ use super::input::Input;
 use super::interrupt;
 use super::job::in_parallel;
 use crate::analysis::{ReplayResult, Verdict};
-use crate::engine::schedule::Schedule;
-use crate::engine::{confirm, replay};
 use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy};
+use crate::scheduler::schedule::Schedule;
+use crate::scheduler::{confirm, replay};
 use crate::source::Diagnostic;
 use crate::{report, server};
 

@@ -3,14 +3,14 @@
 use itertools::Itertools;
 
 use crate::analysis::Finding;
-use crate::engine::check::{self, Prospect};
-use crate::engine::replay::Replay;
-use crate::engine::schedule::{Entry, Mark, Schedule};
-use crate::engine::world::{Move, Rules, State, World};
+use crate::scheduler::check::{self, Hint};
+use crate::scheduler::replay::Replay;
+use crate::scheduler::schedule::{Entry, Mark, Schedule};
+use crate::scheduler::stepwise::{Move, Rules, State, World};
 
 pub struct Game<'e> {
     /// Each position so far, with what can still come of it. The last is the present one.
-    history: Vec<(Replay<'e>, Prospect)>,
+    history: Vec<(Replay<'e>, Hint)>,
     /// The actor that the step keys move.
     pub selected: usize,
     /// The answer to the last key, if it has one.
@@ -45,7 +45,7 @@ impl<'e> Game<'e> {
         &self.position().taken
     }
 
-    fn present(&self) -> &(Replay<'e>, Prospect) {
+    fn present(&self) -> &(Replay<'e>, Hint) {
         self.history.last().expect("the first position is never undone")
     }
 
@@ -54,12 +54,12 @@ impl<'e> Game<'e> {
         let invariants =
             self.world().experiment().invariants.all.iter().map(|invariant| &invariant.name).collect_vec();
         let targets = match &self.history[0].1 {
-            Prospect::Breakable { violations, .. }
+            Hint::Breakable { violations, .. }
                 if !invariants.iter().any(|name| violations.contains(name)) =>
             {
                 return format!("cause {}", violations.join(" or "));
             }
-            Prospect::Breakable { violations, .. } => {
+            Hint::Breakable { violations, .. } => {
                 invariants.into_iter().filter(|name| violations.contains(name)).collect()
             }
             _ => invariants,
@@ -72,15 +72,15 @@ impl<'e> Game<'e> {
     }
 
     pub fn standing(&self) -> Standing {
-        let (position, prospect) = self.present();
+        let (position, hint) = self.present();
         let is_over = position.is_at_a_standstill();
         let allow = &position.world.experiment().strategy.allow;
         let findings =
             if is_over { position.clone().verdict() } else { position.findings.clone().except(allow) };
-        match (findings.is_empty(), is_over, prospect) {
+        match (findings.is_empty(), is_over, hint) {
             (false, ..) => Standing::Won(findings),
             (true, true, _) => Standing::Lost,
-            (true, false, Prospect::Safe) => Standing::Hopeless,
+            (true, false, Hint::Safe) => Standing::Hopeless,
             (true, false, _) => Standing::Open,
         }
     }
@@ -143,8 +143,8 @@ impl<'e> Game<'e> {
         {
             position.world.start_round();
         }
-        let prospect = check::prospect(&position);
-        self.history.push((position, prospect));
+        let hint = check::hint(&position);
+        self.history.push((position, hint));
         self.remark = None;
     }
 
@@ -174,11 +174,11 @@ impl<'e> Game<'e> {
     /// One entry, with those that name the victims of its deadlocks.
     fn next_move(&self) -> Result<Vec<Entry>, &'static str> {
         match &self.present().1 {
-            Prospect::Breakable { entries, .. } if !entries.is_empty() => {
+            Hint::Breakable { entries, .. } if !entries.is_empty() => {
                 let victims = entries[1..].iter().take_while(|entry| entry.marks == [Mark::Victim]).count();
                 Ok(entries[..=victims].to_vec())
             }
-            Prospect::Unknown => Err("There are too many ways from here for a quick hint."),
+            Hint::Unknown => Err("There are too many ways from here for a quick hint."),
             _ => Err("There is no move left that breaks anything."),
         }
     }

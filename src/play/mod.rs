@@ -10,7 +10,7 @@ use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
 
 pub use game::Game;
 
-use crate::engine::schedule::Mark;
+use crate::scheduler::schedule::Mark;
 
 /// Why a game was left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

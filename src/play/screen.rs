@@ -10,14 +10,14 @@ use ratatui::widgets::{Block, Paragraph, Wrap};
 
 use super::MARK_KEYS;
 use super::game::{Game, Standing};
-use crate::engine::schedule::Mark;
-use crate::engine::world::{Actor, State, World};
+use crate::handler::program::ITERATION;
 use crate::report::replay::outcome;
 use crate::scenario::When;
+use crate::scheduler::schedule::Mark;
+use crate::scheduler::stepwise::{Actor, State, World};
 use crate::script::{self, Kind};
 use crate::source::printable;
 use crate::sql::Dialect;
-use crate::worker::program::ITERATION;
 
 /// A narrower lane would show too little of each statement.
 const LANE_WIDTH: u16 = 26;

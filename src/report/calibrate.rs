@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Block, Report};
-use crate::engine::calibrate::Calibration;
+use crate::scheduler::calibrate::Calibration;
 use crate::script::Delay;
 use crate::sql::Dialect;
 

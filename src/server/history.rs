@@ -12,10 +12,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::Connection;
+use crate::handler::lineage::Lineage;
 use crate::model::RowId;
 use crate::schema::ColumnId;
 use crate::sql::Value;
-use crate::worker::lineage::Lineage;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version {

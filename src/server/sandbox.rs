@@ -12,6 +12,7 @@ use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, quoted};
 use super::sqlite::Layout;
 use super::{Answer, Connection, Error, Kind, Login, Result, Server};
 use crate::experiment::Experiment;
+use crate::handler::{EPOCH, Interpreter, Program, RandomSource};
 use crate::model::Database;
 use crate::plan::Command;
 use crate::scenario::Trigger;
@@ -19,7 +20,6 @@ use crate::script::Control;
 use crate::source::Diagnostic;
 use crate::sql::expr::Special;
 use crate::sql::{Isolation, Row, Value};
-use crate::worker::{Dice, EPOCH, Program, Worker};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -130,8 +130,8 @@ impl<'e> Sandbox<'e> {
 
     /// Sends a statement that no worker runs.
     pub(super) fn send(&self, connection: &mut dyn Connection, template: &Template) -> Result<Answer> {
-        let mut dice = Dice { now: self.now(), ..Dice::new(0, 0) };
-        let values = template.values(&Worker::default(), &mut dice).map_err(Error::Statement)?;
+        let mut random = RandomSource { now: self.now(), ..RandomSource::new(0, 0) };
+        let values = template.values(&Interpreter::default(), &mut random).map_err(Error::Statement)?;
         let (text, bound) = template.fill(&values, self.kind(), false);
         connection.query(&text, &bound)
     }

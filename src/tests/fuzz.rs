@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use crate::engine::replay;
-use crate::engine::schedule::Schedule;
 use crate::experiment::Experiment;
 use crate::scenario::{Overrides, ScenarioFile};
+use crate::scheduler::replay;
+use crate::scheduler::schedule::Schedule;
 use crate::source::Diagnostic;
 use itertools::Itertools;
 use rand::rngs::Xoshiro256PlusPlus;

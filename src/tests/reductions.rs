@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::{CheckResult, Verdict};
-use crate::engine::check::{self, Options};
-use crate::engine::schedule::Schedule;
-use crate::engine::{Progress, replay, sim};
 use crate::experiment::Experiment;
+use crate::handler::EPOCH;
 use crate::scenario::Scenario;
-use crate::worker::EPOCH;
+use crate::scheduler::check::{self, Options};
+use crate::scheduler::schedule::Schedule;
+use crate::scheduler::{Progress, replay, sim};
 use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::select;

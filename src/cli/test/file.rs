@@ -12,9 +12,9 @@ use crate::cli::flags::Shared;
 use crate::cli::input::Input;
 use crate::cli::job::Job;
 use crate::cli::output;
-use crate::engine::{Progress, check};
 use crate::report::test::{Case, Status};
 use crate::scenario::{Expectation, Overrides, Scenario, ScenarioFile, Strategy, built_in};
+use crate::scheduler::{Progress, check};
 use crate::source::Diagnostic;
 
 pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, Failure> {

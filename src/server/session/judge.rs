@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::Session;
+use crate::handler::program::Form;
+use crate::handler::{Interpreter, Response};
 use crate::model::Update;
 use crate::plan::{Plan, Query, Slot};
 use crate::schema::ColumnId;
 use crate::server::history::{Note, Write};
 use crate::server::sql::Prepared;
 use crate::sql::{Dialect, Value};
-use crate::worker::program::Form;
-use crate::worker::{Scratch, Worker};
 
 impl<'s> Session<'s> {
     /// The notes are the last columns of `rows`.
@@ -22,8 +22,8 @@ impl<'s> Session<'s> {
         prepared: &Prepared,
         form: &Form,
         plan: &Plan,
-        worker: &mut Worker,
-        scratch: &mut Scratch,
+        worker: &mut Interpreter,
+        scratch: &mut Response,
     ) {
         for (place, row) in rows.iter().enumerate() {
             let mut rest = &row[plan.columns.len()..];
@@ -52,7 +52,7 @@ impl<'s> Session<'s> {
         count: u64,
         form: &Form,
         plan: &Plan,
-        worker: &mut Worker,
+        worker: &mut Interpreter,
     ) -> u64 {
         let mut unchanged = 0;
         let (columns, width) = self.shape(plan, form.tracking.writes[0].slot);
@@ -73,7 +73,7 @@ impl<'s> Session<'s> {
         (&self.sandbox.notes[self.database].columns[table], width)
     }
 
-    fn note_read(&self, Note { version, mut values }: Note, slot: Slot, form: &Form, scratch: &mut Scratch) {
+    fn note_read(&self, Note { version, mut values }: Note, slot: Slot, form: &Form, scratch: &mut Response) {
         let watches = &form.tracking.reads;
         let Some(last) =
             watches.iter().filter(|watch| watch.slot == slot).map(|watch| watch.tracked.cell).max()
@@ -84,7 +84,7 @@ impl<'s> Session<'s> {
         scratch.reads.note(watches, slot, version.row(), &values);
     }
 
-    fn judge_write(&mut self, old: &Note, new: &Note, form: &Form, worker: &mut Worker) {
+    fn judge_write(&mut self, old: &Note, new: &Note, form: &Form, worker: &mut Interpreter) {
         let (site, mut history) = (&form.tracking.writes[0], self.history());
         let marks = [old.version, old.version.next()].map(|version| history.mark(version));
         let update = Update {

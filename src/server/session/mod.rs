@@ -11,12 +11,12 @@ use super::history::{History, Write};
 use super::sql::notes::{MYSQL_END, MYSQL_START};
 use super::sql::{Prepared, as_typed};
 use super::{Answer, Connection, Error, Kind, Result, Sandbox};
+use crate::handler::program::Form;
+use crate::handler::{Interpreter, RandomSource, Response};
 use crate::model::TransactionStatus;
 use crate::plan::{Command, Plan};
 use crate::sql::expr::Special;
 use crate::sql::{Condition, SqlError, Value};
-use crate::worker::program::Form;
-use crate::worker::{Dice, Scratch, Worker};
 
 pub struct Session<'s> {
     sandbox: &'s Sandbox<'s>,
@@ -51,7 +51,7 @@ enum State {
 
 /// What came of one statement.
 pub struct Visit {
-    pub result: std::result::Result<Scratch, SqlError>,
+    pub result: std::result::Result<Response, SqlError>,
     pub standing: TransactionStatus,
 }
 
@@ -104,21 +104,26 @@ impl<'s> Session<'s> {
     }
 
     /// Runs the statement that a worker of the `request` kind is at. The worker is yet to be answered.
-    pub fn run(&mut self, request: usize, worker: &mut Worker, dice: &mut Dice) -> Result<Visit> {
+    pub fn run(
+        &mut self,
+        request: usize,
+        worker: &mut Interpreter,
+        random: &mut RandomSource,
+    ) -> Result<Visit> {
         let program = &self.sandbox.experiment.programs[request];
         let (_, statement) = worker.statement(program).expect("the worker asked for a statement");
         let form = statement.forms[self.database].as_ref().expect("the statement fits its database");
         let span = worker.instruction(program).and_then(|instruction| instruction.span);
-        let done = |()| Scratch::default();
+        let done = |()| Response::default();
         let result = match &form.command {
             Command::Data(plan) => {
                 let prepared = &self.sandbox.scripts.statements[request][worker.address()][self.database];
-                self.data(prepared.as_ref().expect("every form is prepared"), form, plan, worker, dice)
+                self.data(prepared.as_ref().expect("every form is prepared"), form, plan, worker, random)
             }
             Command::Control(control) => self.control(control, self.sandbox.scripts.needs[request]).map(done),
             Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
             Command::TwoPhase(step, name) => {
-                let name = worker.evaluate(name, dice).map_err(Error::Statement);
+                let name = worker.evaluate(name, random).map_err(Error::Statement);
                 name.and_then(|name| self.two_phase(*step, &name)).map(done)
             }
         };
@@ -136,11 +141,11 @@ impl<'s> Session<'s> {
         prepared: &Prepared,
         form: &Form,
         plan: &Plan,
-        worker: &mut Worker,
-        dice: &mut Dice,
-    ) -> Result<Scratch> {
+        worker: &mut Interpreter,
+        random: &mut RandomSource,
+    ) -> Result<Response> {
         let kind = self.sandbox.kind();
-        let values = prepared.template.values(worker, dice).map_err(Error::Statement)?;
+        let values = prepared.template.values(worker, random).map_err(Error::Statement)?;
         let is_noted = !self.sandbox.notes.is_empty() && !form.tracking.writes.is_empty();
         // Several statements in one round trip cannot have bound values.
         let gathers = is_noted && kind == Kind::Mysql;
@@ -149,11 +154,11 @@ impl<'s> Session<'s> {
             text = format!("{MYSQL_START}; {text}; {MYSQL_END}");
         }
         self.is_marked |= prepared.marks_session;
-        self.sandbox.set_clock(&mut *self.connection, dice.now)?;
+        self.sandbox.set_clock(&mut *self.connection, random.now)?;
         let Answer { mut rows, count } = self.connection.query(&text, &bound)?;
         self.count_named_locks(prepared, plan, &rows);
 
-        let mut scratch = Scratch::default();
+        let mut scratch = Response::default();
         scratch.reply.count = count;
         if gathers {
             scratch.reply.count = self.judge_gathered(&rows.remove(0)[0], count - 1, form, plan, worker);

@@ -6,14 +6,14 @@ use super::notes::{Notes, hide};
 use super::translate::{Target, Translator, Variables};
 use super::{Template, quoted};
 use crate::experiment::Experiment;
+use crate::handler::Program;
+use crate::handler::program::{Form, Instruction, Op};
 use crate::plan::{Command, Plan, Relation, Slot};
 use crate::schema::{SetupStatement, unqualified};
 use crate::script::{Sql, TwoPhase, sql_text};
 use crate::server::Kind;
 use crate::source::Diagnostic;
 use crate::sql::expr::{Expr, Special};
-use crate::worker::Program;
-use crate::worker::program::{Form, Instruction, Op};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
 

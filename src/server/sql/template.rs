@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use smallvec::SmallVec;
 
+use crate::handler::{Interpreter, RandomSource};
 use crate::server::Kind;
 use crate::sql::expr::Expr;
 use crate::sql::{Dialect, Row, SqlError, Value};
-use crate::worker::{Dice, Worker};
 
 /// Stands before and after a hole's number. No SQL can hold this character.
 pub const MARK: char = '\0';
@@ -64,8 +64,8 @@ impl Template {
         (!self.pieces.is_empty()).then(|| format!("EXPLAIN {}", pieces.collect::<String>()))
     }
 
-    pub fn values(&self, worker: &Worker, dice: &mut Dice) -> Result<Values, SqlError> {
-        self.holes.iter().map(|hole| worker.evaluate(&hole.value, dice)).collect()
+    pub fn values(&self, worker: &Interpreter, random: &mut RandomSource) -> Result<Values, SqlError> {
+        self.holes.iter().map(|hole| worker.evaluate(&hole.value, random)).collect()
     }
 
     /// The text to send and the values to bind. If it `binds` none, they are all in the text.

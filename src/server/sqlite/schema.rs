@@ -9,12 +9,12 @@ use itertools::Itertools;
 use rusqlite::functions::FunctionFlags;
 
 use super::{decode, encode};
+use crate::handler::{EPOCH, Interpreter, RandomSource};
 use crate::schema::{Catalog, Column, ColumnId, Table, Timing};
 use crate::server::sql::{as_typed, quoted};
 use crate::source::Diagnostic;
 use crate::sql::expr::{Expr, Special};
 use crate::sql::{Dialect, SqlError, Type, Value};
-use crate::worker::{Dice, EPOCH, Worker};
 
 pub struct Layout {
     /// Each expression, with the types of the row that it reads.
@@ -162,8 +162,12 @@ impl Layout {
         )?;
         let this = self.clone();
         database.create_scalar_function("racelab_default", 1, flags, move |call| {
-            let mut dice = Dice { now: this.now(), ..Dice::new(RandomState::new().hash_one(()), 0) };
-            stored(Worker::default().evaluate(&this.expressions[call.get::<u32>(0)? as usize].0, &mut dice))
+            let mut random =
+                RandomSource { now: this.now(), ..RandomSource::new(RandomState::new().hash_one(()), 0) };
+            stored(
+                Interpreter::default()
+                    .evaluate(&this.expressions[call.get::<u32>(0)? as usize].0, &mut random),
+            )
         })
     }
 }

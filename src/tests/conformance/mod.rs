@@ -7,10 +7,10 @@ mod serial;
 use std::path::{Path, PathBuf};
 
 use crate::analysis::ReplayResult;
-use crate::engine::replay;
-use crate::engine::schedule::Schedule;
 use crate::experiment::Experiment;
 use crate::scenario::Scenario;
+use crate::scheduler::replay;
+use crate::scheduler::schedule::Schedule;
 use crate::source::Diagnostic;
 use itertools::Itertools;
 

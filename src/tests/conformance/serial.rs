@@ -1,10 +1,10 @@
 //! Whatever commits at serializable equals some serial order.
 
 use crate::analysis::ReplayResult;
-use crate::engine::replay::Replay;
-use crate::engine::schedule::Entry;
-use crate::engine::world::Rules;
 use crate::scenario::Scenario;
+use crate::scheduler::replay::Replay;
+use crate::scheduler::schedule::Entry;
+use crate::scheduler::stepwise::Rules;
 use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -18,14 +18,14 @@ use sqlparser::ast::{
 };
 
 use super::{quoted, verbatim};
+use crate::handler::lineage::Tracking;
+use crate::handler::program::Form;
 use crate::plan::{Grouping, Plan, Query, Slot};
 use crate::schema::{Catalog, ColumnId, TableId};
 use crate::script::sql_text;
 use crate::server::Kind;
 use crate::sql::expr::{ColumnRef, Expr};
 use crate::sql::{Type, last_part};
-use crate::worker::lineage::Tracking;
-use crate::worker::program::Form;
 
 const ROW: &str = "racelab_row";
 const VERSION: &str = "racelab_version";

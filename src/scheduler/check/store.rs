@@ -1,0 +1,370 @@
+//! The parts that states are made of, each stored once, and the moves between them, each worked out
+//! once.
+//!
+//! A state is a *core* (the databases, and the actors that are connected to them) and a bag of
+//! *pieces* (all other actors). What a piece does depends on the core alone, not on the other
+//! pieces, so one run of the interpreter serves every state that has this core and this piece.
+
+use std::borrow::Cow;
+
+use indexmap::IndexSet;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::choices::{Gaps, Outcome, for_each_outcome, moves_of};
+use super::dependence::Dependence;
+use super::footprint::Footprint;
+use crate::analysis::{Finding, Findings};
+use crate::fingerprint::{Fingerprint, fingerprint};
+use crate::scenario::When;
+use crate::scheduler::stepwise::{Actor, Label, Report, Rules, World};
+
+pub type SharedId = u32;
+pub type DetachedId = u32;
+pub type DetachedIds = SmallVec<[DetachedId; 10]>;
+
+/// A violation's place in [`Store::violations`].
+pub type ViolationId = usize;
+
+#[derive(Clone)]
+pub struct State {
+    pub identity: Fingerprint,
+    pub shared: SharedId,
+    /// In order, so that equal ones are neighbours.
+    pub detached: DetachedIds,
+}
+
+/// Who moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Process {
+    Attached(u32),
+    Detached(DetachedId),
+    Replicas,
+    /// Nobody can, in the state of this number. So the background jobs go round, or it is an end.
+    Nobody(u32),
+}
+
+pub struct SharedState<'e> {
+    world: World<'e>,
+    identity: Fingerprint,
+    pub processes: Vec<Process>,
+}
+
+pub struct Detached {
+    actor: Actor,
+    identity: Fingerprint,
+    pub is_timeout: bool,
+}
+
+/// All that one process can do on one core.
+#[derive(Default)]
+pub struct Moves {
+    pub can_move: bool,
+    /// Left empty at first for a narrow step, which the search may well never take here.
+    pub transitions: SmallVec<[Transition; 1]>,
+    pub next: Footprint,
+    pub future: Footprint,
+    /// Breaks ties between equally good sets of processes in the same way from state to state.
+    pub rank: Label,
+    /// For an end, what is wrong with it.
+    pub violations: Vec<ViolationId>,
+}
+
+impl Moves {
+    pub fn lacks_transitions(&self) -> bool {
+        self.can_move && self.transitions.is_empty()
+    }
+}
+
+pub struct Transition {
+    /// What it adds to a state's identity.
+    pub difference: Fingerprint,
+    pub shared: SharedId,
+    pub detached: SmallVec<[DetachedId; 2]>,
+    pub is_fault: bool,
+    pub violations: Vec<ViolationId>,
+}
+
+/// What the search has come across, anywhere.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    pub gaps: Gaps,
+    pub ended_ok: bool,
+    pub latest_clock: i64,
+    /// The `sometimes` invariants that held at some end.
+    pub fulfilled: IndexSet<String>,
+    pub refusal: Option<Finding>,
+}
+
+impl Coverage {
+    fn note_refusal(&mut self, refusal: Option<&Finding>) {
+        if self.refusal.is_none() {
+            self.refusal = refusal.cloned();
+        }
+    }
+}
+
+pub struct Store<'e> {
+    rules: &'e Rules<'e>,
+    /// `None` turns partial-order reduction off.
+    dependence: Option<Dependence<'e>>,
+    shared_states: Vec<Option<Box<SharedState<'e>>>>,
+    shared_ids: FxHashMap<Fingerprint, SharedId>,
+    pub detached: Vec<Detached>,
+    detached_ids: FxHashMap<Fingerprint, DetachedId>,
+    moves: FxHashMap<(SharedId, Process), Moves>,
+    pub violations: IndexSet<String>,
+    pub coverage: Coverage,
+}
+
+/// A world taken apart, but not yet stored.
+struct Split<'e> {
+    /// `None` if it is stored already.
+    shared: (Fingerprint, Option<Box<World<'e>>>),
+    detached: Vec<(Fingerprint, Option<Actor>)>,
+}
+
+/// [`Moves`] as a thread has worked them out.
+#[derive(Default)]
+struct Draft<'e> {
+    moves: Moves,
+    outcomes: Vec<(Split<'e>, Findings, bool)>,
+    at_the_end: Findings,
+    coverage: Coverage,
+}
+
+impl<'e> Store<'e> {
+    pub fn new(start: World<'e>, reduces: bool) -> (Self, State) {
+        let rules = start.rules.0;
+        let mut store = Self {
+            rules,
+            dependence: reduces.then(|| Dependence::new(rules)),
+            shared_states: Vec::new(),
+            shared_ids: FxHashMap::default(),
+            detached: Vec::new(),
+            detached_ids: FxHashMap::default(),
+            moves: FxHashMap::default(),
+            violations: IndexSet::new(),
+            coverage: Coverage::default(),
+        };
+        let Transition { difference, shared, detached, .. } =
+            store.store(store.split(start), 0, Findings::default());
+        let mut detached = DetachedIds::from_slice(&detached);
+        detached.sort_unstable();
+        (store, State { identity: difference, shared, detached })
+    }
+
+    pub fn shared(&self, id: SharedId) -> &SharedState<'e> {
+        self.shared_states[id as usize].as_ref().expect("the shared_states of unexpanded states are kept")
+    }
+
+    /// Whether a process is a job or the replicas, for which no timeout waits.
+    pub fn is_background(&self, shared: SharedId, process: Process) -> bool {
+        match process {
+            Process::Attached(actor) => self.shared(shared).world.actors[actor as usize].is_job(self.rules),
+            Process::Detached(worker) => self.detached[worker as usize].actor.is_job(self.rules),
+            Process::Replicas | Process::Nobody(_) => true,
+        }
+    }
+
+    pub fn shared_kept(&self) -> usize {
+        self.shared_ids.len()
+    }
+
+    #[inline]
+    pub fn moves(&self, shared: SharedId, process: Process) -> Option<&Moves> {
+        self.moves.get(&(shared, process))
+    }
+
+    /// Works out these moves, on all cores. The ids that come of it depend only on their order.
+    pub fn learn(&mut self, wanted: &[(Process, &State)]) {
+        let drafts: Vec<Draft> =
+            wanted.par_iter().with_min_len(8).map(|&(process, state)| self.draft(process, state)).collect();
+        for (&(process, state), Draft { mut moves, outcomes, at_the_end, coverage }) in
+            wanted.iter().zip(drafts)
+        {
+            let left_behind = match process {
+                Process::Nobody(_) => state.identity,
+                Process::Detached(worker) => {
+                    self.shared(state.shared).identity.wrapping_add(self.detached[worker as usize].identity)
+                }
+                Process::Attached(_) | Process::Replicas => self.shared(state.shared).identity,
+            };
+            moves.transitions = outcomes
+                .into_iter()
+                .map(|(split, findings, is_fault)| Transition {
+                    is_fault,
+                    ..self.store(split, left_behind, findings)
+                })
+                .collect();
+            moves.violations = self.violation_ids(at_the_end);
+            self.moves.insert((state.shared, process), moves);
+            self.coverage.gaps |= coverage.gaps;
+            self.coverage.ended_ok |= coverage.ended_ok;
+            self.coverage.latest_clock = self.coverage.latest_clock.max(coverage.latest_clock);
+            self.coverage.fulfilled.extend(coverage.fulfilled);
+            self.coverage.note_refusal(coverage.refusal.as_ref());
+        }
+    }
+
+    /// Forgets all moves, and all cores but those of these states. Whatever is needed again is
+    /// worked out again.
+    pub fn keep_only<'a>(&mut self, states: impl Iterator<Item = &'a State>) {
+        let mut is_needed = vec![false; self.shared_states.len()];
+        states.for_each(|state| is_needed[state.shared as usize] = true);
+        self.moves.clear();
+        self.shared_ids.retain(|_, id| is_needed[*id as usize]);
+        self.shared_states
+            .par_iter_mut()
+            .zip(is_needed)
+            .filter(|(_, is_needed)| !is_needed)
+            .for_each(|(shared, _)| *shared = None);
+    }
+
+    fn draft(&self, process: Process, state: &State) -> Draft<'e> {
+        let mut world = Cow::Borrowed(&self.shared(state.shared).world);
+        let mut draft = Draft::default();
+        let actor = match process {
+            Process::Nobody(_) => return self.draft_standstill(world.into_owned(), state),
+            Process::Replicas => None,
+            Process::Attached(actor) => Some(actor as usize),
+            Process::Detached(worker) => {
+                world.to_mut().actors.push(self.detached[worker as usize].actor.clone());
+                Some(world.actors.len() - 1)
+            }
+        };
+        (draft.moves.next, draft.moves.future) =
+            match (&self.dependence, actor.map(|actor| (actor, &world.actors[actor]))) {
+                (None, _) => (Footprint::EVERYTHING, Footprint::EVERYTHING),
+                (Some(_), None) => (Footprint::REPLICATION, Footprint::REPLICATION),
+                (Some(dependence), Some((id, actor))) => {
+                    (dependence.obstacle(actor), dependence.future(actor) | dependence.held(&world, id))
+                }
+            };
+        draft.moves.rank = actor.map(|actor| *world.actors[actor].label).unwrap_or_default();
+        let steps: Vec<_> =
+            actor.map_or_else(|| world.replica_moves().collect(), |actor| moves_of(&world, actor).collect());
+        let mut outcomes = Vec::new();
+        for step in steps {
+            let gaps = for_each_outcome(&world, step, &mut |Outcome { world: next, report, .. }| {
+                if let Some(dependence) = &self.dependence {
+                    draft.moves.next = draft.moves.next | dependence.step(&world, &next, &report);
+                }
+                if report.is_possible() {
+                    draft.coverage.note_refusal(report.findings.refusal());
+                    outcomes.push((next, report));
+                }
+            });
+            draft.coverage.gaps |= gaps;
+        }
+        draft.moves.can_move = !outcomes.is_empty();
+        // Taking a world apart and storing it costs several times what the step did.
+        if !draft.moves.next.is_narrow() || self.moves(state.shared, process).is_some() {
+            outcomes.into_iter().for_each(|(next, report)| draft.add(self, next, report));
+        }
+        draft
+    }
+
+    fn draft_standstill(&self, mut world: World<'e>, state: &State) -> Draft<'e> {
+        let mut draft = Draft::default();
+        world
+            .actors
+            .extend(state.detached.iter().map(|&worker| self.detached[worker as usize].actor.clone()));
+        if world.start_round() {
+            draft.add(self, world, Report::default());
+            return draft;
+        }
+        world.judge_end(&mut draft.at_the_end);
+        draft.coverage.note_refusal(draft.at_the_end.refusal());
+        if world.is_finished() {
+            let unfulfilled = world.broken(When::Sometimes);
+            draft.coverage.note_refusal(unfulfilled.iter().find(|finding| finding.is_a_refusal()));
+            let names =
+                self.rules.experiment.invariants.at(When::Sometimes).map(|invariant| invariant.name.clone());
+            draft.coverage.fulfilled =
+                names.filter(|name| unfulfilled.iter().all(|finding| finding.violation != *name)).collect();
+        }
+        draft
+    }
+
+    fn split(&self, mut world: World<'e>) -> Split<'e> {
+        let worker = |actor: Actor| {
+            let identity = fingerprint(&actor);
+            (identity, (!self.detached_ids.contains_key(&identity)).then_some(actor))
+        };
+        let detached = world.detach().into_iter().map(worker).collect();
+        let identity = fingerprint(&world);
+        Split {
+            shared: (identity, (!self.shared_ids.contains_key(&identity)).then(|| Box::new(world))),
+            detached,
+        }
+    }
+
+    fn store(
+        &mut self,
+        Split { shared: (identity, world), detached }: Split<'e>,
+        left_behind: Fingerprint,
+        findings: Findings,
+    ) -> Transition {
+        let difference = detached
+            .iter()
+            .fold(identity.wrapping_sub(left_behind), |sum, (worker, _)| sum.wrapping_add(*worker));
+        let shared = *self.shared_ids.entry(identity).or_insert_with(|| {
+            let world = *world.expect("a shared that is not stored is passed along");
+            let attached = (0..world.actors.len() as u32).map(Process::Attached);
+            let processes = attached.chain(world.replica_moves().next().map(|_| Process::Replicas)).collect();
+            self.shared_states.push(Some(Box::new(SharedState { world, identity, processes })));
+            self.shared_states.len() as SharedId - 1
+        });
+        let detached = detached.into_iter().map(|(identity, actor)| {
+            *self.detached_ids.entry(identity).or_insert_with(|| {
+                let actor = actor.expect("a worker that is not stored is passed along");
+                self.detached.push(Detached { is_timeout: actor.is_timeout(self.rules), actor, identity });
+                self.detached.len() as DetachedId - 1
+            })
+        });
+        Transition {
+            difference,
+            shared,
+            detached: detached.collect(),
+            is_fault: false,
+            violations: self.violation_ids(findings),
+        }
+    }
+
+    fn violation_ids(&mut self, findings: Findings) -> Vec<ViolationId> {
+        let findings = findings.except(&self.rules.experiment.strategy.allow);
+        findings.into_iter().map(|finding| self.violations.insert_full(finding.violation).0).collect()
+    }
+}
+
+impl<'e> Draft<'e> {
+    fn add(&mut self, store: &Store<'e>, world: World<'e>, report: Report) {
+        self.coverage.ended_ok |= report.ended_ok;
+        self.coverage.latest_clock = self.coverage.latest_clock.max(world.clock_before_leaps());
+        self.moves.can_move = true;
+        self.outcomes.push((store.split(world), report.findings, report.is_fault));
+    }
+}
+
+impl State {
+    /// The state after `process` has made a transition.
+    pub fn after(&self, process: Process, transition: &Transition) -> Self {
+        let mut detached = match process {
+            Process::Nobody(_) => DetachedIds::new(),
+            _ => DetachedIds::from_slice(&self.detached),
+        };
+        if let Process::Detached(worker) = process {
+            detached.remove(detached.partition_point(|&other| other < worker));
+        }
+        for &worker in &transition.detached {
+            detached.insert(detached.partition_point(|&other| other < worker), worker);
+        }
+        Self {
+            identity: self.identity.wrapping_add(transition.difference),
+            shared: transition.shared,
+            detached,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What the scripts allow a world to leave out, worked out once.
+
+use std::collections::BTreeSet;
+
+use crate::experiment::Experiment;
+use crate::handler::Program;
+use crate::handler::program::WORKER;
+use crate::scenario::Trigger;
+use crate::sql::expr::{Expr, Special};
+
+/// What holds for all worlds of one experiment.
+#[derive(Debug)]
+pub struct Rules<'e> {
+    pub experiment: &'e Experiment,
+    pub reads_clock: bool,
+    /// Whether the overlap of two autocommit statements can show even if each touches one row.
+    pub overlap_shows: bool,
+    pub retries: Option<u32>,
+    pub draws_ids: bool,
+    pub has_jobs: bool,
+    pub has_timeouts: bool,
+    /// For each kind of request, whether it can begin before its first step without anyone knowing.
+    pub(super) begins_unseen: Vec<bool>,
+    pub(super) opens_with_clock: Vec<bool>,
+    /// For each kind, whether its workers' numbers are ever looked at.
+    pub is_numbered: Vec<bool>,
+}
+
+/// A strategy that allows fewer retries than this has set a limit of its own, which a search keeps.
+const USUAL_RETRIES: u32 = 100;
+
+/// Whether a request may read the clock before its first step.
+fn opens_with_clock(program: &Program) -> bool {
+    let mut found = program.inputs.iter().any(|(_, input)| input.calls(Special::reads_clock));
+    let (mut seen, mut to_visit) = (BTreeSet::from([0]), vec![0]);
+    while let Some(address) = to_visit.pop() {
+        let op = &program.code[address].op;
+        if !op.is_step() {
+            op.visit(&mut |node| {
+                found |= matches!(node, Expr::Special(function, _) if function.reads_clock())
+            });
+            to_visit.extend(program.successors(address).into_iter().filter(|&next| seen.insert(next)));
+        }
+    }
+    found
+}
+
+impl<'e> Rules<'e> {
+    pub fn new(experiment: &'e Experiment) -> Self {
+        let Experiment { scenario, strategy, programs, .. } = experiment;
+        let begins_unseen =
+            programs.iter().zip(&scenario.requests).enumerate().map(|(kind, (program, request))| {
+                request.trigger == Trigger::Load
+                    && !experiment.queues(kind)
+                    && strategy.admit.is_none()
+                    && program.code[0].op.is_step()
+                    && program.inputs.iter().all(|(_, input)| !input.calls(|_| true))
+            });
+        let triggers = || scenario.requests.iter().map(|request| &request.trigger);
+        let tells_apart = experiment.invariants.ledger.tells_workers_apart();
+        Self {
+            experiment,
+            // Only the clock ends a partition.
+            reads_clock: experiment.calls(Special::reads_clock)
+                || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some()),
+            draws_ids: experiment.calls(|function| function == Special::Uuid),
+            has_jobs: triggers().any(|trigger| matches!(trigger, Trigger::Every(_))),
+            has_timeouts: triggers()
+                .any(|trigger| matches!(trigger, Trigger::Message { when_idle: true, .. })),
+            overlap_shows: experiment.is_sensitive_to_overlap(),
+            retries: scenario
+                .scope
+                .retries
+                .into_iter()
+                .chain(Some(strategy.retries).filter(|&own| own < USUAL_RETRIES))
+                .min(),
+            begins_unseen: begins_unseen.collect(),
+            opens_with_clock: programs.iter().map(opens_with_clock).collect(),
+            is_numbered: programs
+                .iter()
+                .map(|program| tells_apart || program.needed_at_start[WORKER])
+                .collect(),
+        }
+    }
+}
