@@ -42,7 +42,7 @@ impl DatabaseFlag {
                 greeting.leftovers.iter().map(|line| format!("\n  {}", printable(line))).collect();
             writeln!(
                 anstream::stderr(),
-                "note: a run that was killed has left its tables behind. To remove them:{commands}"
+                "note: a run that was killed has left its database behind. To remove them:{commands}"
             )
             .ok();
         }

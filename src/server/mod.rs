@@ -1,5 +1,5 @@
-//! Real databases. A [`Server`] is where one is; a [`Sandbox`] is an experiment set up in private
-//! schemas of it; a [`Session`] is one connection to those, which runs a worker's statements.
+//! Real databases. A [`Server`] is where one is; a [`Sandbox`] is an experiment set up in a private
+//! database there; a [`Session`] is one connection to that, which runs a worker's statements.
 
 mod address;
 mod history;
@@ -28,8 +28,8 @@ use address::Address;
 /// How long a server may take to let someone in, or to show that it is still there.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The names of racelab's schemas: a run's name, then the number of a scenario's database.
-const SCHEMA_PATTERN: &str = "^racelab_[0-9a-f]{12}_[0-9]+$";
+/// The names of racelab's databases: a run's name, and if the run has several, a number.
+const DATABASE_PATTERN: &str = "^racelab_[0-9a-f]{12}(_[0-9]+)?$";
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -135,9 +135,9 @@ fn lock_timeout_sql(timeout: Option<Duration>, kind: Kind) -> String {
 /// What a connection is for.
 #[derive(Clone, Default)]
 struct Login {
-    /// The run that it belongs to.
+    /// The name of the run that the connection belongs to.
     run: String,
-    /// The only schema that it sees. The connection that makes and removes them has none.
+    /// The only schema that the connection sees. The one that makes and removes databases has none.
     schema: Option<String>,
     counts_changed_rows: bool,
     /// What the tables of an SQLite database call back into.
@@ -151,7 +151,7 @@ trait Driver: Send + Sync {
     /// Such as "PostgreSQL 17.2".
     fn product(&self, admin: &mut dyn Connection) -> Result<String>;
 
-    fn create(&self, admin: &mut dyn Connection, run: &str, schema: &str) -> Result<()>;
+    fn create(&self, admin: &mut dyn Connection, run: &str, database: &str) -> Result<()>;
 
     /// The run's connections that wait for a lock.
     fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>>;
@@ -159,14 +159,14 @@ trait Driver: Send + Sync {
     /// Ends the run's other connections, whatever they are doing.
     fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()>;
 
-    /// The commands that remove a schema.
-    fn removal(&self, admin: &mut dyn Connection, schema: &str) -> Result<Vec<String>>;
+    /// The commands with which a user removes a database.
+    fn removal(&self, admin: &mut dyn Connection, database: &str) -> Result<Vec<String>>;
 
-    fn remove(&self, admin: &mut dyn Connection, schema: &str) -> Result<()> {
-        self.removal(admin, schema)?.iter().try_for_each(|command| admin.run(command))
+    fn remove(&self, admin: &mut dyn Connection, database: &str) -> Result<()> {
+        self.removal(admin, database)?.iter().try_for_each(|command| admin.run(command))
     }
 
-    /// The schemas whose runs are no longer connected.
+    /// The databases whose runs are no longer connected.
     fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>>;
 }
 
@@ -200,8 +200,8 @@ impl Server {
     pub fn greet(&self) -> Result<Greeting> {
         let admin = &mut *self.connect(Login { run: "racelab".to_owned(), ..Login::default() })?;
         let mut leftovers = Vec::new();
-        for schema in self.driver.abandoned(admin)? {
-            leftovers.extend(self.driver.removal(admin, &schema)?);
+        for database in self.driver.abandoned(admin)? {
+            leftovers.extend(self.driver.removal(admin, &database)?);
         }
         Ok(Greeting { product: self.driver.product(admin)?, leftovers })
     }

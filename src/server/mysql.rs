@@ -10,7 +10,7 @@ use mysql::{Column, Conn, DriverError, Opts, OptsBuilder, QueryResult, SslOpts};
 
 use super::address::{Address, Tls, malformed};
 use super::{
-    Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, lock_timeout_sql,
+    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, PATIENCE, Result, lock_timeout_sql,
     unreachable,
 };
 use crate::source::Diagnostic;
@@ -116,7 +116,7 @@ impl Driver for Mysql {
     fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>> {
         let sql = format!(
             "SELECT schema_name FROM information_schema.schemata \
-             WHERE CASE WHEN schema_name REGEXP '{SCHEMA_PATTERN}' THEN is_free_lock(schema_name) END"
+             WHERE CASE WHEN schema_name REGEXP '{DATABASE_PATTERN}' THEN is_free_lock(schema_name) END"
         );
         Ok(admin.query(&sql, &[])?.first_column().map(|name| name.to_text(Dialect::Mysql)).collect())
     }

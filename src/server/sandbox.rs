@@ -1,4 +1,4 @@
-//! An experiment, set up in schemas that have random names and go when it does.
+//! An experiment, set up in a database that has a random name and is removed with the sandbox.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -46,14 +46,16 @@ pub struct Sandbox<'e> {
     /// Whether some statement keeps lost updates from being counted.
     is_uncountable: bool,
     layout: Option<Arc<Layout>>,
-    schemas: Schemas<'e>,
+    /// For each of the scenario's databases, the schema that holds its tables. On MySQL that is a database.
+    schemas: Vec<String>,
+    run: Run<'e>,
 }
 
 /// What has been made on the server, and has to be removed.
-struct Schemas<'e> {
+struct Run<'e> {
     server: &'e Server,
-    run: String,
-    names: Vec<String>,
+    name: String,
+    databases: Vec<String>,
     admin: Mutex<Box<dyn Connection>>,
 }
 
@@ -62,9 +64,9 @@ impl<'e> Sandbox<'e> {
         let (kind, scenario) = (server.kind, &experiment.scenario);
         refuse_the_impossible(kind, experiment, purpose)?;
         let run = format!("{OWN_PREFIX}{:012x}", RandomState::new().hash_one(SystemTime::now()) >> 16);
-        let names = (0..scenario.databases.len()).map(|database| format!("{run}_{database}")).collect_vec();
+        let schemas = (0..scenario.databases.len()).map(|database| format!("{run}_{database}")).collect_vec();
         let binds_clock = purpose.binds_clock(kind);
-        let main = Target { kind, scenario, schemas: &names, database: 0, binds_clock };
+        let main = Target { kind, scenario, schemas: &schemas, database: 0, binds_clock };
 
         let mut notes = if purpose == Purpose::Load { notes_of(kind, experiment) } else { Vec::new() };
         let mut is_uncountable = false;
@@ -77,14 +79,15 @@ impl<'e> Sandbox<'e> {
         };
 
         let admin = Mutex::new(server.connect(Login { run: run.clone(), ..Login::default() })?);
-        let mut schemas = Schemas { server, run, names: Vec::new(), admin };
-        for name in names {
-            server.driver.create(&mut **schemas.admin(), &schemas.run, &name)?;
-            schemas.names.push(name);
+        let databases = if kind == Kind::Postgres { vec![run.clone()] } else { schemas.clone() };
+        let mut run = Run { server, name: run, databases: Vec::new(), admin };
+        for database in databases {
+            server.driver.create(&mut **run.admin(), &run.name, &database)?;
+            run.databases.push(database);
         }
         let history = Mutex::default();
         let mut sandbox =
-            Self { experiment, scripts, notes, history, purpose, is_uncountable, layout: None, schemas };
+            Self { experiment, scripts, notes, history, purpose, is_uncountable, layout: None, schemas, run };
         match kind {
             Kind::Sqlite => sandbox.copy_the_model()?,
             _ => (0..scenario.databases.len()).try_for_each(|id| sandbox.set_up(id))?,
@@ -93,19 +96,19 @@ impl<'e> Sandbox<'e> {
     }
 
     pub fn kind(&self) -> Kind {
-        self.schemas.server.kind
+        self.run.server.kind
     }
 
     pub(super) fn target(&self, database: usize) -> Target<'_> {
         let (kind, scenario) = (self.kind(), &self.experiment.scenario);
         let binds_clock = self.purpose.binds_clock(kind);
-        Target { kind, scenario, schemas: &self.schemas.names, database, binds_clock }
+        Target { kind, scenario, schemas: &self.schemas, database, binds_clock }
     }
 
     pub(super) fn connect(&self, database: usize) -> Result<Box<dyn Connection>> {
-        self.schemas.server.connect(Login {
-            run: self.schemas.run.clone(),
-            schema: Some(self.schemas.names[database].clone()),
+        self.run.server.connect(Login {
+            run: self.run.name.clone(),
+            schema: Some(self.schemas[database].clone()),
             counts_changed_rows: self.experiment.settings(database).counts_changed_rows,
             layout: self.layout.clone(),
         })
@@ -156,11 +159,12 @@ impl<'e> Sandbox<'e> {
     }
 
     fn prepare_postgres(&self, connection: &mut dyn Connection, database: usize) -> Result<()> {
-        let schema = &self.schemas.names[database];
+        let schema = &self.schemas[database];
         if self.prepares() && connection.query("SHOW max_prepared_transactions", &[])?.text() == "0" {
             let cure = "start it with `max_prepared_transactions` above 0";
             return Err(Error::unusable("this server takes no prepared transactions", cure));
         }
+        connection.run(&format!("CREATE SCHEMA {schema}"))?;
         // The server's own view is behind this one in the search path.
         connection.run(&format!(
             "CREATE VIEW pg_prepared_xacts AS SELECT substr(gid, {}) AS gid \
@@ -170,7 +174,7 @@ impl<'e> Sandbox<'e> {
         let tables = &self.experiment.settings(database).catalog.tables;
         if tables.iter().any(|table| !table.exclusions.is_empty()) {
             // If it cannot be made, a constraint that needs it says so.
-            connection.run(&format!("CREATE EXTENSION IF NOT EXISTS btree_gist SCHEMA {schema}")).ok();
+            connection.run("CREATE EXTENSION IF NOT EXISTS btree_gist").ok();
         }
         Ok(())
     }
@@ -239,7 +243,7 @@ impl<'e> Sandbox<'e> {
 
     /// The connections that wait for a lock, by the server's own account.
     pub fn waiting(&self) -> Result<Vec<i64>> {
-        self.schemas.server.driver.waiting(&mut **self.schemas.admin(), &self.schemas.run)
+        self.run.server.driver.waiting(&mut **self.run.admin(), &self.run.name)
     }
 
     /// How long a wait can last and still be ended by a timer of the server's.
@@ -258,14 +262,13 @@ impl<'e> Sandbox<'e> {
         if self.kind() != Kind::Postgres {
             return Ok(Duration::ZERO);
         }
-        let setting =
-            self.schemas.admin().query("SELECT current_setting('deadlock_timeout')::interval", &[])?;
+        let setting = self.run.admin().query("SELECT current_setting('deadlock_timeout')::interval", &[])?;
         Ok(setting.first_column().find_map(Value::as_duration).unwrap_or_default())
     }
 
     /// Ends all sessions, so that no thread waits for one any more.
     pub fn disconnect(&self) -> Result<()> {
-        self.schemas.with_admin(|admin| self.schemas.server.driver.disconnect(admin, &self.schemas.run))
+        self.run.with_admin(|admin| self.run.server.driver.disconnect(admin, &self.run.name))
     }
 
     pub(super) fn history(&self) -> MutexGuard<'_, History> {
@@ -288,7 +291,7 @@ impl<'e> Sandbox<'e> {
 
     /// Removes it, and gives the outcome of what was done in it unless that fails.
     pub fn remove<T>(mut self, outcome: Result<T>) -> Result<T> {
-        match (outcome, self.schemas.remove()) {
+        match (outcome, self.run.remove()) {
             (outcome, Ok(())) => outcome,
             (Err(Error::Unusable(cause)), Err(left)) => Err(Error::Unusable(cause.help(left))),
             (_, Err(left)) => Err(Error::unusable("the run could not be removed from the server", &left)),
@@ -296,7 +299,7 @@ impl<'e> Sandbox<'e> {
     }
 }
 
-impl Schemas<'_> {
+impl Run<'_> {
     fn admin(&self) -> MutexGuard<'_, Box<dyn Connection>> {
         self.admin.lock().expect("no session has panicked")
     }
@@ -305,19 +308,19 @@ impl Schemas<'_> {
     fn with_admin(&self, work: impl Fn(&mut dyn Connection) -> Result<()>) -> Result<()> {
         let mut admin = self.admin();
         work(&mut **admin).or_else(|_| {
-            *admin = self.server.connect(Login { run: self.run.clone(), ..Login::default() })?;
+            *admin = self.server.connect(Login { run: self.name.clone(), ..Login::default() })?;
             work(&mut **admin)
         })
     }
 
     /// On failure, says what is left.
     fn remove(&mut self) -> std::result::Result<(), String> {
-        let (names, driver) = (std::mem::take(&mut self.names), &self.server.driver);
+        let (names, driver) = (std::mem::take(&mut self.databases), &self.server.driver);
         if names.is_empty() {
             return Ok(());
         }
         let removed = self.with_admin(|admin| {
-            driver.disconnect(admin, &self.run)?;
+            driver.disconnect(admin, &self.name)?;
             names.iter().try_for_each(|name| driver.remove(admin, name))
         });
         removed
@@ -325,7 +328,7 @@ impl Schemas<'_> {
     }
 }
 
-impl Drop for Schemas<'_> {
+impl Drop for Run<'_> {
     fn drop(&mut self) {
         // This is the way out of a failure, which is the news. The next run reports what is left.
         self.remove().ok();

@@ -1,4 +1,5 @@
-//! Keeps a setup inside its own schema, which on a real server is a private one with another name.
+//! Keeps a setup inside its own schema. On a server that has another name, and beside it are the
+//! user's databases (on MySQL) or the catalogs that all databases share (on PostgreSQL).
 
 use std::ops::ControlFlow;
 

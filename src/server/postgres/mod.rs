@@ -1,4 +1,5 @@
-//! PostgreSQL. Each of a scenario's databases is a schema.
+//! PostgreSQL. A run has a database of its own. Each of a scenario's databases is a schema in it, so
+//! that an invariant can join them.
 
 mod tls;
 mod values;
@@ -14,12 +15,22 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Address, Tls, malformed};
 use super::{
-    Answer, Connection, Driver, Error, Kind, Login, PATIENCE, Result, SCHEMA_PATTERN, lock_timeout_sql,
+    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, PATIENCE, Result, lock_timeout_sql,
     unreachable,
 };
 use crate::source::Diagnostic;
-use crate::sql::{Condition, Dialect, SqlError, Value};
+use crate::sql::{Condition, SqlError, Value};
 use values::{Received, Sent};
+
+/// The options of `CREATE DATABASE` that make text sort as it does in the database that the URL names.
+/// The row is read as JSON, since its columns differ between versions.
+const LOCALE: &str = "SELECT format('ENCODING %s LC_COLLATE %L LC_CTYPE %L', encoding, datcollate, datctype) \
+    || CASE facts->>'datlocprovider' \
+       WHEN 'c' THEN ' LOCALE_PROVIDER libc' \
+       WHEN 'b' THEN format(' LOCALE_PROVIDER builtin BUILTIN_LOCALE %L', facts->>'datlocale') \
+       WHEN 'i' THEN format(' LOCALE_PROVIDER icu ICU_LOCALE %L', coalesce(facts->>'datlocale', facts->>'daticulocale')) \
+       ELSE '' END \
+    FROM pg_database AS named, to_jsonb(named) AS facts WHERE datname = current_database()";
 
 pub struct Postgres {
     config: Config,
@@ -44,7 +55,11 @@ impl Postgres {
 
 impl Driver for Postgres {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
-        let connected = self.config.clone().application_name(&login.run).connect(self.tls.clone());
+        let mut config = self.config.clone();
+        if login.schema.is_some() {
+            config.dbname(&login.run);
+        }
+        let connected = config.application_name(&login.run).connect(self.tls.clone());
         let client = connected.map_err(|error| match error.code().map(|code| code.code()) {
             Some("53300") => failure(error),
             _ => unreachable(cause(&error)),
@@ -63,8 +78,9 @@ impl Driver for Postgres {
         Ok(format!("PostgreSQL {}", version.text()))
     }
 
-    fn create(&self, admin: &mut dyn Connection, _: &str, schema: &str) -> Result<()> {
-        admin.run(&format!("CREATE SCHEMA {schema}"))
+    fn create(&self, admin: &mut dyn Connection, _: &str, database: &str) -> Result<()> {
+        let locale = admin.query(LOCALE, &[])?.text();
+        admin.run(&format!("CREATE DATABASE {database} TEMPLATE template0 {locale}"))
     }
 
     fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
@@ -79,20 +95,39 @@ impl Driver for Postgres {
         admin.query(sql, &[run.into()]).map(drop)
     }
 
-    fn removal(&self, admin: &mut dyn Connection, schema: &str) -> Result<Vec<String>> {
-        let sql = "SELECT gid FROM pg_prepared_xacts WHERE starts_with(gid, $1)";
-        let prepared = admin.query(sql, &[format!("{schema}:").into()])?;
-        let rollbacks = prepared
-            .first_column()
-            .map(|name| format!("ROLLBACK PREPARED {};", name.literal(Dialect::Postgres)));
-        Ok(rollbacks.chain([format!("DROP SCHEMA IF EXISTS {schema} CASCADE;")]).collect())
+    /// A prepared transaction keeps its database from being dropped, and can be ended only from inside it.
+    fn removal(&self, admin: &mut dyn Connection, database: &str) -> Result<Vec<String>> {
+        let mut commands = rollbacks(admin, database)?;
+        if !commands.is_empty() {
+            let home = admin.query("SELECT quote_ident(current_database())", &[])?.text();
+            commands.insert(0, format!("\\connect {database}"));
+            commands.push(format!("\\connect {home}"));
+        }
+        commands.push(format!("DROP DATABASE {database};"));
+        Ok(commands)
+    }
+
+    fn remove(&self, admin: &mut dyn Connection, database: &str) -> Result<()> {
+        let rollbacks = rollbacks(admin, database)?;
+        if !rollbacks.is_empty() {
+            let login =
+                Login { run: database.to_owned(), schema: Some("public".to_owned()), ..Login::default() };
+            let mut inside = self.connect(&login)?;
+            rollbacks.iter().try_for_each(|rollback| inside.run(rollback))?;
+        }
+        admin.run(&format!("DROP DATABASE IF EXISTS {database}"))
     }
 
     fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>> {
-        let sql = "SELECT nspname::text FROM pg_namespace WHERE nspname ~ $1 AND NOT EXISTS \
-                   (SELECT FROM pg_stat_activity WHERE application_name = substring(nspname FROM '^(.*)_'))";
-        Ok(admin.query(sql, &[SCHEMA_PATTERN.into()])?.first_column().map(Value::to_string).collect())
+        let sql = "SELECT datname::text FROM pg_database AS made WHERE datname ~ $1 \
+                   AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = made.datname)";
+        Ok(admin.query(sql, &[DATABASE_PATTERN.into()])?.first_column().map(Value::to_string).collect())
     }
+}
+
+fn rollbacks(admin: &mut dyn Connection, database: &str) -> Result<Vec<String>> {
+    let sql = "SELECT format('ROLLBACK PREPARED %L;', gid) FROM pg_prepared_xacts WHERE database = $1";
+    Ok(admin.query(sql, &[database.into()])?.first_column().map(Value::to_string).collect())
 }
 
 struct Link {
@@ -153,7 +188,7 @@ fn failure(error: postgres::Error) -> Error {
     match (condition(code), code, &code[..2]) {
         (Some(condition), ..) => Error::Statement(SqlError::new(condition, message)),
         (_, "53300", _) => Error::crowded(message),
-        (_, "42501", _) => Error::unusable(message, "racelab needs `GRANT CREATE ON DATABASE … TO …`"),
+        (_, "42501", _) => Error::unusable(message, "racelab needs `ALTER ROLE … CREATEDB`"),
         (_, _, "08" | "57") => Error::lost(message),
         (_, _, "53" | "58" | "XX") => {
             Error::unusable(message, report.hint().unwrap_or("see the server's log"))

@@ -132,7 +132,7 @@ impl<'a> Translator<'a> {
             (Kind::Postgres, "uuid_generate_v4" | "uuidv4", _) => {
                 return Some("gen_random_uuid()".to_owned());
             }
-            // Advisory locks belong to no schema, so their keys are moved to where no application's are.
+            // Advisory locks belong to no schema, so each of a scenario's databases gets keys of its own.
             (Kind::Postgres, _, [key]) if name.contains("_advisory_") => {
                 **key = verbatim(format!("({})::bigint # {}", text(key), salt >> 1));
             }

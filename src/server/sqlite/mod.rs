@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 pub use schema::Layout;
 
 use super::address::Address;
-use super::{Answer, Connection, Driver, Error, Kind, Login, Result, SCHEMA_PATTERN};
+use super::{Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, Result};
 use crate::sql::{Condition, SqlError, Value};
 
 pub const SQLITE_LOCKS: &str = "SQLite has no row, table or advisory locks, so a script that asks for one \
@@ -115,7 +115,7 @@ impl Driver for Sqlite {
     }
 
     fn abandoned(&self, _: &mut dyn Connection) -> Result<Vec<String>> {
-        let pattern = regex::Regex::new(SCHEMA_PATTERN).expect("the pattern is valid");
+        let pattern = regex::Regex::new(DATABASE_PATTERN).expect("the pattern is valid");
         let entries = fs::read_dir(&self.folder).map_err(|error| self.trouble(&error))?;
         let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
         let is_free = |name: &String| {

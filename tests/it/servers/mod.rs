@@ -49,10 +49,10 @@ impl Db {
 
     /// All that racelab has made there.
     fn traces(self, folder: &Folder) -> Vec<String> {
-        let schemas = "SELECT concat(schema_name) FROM information_schema.schemata";
+        let databases = "SELECT datname::text FROM pg_database UNION SELECT gid FROM pg_prepared_xacts";
         let mut names = match self {
-            Self::Postgres => self.ask(folder, &format!("{schemas} UNION SELECT gid FROM pg_prepared_xacts")),
-            Self::Mysql => self.ask(folder, schemas),
+            Self::Postgres => self.ask(folder, databases),
+            Self::Mysql => self.ask(folder, "SHOW DATABASES"),
             Self::Sqlite => {
                 let entries = std::fs::read_dir(&folder.0).unwrap();
                 entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()

@@ -11,7 +11,11 @@ const NONE: [&str; 0] = [];
 
 /// A run that holds a lock for an hour, once it has begun.
 fn long_run(db: Db) -> (Folder, Child) {
-    let folder = Folder::with(&COUNTER.replace("100ms", "1h"));
+    long_run_of(db, COUNTER)
+}
+
+fn long_run_of(db: Db, scenario: &str) -> (Folder, Child) {
+    let folder = Folder::with(&scenario.replace("100ms", "1h"));
     let mut command = folder.command(&format!("run a.toml -s pessimistic --db {}", db.url()));
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     while db.traces(&folder).is_empty() {
@@ -19,6 +23,12 @@ fn long_run(db: Db) -> (Folder, Child) {
     }
     std::thread::sleep(Duration::from_millis(500));
     (folder, child)
+}
+
+#[cfg(unix)]
+fn interrupt(mut child: Child) {
+    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
 }
 
 on!(a_users_table_of_the_same_name_is_untouched: sqlite, postgres, mysql);
@@ -29,6 +39,39 @@ fn a_users_table_of_the_same_name_is_untouched(db: Db) {
     assert_eq!(db.ask(&folder, "SELECT n FROM counter"), ["mine"]);
     assert_eq!(db.traces(&folder), NONE);
     db.ask(&folder, "DROP TABLE counter");
+}
+
+#[cfg(unix)]
+on!(a_users_constraint_outlives_a_run_that_needs_the_same_extension: postgres);
+#[cfg(unix)]
+fn a_users_constraint_outlives_a_run_that_needs_the_same_extension(db: Db) {
+    let table =
+        "CREATE TABLE booking (room INT, during int4range, EXCLUDE USING gist (room WITH =, during WITH &&))";
+    let (folder, child) =
+        long_run_of(db, &COUNTER.replace("CREATE TABLE", &format!("{table}; CREATE TABLE")));
+    db.ask(&folder, "CREATE EXTENSION IF NOT EXISTS btree_gist");
+    db.ask(&folder, table);
+    interrupt(child);
+    let constraints = "SELECT contype::text FROM pg_constraint WHERE conrelid = 'booking'::regclass";
+    assert_eq!(db.ask(&folder, constraints), ["x"]);
+    db.ask(&folder, "DROP TABLE booking");
+    db.ask(&folder, "DROP EXTENSION btree_gist");
+}
+
+on!(text_sorts_as_in_the_named_database: postgres);
+fn text_sorts_as_in_the_named_database(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = "CREATE TABLE t (s TEXT); INSERT INTO t VALUES ('a'), ('B');"
+        request.a.script = "SELECT 1;"
+        invariant.alphabetical.assert = "(SELECT min(s) FROM t) = 'a'"
+        "#,
+    );
+    db.ask(&folder, "CREATE DATABASE english TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'");
+    let english = super::results(&folder, &format!("run a.toml -s naive --db {}?dbname=english", db.url()));
+    db.ask(&folder, "DROP DATABASE english");
+    assert_eq!(english[0]["verdict"], "ok");
+    assert_eq!(db.results(&folder, "run a.toml -s naive")[0]["verdict"], "broken");
 }
 
 on!(a_failed_run_leaves_nothing: sqlite, postgres, mysql);
@@ -43,9 +86,8 @@ fn a_failed_run_leaves_nothing(db: Db) {
 on!(ctrl_c_leaves_nothing: sqlite, postgres, mysql);
 #[cfg(unix)]
 fn ctrl_c_leaves_nothing(db: Db) {
-    let (folder, mut child) = long_run(db);
-    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(130));
+    let (folder, child) = long_run(db);
+    interrupt(child);
     assert_eq!(db.traces(&folder), NONE);
 }
 
@@ -100,7 +142,8 @@ fn a_missing_privilege_names_the_grant(db: Db) {
     let url = format!("{}://visitor@{}", db.model(), url.split_once('@').unwrap().1);
     let ended = folder.racelab(&format!("run a.toml --db {url}"));
     db.ask(&folder, "DROP USER visitor");
-    assert!(ended.code == 4 && ended.stderr.contains("GRANT"), "{}", ended.stderr);
+    let grant = if db == Db::Postgres { "CREATEDB" } else { "GRANT" };
+    assert!(ended.code == 4 && ended.stderr.contains(grant), "{}", ended.stderr);
 }
 
 #[test]
