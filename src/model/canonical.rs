@@ -21,13 +21,10 @@ impl Database<'_> {
 
     /// A summary of what a session holds and waits for, which does not depend on its number.
     pub fn session_signature(&self, session: SessionId) -> u64 {
-        let holdings = self
-            .resources_of(session)
-            .fold(0, |sum: u64, resource| sum.wrapping_add(fingerprint(&resource) as u64));
-        let age = self.sessions[session]
-            .transaction
-            .snapshot
-            .map(|time| self.history.pinned.partition_point(|&(other, _)| other < time));
+        let hashes = self.resources_of(session).map(|resource| fingerprint(&resource) as u64);
+        let holdings = hashes.fold(0, u64::wrapping_add);
+        let snapshot = self.sessions[session].transaction.snapshot;
+        let age = snapshot.map(|time| self.history.pinned.partition_point(|&(other, _)| other < time));
         fingerprint(&(holdings, age, self.locks.place_in_queue(session))) as u64
     }
 
@@ -52,14 +49,9 @@ impl Database<'_> {
     /// A time matters only for which snapshots it is before, so it becomes their number.
     fn rank_times(&mut self) {
         let snapshots = self.history.pinned.iter().filter(|&&(_, users)| users > 0).copied().collect_vec();
-        let landmarks = snapshots
-            .iter()
-            .map(|&(time, _)| time)
-            .chain(self.ssi.landmarks())
-            .sorted()
-            .dedup()
-            .collect_vec();
-        let rank = |time: Time| landmarks.partition_point(|&landmark| landmark < time) as Time;
+        let times = snapshots.iter().map(|&(time, _)| time).chain(self.ssi.significant_times());
+        let times = times.sorted().dedup().collect_vec();
+        let rank = |time: Time| times.partition_point(|&other| other < time) as Time;
 
         let changed = std::mem::take(&mut *self.history.changed);
         for (table, row) in changed.into_iter().map(|(_, table, row)| (table, row)).sorted().dedup() {
@@ -81,7 +73,9 @@ impl Database<'_> {
             };
             let pairs = self.table(table).chain(row).0.windows(2);
             let is_dead = pairs
-                .map(|pair| pair[0].stamp == pair[1].stamp && (!self.is_innodb() || keeps_entries(pair)))
+                .map(|pair| {
+                    pair[0].stamp == pair[1].stamp && (!self.rules().locks_entries() || keeps_entries(pair))
+                })
                 .collect_vec();
             self.drop_versions(table, row, |place| is_dead.get(place) == Some(&true));
             self.history.changed.extend(stamps.into_iter().dedup().filter_map(|stamp| match stamp {
@@ -101,7 +95,7 @@ impl Database<'_> {
     }
 
     fn rank_positions(&mut self, table: usize) {
-        if !self.settings.shows_storage_order[table] || self.is_innodb() {
+        if !self.settings.shows_storage_order[table] || self.rules().clusters_rows() {
             return;
         }
         let chains = self.table(table).chains_from(0);

@@ -1,21 +1,20 @@
 //! The statements that steer a transaction or a session.
 
-use super::exec::{Executor, Step};
-use super::lock::{Mode, Resource, Tenure};
+use super::Status;
+use super::exec::{Executor, Step, Stop, fail};
+use super::lock::{LockDuration, Mode, Resource};
 use super::session::{Options, Phase};
-use super::{SessionId, Status};
 use crate::schema::TableId;
 use crate::script::{Control, TwoPhase};
-use crate::sql::{Condition, SqlError, TableLock, Value, WaitPolicy};
+use crate::sql::{Condition, TableLock, Value, WaitPolicy};
 
 impl Executor<'_, '_> {
     pub(super) fn control(&mut self, control: &Control) -> Step<Status> {
         let session = self.session;
-        let is_innodb = self.db.is_innodb();
         let is_open = self.db.in_transaction(session);
         match *control {
             Control::Begin { isolation, read_only, consistent_snapshot } => {
-                if is_innodb {
+                if self.rules().begin_commits() {
                     self.db.commit(session)?;
                     self.unlock_tables();
                 } else if is_open {
@@ -30,11 +29,11 @@ impl Executor<'_, '_> {
                 }
             }
             Control::Commit if self.db.sessions[session].phase == Phase::Open => {
-                self.check_deferred().inspect_err(|stop| self.roll_back_if_failed(stop))?;
+                self.check_before_commit()?;
                 return Ok(Status::Commits { flushes: self.db.has_work(session) });
             }
             Control::Commit | Control::Rollback => self.db.roll_back(session),
-            Control::Savepoint(_) if is_innodb && !is_open => {}
+            Control::Savepoint(_) if !is_open && !self.rules().has_subtransactions() => {}
             Control::Savepoint(ref name) => {
                 self.require_transaction("SAVEPOINT")?;
                 self.db.set_savepoint(session, name);
@@ -54,7 +53,7 @@ impl Executor<'_, '_> {
                     self.transaction().options.lock_timeout = Some(timeout);
                 }
                 if !local {
-                    self.db.sessions[session].memory.defaults.lock_timeout = Some(timeout);
+                    self.db.sessions[session].state.defaults.lock_timeout = Some(timeout);
                 }
             }
             Control::SetConstraints { deferred } if is_open => {
@@ -75,24 +74,23 @@ impl Executor<'_, '_> {
     }
 
     fn set_transaction(&mut self, asked: Options, lasting: bool) -> Step<()> {
-        let (is_innodb, is_open) = (self.db.is_innodb(), self.db.in_transaction(self.session));
+        let (is_for_next, is_open) =
+            (self.rules().sets_next_transaction(), self.db.in_transaction(self.session));
         let changes_level = asked.isolation.is_some_and(|level| level != self.db.isolation(self.session));
         let session = &mut self.db.sessions[self.session];
-        let options = match (lasting, is_innodb, is_open) {
-            (true, ..) => &mut session.memory.defaults,
-            (false, true, false) => &mut session.memory.next,
+        let options = match (lasting, is_for_next, is_open) {
+            (true, ..) => &mut session.state.defaults,
+            (false, true, false) => &mut session.state.next,
             (false, false, false) => return Ok(()),
             (false, false, true) if !(changes_level && session.transaction.has_started) => {
                 &mut session.transaction.options
             }
             (false, _, true) => {
-                let place =
-                    if is_innodb { "before the transaction" } else { "before the transaction's first query" };
-                return Err(SqlError::new(
+                let place = if is_for_next { "transaction" } else { "transaction's first query" };
+                return fail(
                     Condition::ActiveSqlTransaction,
-                    format!("SET TRANSACTION must come {place}"),
-                )
-                .into());
+                    format!("SET TRANSACTION must come before the {place}"),
+                );
             }
         };
         *options = asked.or(*options);
@@ -100,21 +98,19 @@ impl Executor<'_, '_> {
     }
 
     pub(super) fn lock_tables(&mut self, tables: &[(TableId, TableLock)], nowait: bool) -> Step<Status> {
-        let tenure = if self.db.is_innodb() {
-            self.once(|this| this.start_afresh())?;
-            Tenure::Session
+        let mut tables = tables.to_vec();
+        let duration = if self.rules().session_owns_table_locks() {
+            self.once(|this| this.commit_implicitly())?;
+            tables.sort_by_key(|&(table, _)| &self.catalog.tables[table].name);
+            LockDuration::Session
         } else {
             self.require_transaction("LOCK TABLE")?;
-            self.transaction().tenure()
+            self.transaction().lock_duration()
         };
-        let mut tables = tables.to_vec();
-        if self.db.is_innodb() {
-            tables.sort_by_key(|&(table, _)| &self.catalog.tables[table].name);
-        }
         let policy = if nowait { WaitPolicy::NoWait } else { WaitPolicy::Wait };
         for (table, lock) in tables {
             self.once(|this| {
-                this.lock_for(tenure, &Resource::Table(table), Mode::table(lock), policy).map(drop)
+                this.lock_for(duration, &Resource::Table(table), Mode::table(lock), policy).map(drop)
             })?;
         }
         Ok(Status::Done)
@@ -122,7 +118,7 @@ impl Executor<'_, '_> {
 
     /// MySQL's `LOCK TABLES` commits and drops earlier table locks. Inside `BEGIN` it stands for
     /// the manual's pattern with autocommit off, so a new transaction follows.
-    fn start_afresh(&mut self) -> Step<()> {
+    fn commit_implicitly(&mut self) -> Step<()> {
         let (was_open, options) = (self.db.in_transaction(self.session), self.transaction().options);
         self.db.commit(self.session)?;
         self.unlock_tables();
@@ -138,8 +134,8 @@ impl Executor<'_, '_> {
         self.db.locks.held(self.session).iter().filter_map(|resource| {
             let Resource::Table(table) = resource else { return None };
             let mut grants = self.db.locks.grants(resource).iter();
-            let grant =
-                grants.find(|grant| grant.session == self.session && grant.tenure == Tenure::Session)?;
+            let grant = grants
+                .find(|grant| grant.session == self.session && grant.duration == LockDuration::Session)?;
             Some((*table, grant.mode == Mode::table(TableLock::AccessExclusive)))
         })
     }
@@ -152,35 +148,31 @@ impl Executor<'_, '_> {
         let session = self.session;
         let name = Value::from(name.to_string());
         let phase = Phase::Prepared(name.clone());
-        let prepared: Option<SessionId> = self.db.sessions.iter().position(|other| other.phase == phase);
+        let prepared = self.db.sessions.iter().position(|other| other.phase == phase);
         match (step, prepared) {
             (TwoPhase::Prepare, _) if self.db.sessions[session].phase != Phase::Open => {
                 self.db.roll_back(session)
             }
             (TwoPhase::Prepare, Some(_)) => {
                 self.db.roll_back(session);
-                return Err(SqlError::new(
-                    Condition::DuplicateObject,
-                    format!("'{name}' is prepared already"),
-                )
-                .into());
+                return fail(Condition::DuplicateObject, format!("'{name}' is prepared already"));
             }
             (TwoPhase::Prepare, None) => {
-                self.check_deferred().inspect_err(|stop| self.roll_back_if_failed(stop))?;
+                self.check_before_commit()?;
                 if let Some(serial) = self.transaction().serial {
                     self.db.ssi.prepare(serial).inspect_err(|_| self.db.roll_back(session))?;
                 }
-                self.db.set_aside(session, phase);
+                self.db.detach_prepared(session, phase);
                 self.db.sessions[session].has_committed = true;
                 self.db.sessions[session].has_altered = true;
             }
             _ if self.db.in_transaction(session) => {
                 let message = "a prepared transaction cannot be ended from inside another";
-                return Err(SqlError::new(Condition::ActiveSqlTransaction, message).into());
+                return fail(Condition::ActiveSqlTransaction, message);
             }
             (_, None) => {
                 let message = format!("no transaction is prepared as '{name}'");
-                return Err(SqlError::new(Condition::UndefinedObject, message).into());
+                return fail(Condition::UndefinedObject, message);
             }
             (_, Some(prepared)) => {
                 match step {
@@ -195,20 +187,19 @@ impl Executor<'_, '_> {
         Ok(Status::Done)
     }
 
-    /// A commit that fails ends its transaction.
-    fn roll_back_if_failed(&mut self, stop: &super::exec::Stop) {
-        if let super::exec::Stop::Failed(_) = stop {
-            self.db.roll_back(self.session);
-        }
+    /// Runs the deferred checks. One that fails ends the transaction.
+    fn check_before_commit(&mut self) -> Step<()> {
+        self.check_deferred().inspect_err(|stop| {
+            if let Stop::Failed(_) = stop {
+                self.db.roll_back(self.session);
+            }
+        })
     }
 
-    fn require_transaction(&self, statement: &str) -> Result<(), SqlError> {
+    fn require_transaction(&self, statement: &str) -> Step<()> {
         if self.db.in_transaction(self.session) {
             return Ok(());
         }
-        Err(SqlError::new(
-            Condition::NoActiveSqlTransaction,
-            format!("{statement} works only inside a transaction"),
-        ))
+        fail(Condition::NoActiveSqlTransaction, format!("{statement} works only inside a transaction"))
     }
 }

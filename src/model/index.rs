@@ -9,9 +9,9 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::RowId;
-use crate::schema::{self, IndexId};
-use crate::sql::{Dialect, SqlError, Value};
+use super::{RowId, Rules};
+use crate::schema::{self, Catalog, IndexId, TableId};
+use crate::sql::{SqlError, Value};
 
 /// One column of a key, in index order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,7 +40,7 @@ pub struct Entry {
 pub struct KeyRange {
     pub start: Key,
     pub end: Key,
-    /// Whether it is simply all keys that begin with `start`.
+    /// Whether the range is simply all keys that begin with `start`.
     pub is_prefix: bool,
 }
 
@@ -52,15 +52,15 @@ pub struct Index {
 }
 
 impl Part {
-    pub fn new(key: Value, dialect: Dialect) -> Self {
-        match (key, dialect) {
-            (Value::Null, Dialect::Mysql) => Self::NullFirst,
-            (Value::Null, Dialect::Postgres) => Self::NullLast,
-            (key, _) => Self::Is(key),
+    pub fn new(key: Value, rules: Rules) -> Self {
+        match key {
+            Value::Null if rules.sorts_nulls_first() => Self::NullFirst,
+            Value::Null => Self::NullLast,
+            key => Self::Is(key),
         }
     }
 
-    /// As it is stored in a key that may be descending.
+    /// The part as it is stored in a key that may be descending.
     #[inline]
     pub fn turned(self, is_descending: bool) -> Self {
         match (self, is_descending) {
@@ -116,7 +116,7 @@ impl KeyRange {
         }
     }
 
-    /// Its overlaps with `others`, which are in order.
+    /// This range's overlaps with `others`, which are in order.
     pub fn parts_within(&self, others: &[Self]) -> impl Iterator<Item = Self> {
         let others = others[others.partition_point(|other| other.end <= self.start)..].iter();
         let overlaps = others.take_while(move |other| other.start < self.end).map(move |other| {
@@ -148,22 +148,22 @@ pub fn hash_of(key: &[Part]) -> u64 {
 
 /// A row's key in an index, unless a partial index leaves the row out.
 pub fn key_of(
-    table: &schema::Table,
+    catalog: &Catalog,
+    table: TableId,
     id: IndexId,
     row: &[Value],
-    dialect: Dialect,
 ) -> Result<Option<Key>, SqlError> {
-    let index = &table.indexes[id];
-    if let Some(predicate) = &index.predicate
+    let (table, rules) = (&catalog.tables[table], Rules(catalog.dialect));
+    if let Some(predicate) = &table.indexes[id].predicate
         && predicate.eval_on(&[row])? != Value::Bool(true)
     {
         return Ok(None);
     }
-    let parts = table.entry_of(id, dialect).flat_map(|index| index.keys.iter().zip(&index.descending)).map(
-        |((key, ty), &down)| {
-            Ok(Part::new(ty.key(key.eval_on(&[row])?), dialect).turned(down && dialect == Dialect::Mysql))
-        },
-    );
+    let columns =
+        table.entry_of(id, catalog.dialect).flat_map(|index| index.keys.iter().zip(&index.descending));
+    let parts = columns.map(|((key, ty), &down)| {
+        Ok(Part::new(ty.key(key.eval_on(&[row])?), rules).turned(down && rules.locks_entries()))
+    });
     parts.collect::<Result<_, _>>().map(Some)
 }
 

@@ -70,8 +70,7 @@ impl Database<'_> {
             self.table(table).chains_from(0).filter_map(|(_, chain)| chain.visible_row(View::COMMITTED));
         let mut rows =
             rows.map(|row| row[..definition.columns.len()].iter().cloned().collect::<Row>()).collect_vec();
-        let key =
-            |row: &Row| key_of(definition, definition.primary_key()?, row, self.catalog().dialect).ok()?;
+        let key = |row: &Row| key_of(self.catalog(), table, definition.primary_key()?, row).ok()?;
         rows.sort_by_cached_key(|row| (key(row), row.clone()));
         rows
     }

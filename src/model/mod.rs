@@ -5,7 +5,7 @@
 //! waits; whoever drives the database runs it again once [`Database::next_woken`] names its
 //! session. Timers, and the choice of a deadlock's victim, are the driver's too.
 //!
-//! What differs between the two servers is in `exec/postgres.rs` and `exec/innodb/`.
+//! What differs between the two servers is listed in `rules.rs`.
 
 mod canonical;
 mod control;
@@ -15,6 +15,7 @@ mod inspect;
 mod lock;
 mod purge;
 mod replica;
+mod rules;
 mod session;
 mod setup;
 mod ssi;
@@ -29,6 +30,7 @@ use triomphe::{Arc, UniqueArc};
 pub use inspect::Holding;
 pub use lock::Resource;
 pub use replica::Commit;
+use rules::Rules;
 pub use session::TransactionStatus;
 pub use setup::Setup;
 pub use table::RowId;
@@ -37,7 +39,7 @@ use crate::fingerprint::{Shared, Unhashed};
 use crate::plan::Slot;
 use crate::schema::{self, Catalog, ColumnId, TableId};
 use crate::sql::expr::{Expr, Special};
-use crate::sql::{Dialect, Isolation, Row, SqlError, Value};
+use crate::sql::{Isolation, Row, SqlError, Value};
 
 /// One connection's place in its database.
 pub type SessionId = usize;
@@ -127,7 +129,7 @@ pub struct Database<'s> {
     locks: lock::Locks,
     ssi: ssi::Ssi,
     history: purge::History,
-    /// The updates lost by the transactions that committed since it was last taken.
+    /// The updates lost by the transactions that committed since this count was last taken.
     lost_updates: i64,
     has_committed: Unhashed<bool>,
     published: Vec<Commit>,
@@ -141,9 +143,9 @@ pub enum Status {
     Commits {
         flushes: bool,
     },
-    /// It waits for a lock, and keeps those that it has.
+    /// The statement waits for a lock, and keeps those that it has.
     Waits,
-    /// The host stopped it half way.
+    /// The host stopped the statement half way.
     Paused,
 }
 
@@ -191,12 +193,12 @@ pub trait Host {
     /// The statement has returned one more row, made of those read since the last.
     fn returned(&mut self) {}
 
-    /// Whether it wants to hear of the updates in a slot.
+    /// Whether the host wants to hear of the updates in a slot.
     fn tracks(&self, _slot: Slot) -> bool {
         false
     }
 
-    /// A row is about to be updated. The host may keep notes of its own in cells after
+    /// A row is about to be updated. The host may keep version instrumentation in cells after
     /// the table's columns, and returns how many more updates are lost if this one commits.
     fn updating(&mut self, _update: &Update, _new: &mut Cells) -> i64 {
         0
@@ -211,7 +213,7 @@ pub struct Update<'a> {
     pub slot: Slot,
     pub id: RowId,
     pub old: &'a [Value],
-    /// Its place among the transaction's changes.
+    /// The update's place among the transaction's changes.
     pub place: usize,
     /// The other rows that its `SET` took values from.
     pub from: &'a [TableRow],
@@ -231,7 +233,7 @@ pub struct RowChange<'a> {
     pub id: RowId,
     pub old: Option<&'a [Value]>,
     pub new: Option<&'a [Value]>,
-    /// Whether it loses an update.
+    /// Whether the write loses an update.
     pub is_stale: bool,
 }
 
@@ -277,8 +279,9 @@ impl<'s> Database<'s> {
         &self.settings.0.catalog
     }
 
-    fn is_innodb(&self) -> bool {
-        self.catalog().dialect == Dialect::Mysql
+    #[inline]
+    fn rules(&self) -> Rules {
+        Rules(self.catalog().dialect)
     }
 
     fn table(&self, table: TableId) -> &table::Table {
@@ -288,4 +291,11 @@ impl<'s> Database<'s> {
     fn table_mut(&mut self, table: TableId) -> &mut table::Table {
         self.storage.tables[table].edit()
     }
+}
+
+/// Takes a list and empties it, so that its memory can be used again.
+#[inline]
+fn recycle<T>(list: &mut Vec<T>) -> Vec<T> {
+    list.clear();
+    std::mem::take(list)
 }

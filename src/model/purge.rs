@@ -36,7 +36,7 @@ impl History {
         while self.pinned.pop_front_if(|(_, users)| *users == 0).is_some() {}
     }
 
-    pub fn note_change(&mut self, table: TableId, row: RowId) {
+    pub fn queue_purge(&mut self, table: TableId, row: RowId) {
         self.changed.push_back((self.now, table, row));
     }
 
@@ -98,23 +98,23 @@ impl Database<'_> {
     }
 
     fn drop_entries(&mut self, table: TableId, row: RowId, dropped: &[Version]) {
-        let (definition, dialect) = (&self.catalog().tables[table], self.catalog().dialect);
+        let (catalog, definition) = (self.catalog(), &self.catalog().tables[table]);
         for index in 0..definition.indexes.len() {
             // A key that cannot be computed never got an entry.
-            let key = |version: &Version| key_of(definition, index, version.row.as_ref()?, dialect).ok()?;
+            let key = |version: &Version| key_of(catalog, table, index, version.row.as_ref()?).ok()?;
             for dead_key in dropped.iter().filter_map(key) {
                 if self.table(table).chain(row).0.iter().any(|kept| key(kept).as_ref() == Some(&dead_key)) {
                     continue;
                 }
                 let entry = Entry { key: dead_key, row };
                 if self.table_mut(table).indexes[index].edit().remove(&definition.indexes[index], &entry) {
-                    self.bequeath_locks(table, Some(index), &entry);
+                    self.inherit_gap_locks(table, Some(index), &entry);
                 }
             }
         }
         if self.table(table).chain(row).0.is_empty() {
-            if !self.is_innodb() || definition.primary_key().is_none() {
-                self.bequeath_locks(table, None, &Entry { row, ..Entry::default() });
+            if !self.rules().clusters_rows() || definition.primary_key().is_none() {
+                self.inherit_gap_locks(table, None, &Entry { row, ..Entry::default() });
             }
             self.table_mut(table).release(row);
         }

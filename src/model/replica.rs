@@ -34,23 +34,16 @@ impl Database<'_> {
             let (definition, table) = (&catalog.tables[id], self.table_mut(id));
             table.reserve(place);
             table.last_position += 1;
-            let position = table.last_position;
-            let version = Version {
-                row: row.clone(),
-                stamp: Stamp::Committed(now),
-                position,
-                rekeyed: Unhashed(true),
-                silent: false,
-            };
+            let (stamp, position) = (Stamp::Committed(now), table.last_position);
+            let version =
+                Version { row: row.clone(), stamp, position, rekeyed: Unhashed(true), is_no_op: false };
             table.chain_mut(place).0.push(version);
             for (number, index) in definition.indexes.iter().enumerate() {
-                if let Some(Ok(Some(key))) =
-                    row.as_ref().map(|row| index::key_of(definition, number, row, catalog.dialect))
-                {
+                if let Some(Ok(Some(key))) = row.as_ref().map(|row| index::key_of(catalog, id, number, row)) {
                     table.indexes[number].edit().insert(index, index::Entry { key, row: place });
                 }
             }
-            self.history.note_change(id, place);
+            self.history.queue_purge(id, place);
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::exec::{Check, Progress};
-use super::lock::{Mode, Resource, Tenure};
-use super::ssi::SerialId;
+use super::lock::{LockDuration, Mode, Resource};
+use super::ssi::SsiId;
 use super::{Database, RowId, SessionId, Time};
 use crate::fingerprint::Unhashed;
 use crate::schema::{IndexId, TableId};
@@ -17,10 +17,10 @@ pub struct Session {
     pub transaction: Transaction,
     /// The statement that has stopped half way.
     pub stopped: Option<Box<Progress>>,
-    pub memory: Memory,
-    /// Whether its current statement has committed or prepared any changes.
+    pub state: SessionState,
+    /// Whether the session's current statement has committed or prepared any changes.
     pub has_committed: bool,
-    /// Whether that gave any row other values, or made or ended a prepared transaction.
+    /// Whether that statement gave any row other values, or made or ended a prepared transaction.
     pub has_altered: bool,
 }
 
@@ -29,7 +29,7 @@ pub struct Session {
 pub struct TransactionStatus {
     /// Whether the changes so far are committed or prepared.
     pub has_committed: bool,
-    /// Whether others will find the database different for it.
+    /// Whether the statement has changed what other sessions see.
     pub has_altered: bool,
     /// The number of changes in the transaction that is open now, if one is.
     pub changes: Option<usize>,
@@ -44,17 +44,17 @@ pub enum Phase {
     Open,
     /// After an error, PostgreSQL takes nothing but a rollback.
     Failed,
-    /// It waits under this name for `COMMIT PREPARED`, and belongs to no connection.
+    /// The transaction waits under this name for `COMMIT PREPARED`, and belongs to no connection.
     Prepared(Value),
 }
 
 /// What a session keeps from one transaction to the next.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub struct Memory {
+pub struct SessionState {
     pub defaults: Options,
-    /// MySQL's `SET TRANSACTION` is about the next one.
+    /// MySQL's `SET TRANSACTION` is about the next transaction.
     pub next: Options,
-    /// The values that it last drew from sequences, the latest last. `None` is `LAST_INSERT_ID()`.
+    /// The values that the session last drew from sequences, the latest last. `None` is `LAST_INSERT_ID()`.
     pub drawn: Vec<(Option<SequenceId>, i64)>,
 }
 
@@ -72,17 +72,17 @@ pub struct Transaction {
     pub options: Options,
     /// PostgreSQL's `now()`.
     pub started_at: i64,
-    /// Whether it has run a query, after which its level is fixed.
+    /// Whether the transaction has run a query, after which its level is fixed.
     pub has_started: bool,
     pub snapshot: Option<Time>,
-    pub serial: Option<SerialId>,
+    pub serial: Option<SsiId>,
     pub changes: Vec<Change>,
     pub savepoints: Vec<Savepoint>,
     /// Constraint checks that wait for the commit.
     pub deferred: Vec<Check>,
     /// Set by `SET CONSTRAINTS`.
     pub defers: Option<bool>,
-    /// Whether its statement has locked InnoDB's entries to check a unique or foreign key.
+    /// Whether the current statement has locked InnoDB's entries to check a unique or foreign key.
     pub checks_a_key: bool,
     /// InnoDB's lock structures, whose number decides who loses a deadlock.
     pub lock_structures: Unhashed<Vec<(TableId, LockStructure)>>,
@@ -123,14 +123,14 @@ impl Options {
 }
 
 impl Transaction {
-    pub fn tenure(&self) -> Tenure {
-        self.tenure_at(self.changes.len())
+    pub fn lock_duration(&self) -> LockDuration {
+        self.lock_duration_at(self.changes.len())
     }
 
-    /// The tenure of a lock that came with the `step`th change.
-    pub fn tenure_at(&self, step: usize) -> Tenure {
+    /// The duration of a lock that came with the `step`th change.
+    pub fn lock_duration_at(&self, step: usize) -> LockDuration {
         let savepoints = self.savepoints.iter().take_while(|savepoint| savepoint.changes <= step).count();
-        Tenure::Transaction { savepoints: savepoints.try_into().unwrap_or(u16::MAX) }
+        LockDuration::Transaction { savepoints: savepoints.try_into().unwrap_or(u16::MAX) }
     }
 }
 
@@ -151,7 +151,7 @@ impl Database<'_> {
             self.abandon_statement(session);
             self.roll_back(session);
             self.locks.release(session, |_, _| true);
-            self.sessions[session].memory = Memory::default();
+            self.sessions[session].state = SessionState::default();
         }
         self.take_transaction_status(session, true);
         self.closed.push(session);
@@ -161,9 +161,9 @@ impl Database<'_> {
     /// or a setting.
     #[inline]
     pub fn needs_connection(&self, session: SessionId) -> bool {
-        let Session { phase, memory, .. } = &self.sessions[session];
+        let Session { phase, state, .. } = &self.sessions[session];
         match phase {
-            Phase::Idle => self.holds_locks(session) || *memory != Memory::default(),
+            Phase::Idle => self.holds_locks(session) || *state != SessionState::default(),
             _ => true,
         }
     }
@@ -192,12 +192,12 @@ impl Database<'_> {
         self.sessions[session].transaction.options.isolation.unwrap_or(self.settings.isolation)
     }
 
-    /// What a session waits for.
+    /// The resource that a session waits for.
     pub fn awaited(&self, session: SessionId) -> Option<&Resource> {
         self.locks.awaited(session).map(|(resource, _)| resource)
     }
 
-    /// Who it waits for.
+    /// The sessions that this one waits for.
     pub fn blockers(&self, session: SessionId) -> Vec<SessionId> {
         self.locks.blockers(session)
     }
@@ -207,10 +207,10 @@ impl Database<'_> {
         self.awaited(session).map_or(0, |resource| self.locks.waiters(resource))
     }
 
-    /// How long a waiting session is willing to wait.
+    /// How long a session waits for a lock before its statement fails.
     pub fn lock_timeout(&self, session: SessionId) -> Option<Duration> {
         let Session { stopped, transaction, .. } = &self.sessions[session];
-        let own = stopped.as_ref().and_then(|progress| progress.patience);
+        let own = stopped.as_ref().and_then(|progress| progress.own_timeout);
         own.or(transaction.options.lock_timeout).unwrap_or(self.settings.lock_timeout)
     }
 
@@ -219,7 +219,7 @@ impl Database<'_> {
     pub fn find_deadlock(&mut self, session: SessionId) -> Option<Vec<SessionId>> {
         loop {
             let mut cycle = self.locks.cycle_through(session)?;
-            if self.is_innodb() {
+            if self.rules().kills_lightest() {
                 let lightest = (0..cycle.len()).min_by_key(|&place| self.weight(cycle[place]));
                 cycle.rotate_left(lightest.unwrap_or(0));
             } else if self.locks.reorder(&cycle) {

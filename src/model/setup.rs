@@ -1,7 +1,7 @@
 //! Runs a scenario's setup, in which statements that change the schema and statements that change
 //! rows may come in any order.
 
-use super::{Database, Host, Reply, Settings, Status, Storage, table};
+use super::{Database, Host, Reply, Rules, Settings, Status, Storage, table};
 use crate::fingerprint::Shared;
 use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target};
 use crate::schema::{Catalog, SetupStatement, TableId};
@@ -115,7 +115,7 @@ impl Setup {
             let needs_a_value =
                 column.not_null && column.default.is_none() && column.auto_increment.is_none();
             kept.or_else(|| {
-                (needs_a_value && self.catalog.dialect == Dialect::Mysql).then(|| {
+                (needs_a_value && Rules(self.catalog.dialect).fills_new_columns()).then(|| {
                     rows.iter_mut().for_each(|row| row.push(Expr::Const(column.ty.implicit_default())));
                     width += 1;
                     width - 1
@@ -123,20 +123,10 @@ impl Setup {
             })
         });
         let places = places.collect();
-        let target = Target { table, slot: 0, returning: Vec::new() };
-        let insert = Insert {
-            target,
-            rows: Query::Values(rows),
-            places,
-            on_conflict: OnConflict::Fail,
-            arbiters: None,
-        };
-        Plan {
-            root: Query::Insert(Box::new(insert)),
-            slots: vec![Some(table)],
-            writes: true,
-            ..Plan::default()
-        }
+        let (target, rows) = (Target { table, slot: 0, returning: Vec::new() }, Query::Values(rows));
+        let insert = Insert { target, rows, places, on_conflict: OnConflict::Fail, arbiters: None };
+        let root = Query::Insert(Box::new(insert));
+        Plan { root, slots: vec![Some(table)], writes: true, ..Plan::default() }
     }
 }
 

@@ -1,12 +1,17 @@
-//! PostgreSQL's serializable level: snapshots, and a watch for the one pattern that every anomaly
-//! between them contains.
+//! Serializable snapshot isolation (SSI; Cahill, Röhm and Fekete 2008), as PostgreSQL has it (Ports and
+//! Grittner 2012). Transactions read snapshots, and the database watches for the *dangerous structure*
+//! that every anomaly between snapshots contains:
 //!
 //! ```text
-//! first ──rw──▶ pivot ──rw──▶ last        `a ──rw──▶ b`: a did not see what b wrote
+//! first ──rw──▶ pivot ──rw──▶ last        `a ──rw──▶ b`: a read something, and did not see b's write to it
 //! ```
 //!
-//! If `last` commits before the other two, one of them is aborted. The pattern is necessary for an
-//! anomaly but not sufficient, so some harmless transactions fail too, here as on the server.
+//! If `last` commits before the other two, the pivot is aborted, or else `first`. In write skew, two
+//! doctors each see the other on call and sign off. Each misses the other's write, so `first` is `last`,
+//! and the second commit fails. The structure is necessary for an anomaly but not sufficient, so some
+//! harmless transactions fail too, here as on the server.
+//!
+//! Left out: what the server does to bound its memory, which is to merge locks and old transactions.
 
 use std::collections::VecDeque;
 
@@ -19,11 +24,11 @@ use crate::fingerprint::Unhashed;
 use crate::schema::{IndexId, TableId};
 use crate::sql::{Condition, SqlError};
 
-pub type SerialId = u64;
+pub type SsiId = u64;
 
-/// What a read has depended on.
+/// What a predicate lock (SIREAD) covers. It makes nobody wait, and only records a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Target {
+pub enum PredicateLock {
     Table(TableId),
     Row(TableId, RowId),
     Index(TableId, IndexId),
@@ -34,31 +39,31 @@ pub enum Target {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Ssi {
     transactions: Window<Transaction>,
-    readers: Unhashed<FxHashMap<Target, SmallVec<[SerialId; 2]>>>,
-    committed: Unhashed<VecDeque<(Time, SerialId)>>,
+    readers: Unhashed<FxHashMap<PredicateLock, SmallVec<[SsiId; 2]>>>,
+    committed: Unhashed<VecDeque<(Time, SsiId)>>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
 struct Transaction {
     snapshot: Time,
     committed: Option<Time>,
-    /// Past its last check, so that others must fail in its place.
+    /// Whether the transaction is past its last check, so that others must fail in its place.
     prepared: bool,
     read_only: bool,
-    /// Even if a savepoint took the write back.
+    /// Whether the transaction wrote, even if a savepoint took the write back.
     wrote: bool,
     /// Picked by another transaction to fail at its next chance.
     doomed: bool,
-    /// Whether it committed after a transaction whose writes it did not see.
-    missed_a_commit: bool,
-    reads: SmallVec<[Target; 2]>,
-    /// Those who did not see its writes, and those whose writes it did not see.
-    missed_by: SmallVec<[SerialId; 2]>,
-    missed: SmallVec<[SerialId; 2]>,
+    /// Whether the transaction committed after a transaction whose writes it did not see.
+    has_committed_out_conflict: bool,
+    reads: SmallVec<[PredicateLock; 2]>,
+    /// The transactions that did not see this one's writes, and those whose writes it did not see.
+    in_conflicts: SmallVec<[SsiId; 2]>,
+    out_conflicts: SmallVec<[SsiId; 2]>,
 }
 
 impl Transaction {
-    /// When it commits. One that is prepared does so after all commits so far, and before all others.
+    /// The transaction's place in commit order. A prepared one comes after all commits so far, and before all others.
     fn order(&self) -> Time {
         self.committed.unwrap_or(Time::MAX - Time::from(self.prepared))
     }
@@ -69,20 +74,20 @@ fn failure() -> SqlError {
 }
 
 impl Ssi {
-    pub fn begin(&mut self, snapshot: Time, read_only: bool) -> SerialId {
+    pub fn begin(&mut self, snapshot: Time, read_only: bool) -> SsiId {
         self.transactions.push(Transaction { snapshot, read_only, ..Transaction::default() })
     }
 
-    pub fn committed_at(&self, time: Time) -> Option<SerialId> {
+    pub fn committed_at(&self, time: Time) -> Option<SsiId> {
         let place = self.committed.binary_search_by_key(&time, |&(time, _)| time).ok()?;
         Some(self.committed[place].1)
     }
 
-    pub fn check_doomed(&self, id: SerialId) -> Result<(), SqlError> {
+    pub fn check_doomed(&self, id: SsiId) -> Result<(), SqlError> {
         if self.transactions[id].doomed { Err(failure()) } else { Ok(()) }
     }
 
-    pub fn read(&mut self, id: SerialId, target: Target) {
+    pub fn read(&mut self, id: SsiId, target: PredicateLock) {
         let reads = &mut self.transactions.get_mut(id).expect("the reader is open").reads;
         let readers = self.readers.entry(target).or_default();
         let is_known =
@@ -93,73 +98,68 @@ impl Ssi {
         }
     }
 
-    pub fn unread(&mut self, id: SerialId, target: Target) {
+    pub fn unread(&mut self, id: SsiId, target: PredicateLock) {
         self.forget_read(id, target);
         self.edit(id).reads.retain(|read| *read != target);
     }
 
     /// `reader` passed over a version that `writer` made.
-    pub fn passed_over(&mut self, reader: SerialId, writer: SerialId) -> Result<(), SqlError> {
+    pub fn conflict_out(&mut self, reader: SsiId, writer: SsiId) -> Result<(), SqlError> {
         if self.transactions[writer].doomed { Ok(()) } else { self.add_conflict(reader, writer, reader) }
     }
 
     /// `writer` changes `target`. Only readers whose snapshot is from `since` on saw what it replaces.
-    pub fn write(&mut self, writer: SerialId, target: Target, since: Time) -> Result<(), SqlError> {
+    pub fn write(&mut self, writer: SsiId, target: PredicateLock, since: Time) -> Result<(), SqlError> {
         self.check_doomed(writer)?;
         self.edit(writer).wrote = true;
         let Some(readers) = self.readers.get(&target) else { return Ok(()) };
         let snapshot = self.transactions[writer].snapshot;
-        let is_affected = |id: &SerialId| {
+        let is_affected = |id: &SsiId| {
             let reader = &self.transactions[*id];
             *id != writer && !reader.doomed && reader.order() > snapshot && reader.snapshot >= since
         };
-        let affected: SmallVec<[SerialId; 4]> = readers.iter().copied().filter(is_affected).collect();
+        let affected: SmallVec<[SsiId; 4]> = readers.iter().copied().filter(is_affected).collect();
         affected.into_iter().try_for_each(|reader| self.add_conflict(reader, writer, writer))
     }
 
-    fn add_conflict(
-        &mut self,
-        reader_id: SerialId,
-        writer_id: SerialId,
-        actor: SerialId,
-    ) -> Result<(), SqlError> {
+    fn add_conflict(&mut self, reader_id: SsiId, writer_id: SsiId, actor: SsiId) -> Result<(), SqlError> {
         let (reader, writer) = (&self.transactions[reader_id], &self.transactions[writer_id]);
-        if reader.missed.contains(&writer_id) {
+        if reader.out_conflicts.contains(&writer_id) {
             return Ok(());
         }
         // A reader that writes nothing is harmed only if `last` committed before it began.
         let harms = |first: &Transaction, last: &Transaction| {
             last.order() <= first.order() && (!first.read_only || last.order() <= first.snapshot)
         };
-        let writer_is_pivot = writer.missed_a_commit
+        let writer_is_pivot = writer.has_committed_out_conflict
             || self
-                .all(&writer.missed)
+                .all(&writer.out_conflicts)
                 .any(|last| last.prepared && last.order() <= writer.order() && harms(reader, last));
         let reader_is_pivot = writer.prepared
             && !reader.read_only
-            && self.all(&reader.missed_by).any(|first| !first.doomed && harms(first, writer));
+            && self.all(&reader.in_conflicts).any(|first| !first.doomed && harms(first, writer));
         if writer_is_pivot || reader_is_pivot {
             if actor == writer_id || writer.prepared {
                 return Err(failure());
             }
             self.edit(writer_id).doomed = true;
         }
-        self.edit(reader_id).missed.push(writer_id);
-        self.edit(writer_id).missed_by.push(reader_id);
+        self.edit(reader_id).out_conflicts.push(writer_id);
+        self.edit(writer_id).in_conflicts.push(reader_id);
         Ok(())
     }
 
     /// The last check before a commit, which dooms each pivot that this transaction is `last` to.
-    pub fn prepare(&mut self, id: SerialId) -> Result<(), SqlError> {
+    pub fn prepare(&mut self, id: SsiId) -> Result<(), SqlError> {
         self.check_doomed(id)?;
         if self.transactions[id].prepared {
             return Ok(());
         }
-        for pivot_id in self.transactions[id].missed_by.clone() {
+        for pivot_id in self.transactions[id].in_conflicts.clone() {
             let Some(pivot) = self.transactions.get(pivot_id) else { continue };
             let is_open = |transaction: &Transaction| transaction.committed.is_none() && !transaction.doomed;
-            let has_first = pivot.missed_by.contains(&id)
-                || self.all(&pivot.missed_by).any(|first| is_open(first) && !first.read_only);
+            let has_first = pivot.in_conflicts.contains(&id)
+                || self.all(&pivot.in_conflicts).any(|first| is_open(first) && !first.read_only);
             if is_open(pivot) && has_first {
                 if pivot.prepared {
                     return Err(failure());
@@ -171,17 +171,17 @@ impl Ssi {
         Ok(())
     }
 
-    pub fn commit(&mut self, id: SerialId, time: Time) {
+    pub fn commit(&mut self, id: SsiId, time: Time) {
         let wrote = self.transactions[id].wrote;
-        let missed_a_commit =
-            wrote && self.all(&self.transactions[id].missed).any(|other| other.committed.is_some());
+        let has_committed_out_conflict =
+            wrote && self.all(&self.transactions[id].out_conflicts).any(|other| other.committed.is_some());
         let transaction = self.edit(id);
-        (transaction.committed, transaction.read_only, transaction.missed_a_commit) =
-            (Some(time), !wrote, missed_a_commit);
+        (transaction.committed, transaction.read_only, transaction.has_committed_out_conflict) =
+            (Some(time), !wrote, has_committed_out_conflict);
         self.committed.push_back((time, id));
     }
 
-    pub fn forget(&mut self, id: SerialId) {
+    pub fn forget(&mut self, id: SsiId) {
         for target in self.transactions.remove(id).into_iter().flat_map(|transaction| transaction.reads) {
             self.forget_read(id, target);
         }
@@ -195,7 +195,7 @@ impl Ssi {
         }
     }
 
-    fn forget_read(&mut self, id: SerialId, target: Target) {
+    fn forget_read(&mut self, id: SsiId, target: PredicateLock) {
         let Some(readers) = self.readers.get_mut(&target) else { return };
         if let Some(place) = readers.iter().position(|&reader| reader == id) {
             readers.remove(place);
@@ -205,16 +205,16 @@ impl Ssi {
         }
     }
 
-    fn all<'a>(&'a self, ids: &'a [SerialId]) -> impl Iterator<Item = &'a Transaction> {
+    fn all<'a>(&'a self, ids: &'a [SsiId]) -> impl Iterator<Item = &'a Transaction> {
         ids.iter().filter_map(|&id| self.transactions.get(id))
     }
 
-    fn edit(&mut self, id: SerialId) -> &mut Transaction {
+    fn edit(&mut self, id: SsiId) -> &mut Transaction {
         self.transactions.get_mut(id).expect("the transaction is remembered")
     }
 
     /// The times whose order still matters.
-    pub fn landmarks(&self) -> impl Iterator<Item = Time> {
+    pub fn significant_times(&self) -> impl Iterator<Item = Time> {
         let commits = self.committed.iter().flat_map(|&(time, _)| [time - 1, time]);
         commits.chain(self.transactions.values().map(|transaction| transaction.snapshot))
     }
@@ -222,15 +222,15 @@ impl Ssi {
     /// Numbers the transactions afresh: the `open` ones in the order given, then the committed.
     pub fn canonicalize<'a>(
         &mut self,
-        open: impl Iterator<Item = &'a mut SerialId>,
+        open: impl Iterator<Item = &'a mut SsiId>,
         rank: impl Fn(Time) -> Time,
     ) {
         let mut order = Vec::new();
         for id in open {
-            order.push(std::mem::replace(id, order.len() as SerialId));
+            order.push(std::mem::replace(id, order.len() as SsiId));
         }
         order.extend(self.committed.iter().map(|&(_, id)| id));
-        let renumbered = |ids: &[SerialId]| {
+        let renumbered = |ids: &[SsiId]| {
             let kept = (0..).zip(&order).filter(|(_, old)| ids.contains(old));
             kept.map(|(new, _)| new).collect()
         };
@@ -239,8 +239,8 @@ impl Ssi {
             let mut transaction = old.remove(*old_id).expect("the transaction is remembered");
             transaction.snapshot = rank(transaction.snapshot);
             transaction.committed = transaction.committed.map(&rank);
-            transaction.missed = renumbered(&transaction.missed);
-            transaction.missed_by = renumbered(&transaction.missed_by);
+            transaction.out_conflicts = renumbered(&transaction.out_conflicts);
+            transaction.in_conflicts = renumbered(&transaction.in_conflicts);
             transaction.reads.sort_unstable();
             transaction.reads.iter().for_each(|&target| self.readers.entry(target).or_default().push(id));
             self.committed.extend(transaction.committed.map(|time| (time, id)));

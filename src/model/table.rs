@@ -1,11 +1,17 @@
-//! A table's rows, each a chain of versions.
+//! Multi-version concurrency control (MVCC; Reed 1978, and Berenson et al. 1995 for snapshots).
+//! A write adds a version to its row's chain, so a reader never has to wait for a writer.
 //!
 //! ```text
 //! row 7:  (100) at time 0  →  (99) at time 4  →  (98) by session 2  →  deleted by session 2
 //!         ╰── committed, oldest first ──────╯    ╰── one open transaction's, in order ───╯
 //! ```
 //!
-//! A snapshot is a time: it sees the last version committed by then, or the reader's own.
+//! A snapshot is a time, and sees the last version committed by then, or the reader's own. At time 3
+//! row 7 is 100, at time 4 it is 99, and for session 2 it is gone. A commit stamps its versions with
+//! the next time, a rollback pops them, and `purge.rs` drops those that no snapshot can see.
+//!
+//! Left out: transaction ids. The servers stamp a version with its writer's id and keep a list of
+//! open transactions in each snapshot. Commit times answer the same question with one number.
 
 use std::collections::BTreeSet;
 
@@ -42,10 +48,10 @@ pub struct Version {
     pub stamp: Stamp,
     /// PostgreSQL stores a new version after all others, and a scan meets them in that order.
     pub position: u64,
-    /// Whether its index entries may differ from those of the version before it.
+    /// Whether this version's index entries may differ from those of the version before it.
     pub rekeyed: Unhashed<bool>,
     /// An update that changed nothing, which InnoDB would not have written.
-    pub silent: bool,
+    pub is_no_op: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,7 +84,7 @@ impl View {
 }
 
 impl Version {
-    /// The session whose open transaction wrote it.
+    /// The session whose open transaction wrote this version.
     pub fn writer(&self) -> Option<SessionId> {
         match self.stamp {
             Stamp::Active { session, .. } => Some(session as SessionId),
@@ -124,7 +130,7 @@ impl Chain {
                 Stamp::Active { step, .. } => Some((version, step as usize)),
                 Stamp::Committed(_) => None,
             });
-            let counts = |version: &Version| !version.silent || view.snapshot == Time::MAX;
+            let counts = |version: &Version| !version.is_no_op || view.snapshot == Time::MAX;
             if let Some((version, _)) = own.find(|&(version, step)| step < view.own_steps && counts(version))
             {
                 return Some(version);

@@ -1,15 +1,14 @@
 //! How transactions begin, change rows, and end.
 
-use super::lock::{Resource, Tenure};
+use super::lock::{LockDuration, Resource};
 use super::session::{Change, Phase, Savepoint, Session, Transaction};
 use super::table::{Stamp, Version};
-use super::{Database, RowId, SessionId, Time};
+use super::{Database, RowId, SessionId, Time, recycle};
 use crate::fingerprint::Unhashed;
 use crate::schema::TableId;
 use crate::sql::{Condition, Isolation, Row, SqlError};
 
 /// A new version of a row, and what its writer knows about it.
-#[derive(Default)]
 pub struct Write {
     pub row: Option<Row>,
     pub rekeyed: bool,
@@ -17,18 +16,24 @@ pub struct Write {
     pub lost_updates: i64,
 }
 
+impl Write {
+    pub fn insertion(row: &Row) -> Self {
+        Self { row: Some(row.clone()), rekeyed: true, is_unchanged: false, lost_updates: 0 }
+    }
+}
+
 impl Database<'_> {
     pub(super) fn begin(&mut self, session: SessionId, phase: Phase, now: i64) {
         let session = &mut self.sessions[session];
         session.phase = phase;
-        session.transaction.options = std::mem::take(&mut session.memory.next).or(session.memory.defaults);
+        session.transaction.options = std::mem::take(&mut session.state.next).or(session.state.defaults);
         session.transaction.started_at = now;
     }
 
     /// The snapshot for a statement: the transaction's one from repeatable read up, else a new one.
     pub(super) fn take_snapshot(&mut self, session: SessionId) -> Time {
         let isolation = self.isolation(session);
-        let detects_conflicts = isolation == Isolation::Serializable && !self.is_innodb();
+        let detects_conflicts = isolation == Isolation::Serializable && self.rules().uses_ssi();
         let transaction = &mut self.sessions[session].transaction;
         if isolation < Isolation::RepeatableRead {
             return self.history.now;
@@ -46,18 +51,14 @@ impl Database<'_> {
     pub(super) fn add_version(&mut self, session: SessionId, table: TableId, row: RowId, write: Write) {
         let changes = &mut self.sessions[session].transaction.changes;
         let stamp = Stamp::Active { session: session as u32, step: changes.len() as u32 };
-        changes.push(Change {
-            table,
-            row,
-            lost_updates: write.lost_updates,
-            alters_values: !write.is_unchanged,
-        });
-        let silent = write.is_unchanged && self.is_innodb();
-        let is_ordered = self.settings.shows_storage_order[table] && !self.is_innodb();
+        let Write { lost_updates, is_unchanged, .. } = write;
+        changes.push(Change { table, row, lost_updates, alters_values: !is_unchanged });
+        let is_no_op = is_unchanged && self.rules().skips_no_op_updates();
+        let is_ordered = self.settings.shows_storage_order[table] && !self.rules().clusters_rows();
         let table = self.table_mut(table);
         table.last_position += u64::from(is_ordered);
         let position = if is_ordered { table.last_position } else { 0 };
-        let version = Version { row: write.row, stamp, position, rekeyed: Unhashed(write.rekeyed), silent };
+        let version = Version { row: write.row, stamp, position, rekeyed: Unhashed(write.rekeyed), is_no_op };
         table.chain_mut(row).0.push(version);
     }
 
@@ -91,9 +92,9 @@ impl Database<'_> {
             *has_altered |= change.alters_values;
             let versions = self.storage.tables[change.table].edit().chain_mut(change.row).0.iter_mut().rev();
             for version in versions.take_while(|version| version.writer().is_some()) {
-                (version.stamp, version.silent) = (Stamp::Committed(self.history.now), false);
+                (version.stamp, version.is_no_op) = (Stamp::Committed(self.history.now), false);
             }
-            self.history.note_change(change.table, change.row);
+            self.history.queue_purge(change.table, change.row);
             self.lost_updates += change.lost_updates;
         }
         self.end(session);
@@ -101,7 +102,7 @@ impl Database<'_> {
     }
 
     /// Moves a session's transaction to a session of its own. Its settings and session locks stay.
-    pub(super) fn set_aside(&mut self, session: SessionId, phase: Phase) {
+    pub(super) fn detach_prepared(&mut self, session: SessionId, phase: Phase) {
         let heir = self.connect();
         self.sessions[heir].transaction = std::mem::take(&mut self.sessions[session].transaction);
         (self.sessions[heir].phase, self.sessions[session].phase) = (phase, Phase::Idle);
@@ -130,36 +131,27 @@ impl Database<'_> {
 
     #[inline]
     fn end(&mut self, session: SessionId) {
-        self.locks.release(session, |_, tenure| tenure != Tenure::Session);
+        self.locks.release(session, |_, duration| duration != LockDuration::Session);
         let session = &mut self.sessions[session];
         session.phase = Phase::Idle;
-        // Field by field, so that the lists keep their memory for the next transaction.
-        let Transaction {
-            options,
-            started_at,
-            has_started,
-            snapshot,
-            serial,
-            changes,
-            savepoints,
-            deferred,
-            defers,
-            checks_a_key,
-            lock_structures,
-        } = &mut session.transaction;
-        (*options, *started_at, *has_started, *serial, *defers, *checks_a_key) = Default::default();
-        changes.clear();
-        savepoints.clear();
-        deferred.clear();
-        lock_structures.clear();
-        if let Some(snapshot) = snapshot.take() {
+        let ended = &mut session.transaction;
+        if let Some(snapshot) = ended.snapshot {
             self.history.unpin(snapshot);
         }
+        *ended = Transaction {
+            changes: recycle(&mut ended.changes),
+            lock_structures: Unhashed(recycle(&mut ended.lock_structures)),
+            ..Transaction::default()
+        };
     }
 
     /// Takes back all but the first `kept` changes of a transaction.
     pub(super) fn undo_to(&mut self, session: SessionId, kept: usize) {
-        self.undo(session, kept, self.is_innodb() && self.isolation(session) >= Isolation::RepeatableRead);
+        self.undo(
+            session,
+            kept,
+            self.rules().locks_entries() && self.isolation(session) >= Isolation::RepeatableRead,
+        );
     }
 
     fn undo(&mut self, session: SessionId, kept: usize, keeps_gaps: bool) {
@@ -173,18 +165,14 @@ impl Database<'_> {
     }
 
     pub(super) fn set_savepoint(&mut self, session: SessionId, name: &str) {
-        let is_innodb = self.is_innodb();
+        let replaces = !self.rules().has_subtransactions();
         let Transaction { savepoints, changes, deferred, has_started, .. } =
             &mut self.sessions[session].transaction;
-        if is_innodb {
+        if replaces {
             savepoints.retain(|savepoint| savepoint.name != name);
         }
-        savepoints.push(Savepoint {
-            name: name.to_owned(),
-            changes: changes.len(),
-            deferred: deferred.len(),
-            has_started: *has_started,
-        });
+        let (changes, deferred) = (changes.len(), deferred.len());
+        savepoints.push(Savepoint { name: name.to_owned(), changes, deferred, has_started: *has_started });
     }
 
     pub(super) fn find_savepoint(&self, session: SessionId, name: &str) -> Result<usize, SqlError> {
@@ -202,13 +190,13 @@ impl Database<'_> {
         let Savepoint { changes, deferred, has_started, .. } = transaction.savepoints[savepoint];
         transaction.deferred.truncate(deferred);
         self.undo_to(session, changes);
-        if !self.is_innodb() {
-            let kept = Tenure::Transaction { savepoints: savepoint as u16 };
-            self.locks.release(session, |resource, tenure| {
-                tenure > kept || matches!(resource, Resource::Transaction(_))
+        if self.rules().has_subtransactions() {
+            let kept = LockDuration::Transaction { savepoints: savepoint as u16 };
+            self.locks.release(session, |resource, duration| {
+                duration > kept || matches!(resource, Resource::Transaction(_))
             });
         } else if !has_started {
-            self.locks.release(session, |_, tenure| tenure != Tenure::Session);
+            self.locks.release(session, |_, duration| duration != LockDuration::Session);
             let transaction = &mut self.sessions[session].transaction;
             transaction.lock_structures.clear();
             if let Some(snapshot) = transaction.snapshot.take() {
@@ -227,7 +215,7 @@ impl Database<'_> {
     pub(super) fn fail(&mut self, session: SessionId, condition: Condition, first_change: usize) {
         if !self.in_transaction(session) {
             self.roll_back(session);
-        } else if !self.is_innodb() {
+        } else if self.rules().error_aborts_transaction() {
             match self.sessions[session].transaction.savepoints.len() {
                 0 => self.roll_back(session),
                 count => self.roll_back_to(session, count - 1),

@@ -1,13 +1,13 @@
 //! Constraints other than plain unique keys: those within a row, and those between rows.
 
 use super::write::{Placed, Revision};
-use super::{Executor, Step};
+use super::{Executor, Step, fail};
 use crate::model::index::{Entry, Key, Part, key_of};
 use crate::model::session::Phase;
 use crate::model::table::View;
 use crate::model::{Cells, RowId};
 use crate::schema::{ColumnId, ForeignKey, IndexId, TableId, Timing};
-use crate::sql::{Condition, LockStrength, Row, SqlError, Value};
+use crate::sql::{Condition, LockStrength, Row, Value};
 use sqlparser::ast::ReferentialAction;
 
 /// InnoDB allows 15 levels of cascade, and each nests the journal three deep.
@@ -33,7 +33,7 @@ pub struct Lookup<'a> {
 impl Executor<'_, '_> {
     /// Fills in generated columns, and checks what the row alone decides.
     #[inline]
-    pub(super) fn complete(&mut self, table: TableId, cells: &mut [Value]) -> Result<(), SqlError> {
+    pub fn complete(&mut self, table: TableId, cells: &mut [Value]) -> Step<()> {
         let table = &self.catalog.tables[table];
         for (id, column) in table.columns.iter().enumerate() {
             if let Some(formula) = &column.generated {
@@ -41,23 +41,21 @@ impl Executor<'_, '_> {
             }
             if column.not_null && cells[id].is_null() {
                 let message = format!("`{}.{}` cannot be NULL", table.name, column.name);
-                return Err(SqlError::new(Condition::NotNullViolation, message));
+                return fail(Condition::NotNullViolation, message);
             }
         }
         for check in &table.checks {
             if matches!(check.condition.eval_on(&[cells])?, Value::Bool(false) | Value::Int(0)) {
                 let row = itertools::join(&cells[..table.columns.len()], ", ");
-                return Err(SqlError::new(
-                    Condition::CheckViolation,
-                    format!("the row ({row}) fails the check `{}`", check.name),
-                ));
+                let message = format!("the row ({row}) fails the check `{}`", check.name);
+                return fail(Condition::CheckViolation, message);
             }
         }
         Ok(())
     }
 
     /// Checks a written row against other rows, or arranges for that to happen later.
-    pub(super) fn require_relations(
+    pub fn require_relations(
         &mut self,
         table: TableId,
         row: RowId,
@@ -69,12 +67,8 @@ impl Executor<'_, '_> {
             old.zip(new).is_some_and(|(old, new)| columns.iter().all(|&column| old[column] == new[column]))
         };
         let mut checks = Vec::new();
-        if new.is_some() {
-            let exclusions = definition.exclusions.iter().enumerate();
-            checks.extend(
-                exclusions
-                    .map(|(constraint, rule)| (Check::Exclusion { table, constraint, row }, rule.timing)),
-            );
+        for (constraint, rule) in definition.exclusions.iter().enumerate().filter(|_| new.is_some()) {
+            checks.push((Check::Exclusion { table, constraint, row }, rule.timing));
         }
         for &(child, key) in old.map_or(&[][..], |_| &definition.referenced_by) {
             let rule = &self.catalog.tables[child].foreign_keys[key];
@@ -82,33 +76,21 @@ impl Executor<'_, '_> {
                 let action = if new.is_some() { rule.on_update } else { rule.on_delete };
                 let timing =
                     if action == ReferentialAction::NoAction { rule.timing } else { Timing::NotDeferrable };
-                checks.push((
-                    Check::ParentChanged { table: child, key, old: old.clone(), new: new.cloned() },
-                    timing,
-                ));
+                let check = Check::ParentChanged { table: child, key, old: old.clone(), new: new.cloned() };
+                checks.push((check, timing));
             }
         }
         // InnoDB looks for the parent as it adds the index entry. PostgreSQL does so even for an
         // unchanged key if this transaction wrote the row before.
-        if new.is_some() && !self.db.is_innodb() {
-            let is_rewritten = self
-                .db
-                .table(table)
-                .chain(row)
-                .0
-                .iter()
-                .rev()
-                .nth(1)
-                .is_some_and(|version| version.writer().is_some());
-            let keys = definition
-                .foreign_keys
-                .iter()
-                .enumerate()
-                .filter(|(_, rule)| is_rewritten || !is_kept(&rule.columns));
+        if new.is_some() && !self.rules().checks_keys_at_once() {
+            let replaced = self.db.table(table).chain(row).0.iter().nth_back(1);
+            let is_rewritten = replaced.is_some_and(|version| version.writer().is_some());
+            let keys = definition.foreign_keys.iter().enumerate();
+            let keys = keys.filter(|(_, rule)| is_rewritten || !is_kept(&rule.columns));
             checks.extend(keys.map(|(key, rule)| (Check::HasParent { table, key, row }, rule.timing)));
         }
         let is_due_now = |(check, timing): &(Check, Timing)| {
-            self.db.is_innodb()
+            self.rules().checks_keys_at_once()
                 || (matches!(check, Check::Exclusion { .. }) && *timing == Timing::NotDeferrable)
         };
         let (now, later): (Vec<_>, Vec<_>) = checks.into_iter().partition(is_due_now);
@@ -119,7 +101,7 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn schedule(&mut self, check: Check, timing: Timing) {
+    pub fn schedule(&mut self, check: Check, timing: Timing) {
         let is_open = self.db.sessions[self.session].phase == Phase::Open;
         let is_deferred = self.transaction().defers.unwrap_or(timing == Timing::InitiallyDeferred);
         if is_open && is_deferred && timing != Timing::NotDeferrable {
@@ -130,10 +112,10 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn run_checks(&mut self) -> Step<()> {
+    pub fn run_checks(&mut self) -> Step<()> {
         while let Some(check) = self.progress.checks.front().cloned() {
             self.unjournaled(|this| {
-                this.checkpoint()?;
+                this.pause_point()?;
                 this.check(&check)
             })?;
             self.progress.checks.pop_front();
@@ -141,7 +123,7 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    pub(in crate::model) fn check_deferred(&mut self) -> Step<()> {
+    pub fn check_deferred(&mut self) -> Step<()> {
         let deferred = std::mem::take(&mut self.transaction().deferred);
         self.progress.checks.extend(deferred);
         self.run_checks()
@@ -159,8 +141,7 @@ impl Executor<'_, '_> {
             }
             Check::Unique { table, index, row: id } => {
                 let Some(row) = latest(table, id) else { return Ok(()) };
-                let Some(key) = key_of(&self.catalog.tables[table], index, &row, self.catalog.dialect)?
-                else {
+                let Some(key) = key_of(self.catalog, table, index, &row)? else {
                     return Ok(());
                 };
                 let other = self.find_duplicate(table, index, &Entry { key, row: id })?;
@@ -176,18 +157,16 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn require_parent(&mut self, table: TableId, key: usize, child: &Row) -> Step<()> {
+    pub fn require_parent(&mut self, table: TableId, key: usize, child: &Row) -> Step<()> {
         let rule = &self.catalog.tables[table].foreign_keys[key];
         let Some(lookup) = self.parent_lookup(rule, child, &rule.columns) else { return Ok(()) };
         if !self.find_related(&lookup, LockStrength::KeyShare, false)?.is_empty() {
             return Ok(());
         }
         let values = itertools::join(rule.columns.iter().map(|&column| &child[column]), ", ");
-        let message = format!(
-            "`{}` has no row ({values}) for the foreign key `{}`",
-            self.catalog.tables[rule.parent].name, rule.name
-        );
-        Err(SqlError::new(Condition::ForeignKeyViolation, message).into())
+        let parent = &self.catalog.tables[rule.parent].name;
+        let message = format!("`{parent}` has no row ({values}) for the foreign key `{}`", rule.name);
+        fail(Condition::ForeignKeyViolation, message)
     }
 
     /// Does what the foreign key says when a parent's key goes away.
@@ -196,7 +175,7 @@ impl Executor<'_, '_> {
         let action = if new.is_some() { rule.on_update } else { rule.on_delete };
         let Some(parent) = self.parent_lookup(rule, old, &rule.parent_columns) else { return Ok(()) };
         if action == ReferentialAction::NoAction
-            && !self.db.is_innodb()
+            && !self.rules().checks_keys_at_once()
             && !self.find_related(&parent, LockStrength::KeyShare, true)?.is_empty()
         {
             return Ok(());
@@ -206,14 +185,12 @@ impl Executor<'_, '_> {
         let strength = if forbids { LockStrength::KeyShare } else { LockStrength::Update };
         for (id, child) in self.find_related(&children, strength, true)? {
             if forbids || self.cursor.depth() > MAX_CASCADE_DEPTH {
-                let message = format!(
-                    "`{}` still refers to the row through `{}`",
-                    self.catalog.tables[table].name, rule.name
-                );
-                return Err(SqlError::new(Condition::ForeignKeyViolation, message).into());
+                let child = &self.catalog.tables[table].name;
+                let message = format!("`{child}` still refers to the row through `{}`", rule.name);
+                return fail(Condition::ForeignKeyViolation, message);
             }
             self.once(|this| {
-                let new = this.orphaned(table, rule, &child, action, new)?;
+                let new = this.cascaded_row(table, rule, &child, action, new)?;
                 this.revise(table, id, &Revision { old: child, new, lost_updates: 0 })
             })?;
         }
@@ -221,7 +198,7 @@ impl Executor<'_, '_> {
     }
 
     /// What a cascade makes of a child row.
-    fn orphaned(
+    fn cascaded_row(
         &mut self,
         table: TableId,
         rule: &ForeignKey,
@@ -248,19 +225,12 @@ impl Executor<'_, '_> {
     fn parent_lookup<'r>(&self, rule: &'r ForeignKey, row: &Row, columns: &[ColumnId]) -> Option<Lookup<'r>> {
         let parent = &self.catalog.tables[rule.parent];
         let part = |(&own, &theirs): (&ColumnId, &ColumnId)| {
-            parent.columns[theirs]
-                .ty
-                .search_key(&row[own], self.catalog.dialect)
-                .filter(|key| !key.is_null())
-                .map(Part::Is)
+            let key = parent.columns[theirs].ty.search_key(&row[own], self.catalog.dialect)?;
+            (!key.is_null()).then_some(Part::Is(key))
         };
         let key = columns.iter().zip(&rule.parent_columns).map(part).collect::<Option<_>>()?;
-        Some(Lookup {
-            table: rule.parent,
-            index: Some(rule.parent_index),
-            columns: &rule.parent_columns,
-            key,
-        })
+        let index = Some(rule.parent_index);
+        Some(Lookup { table: rule.parent, index, columns: &rule.parent_columns, key })
     }
 
     /// Finds and locks the rows at the other end of a foreign key.
@@ -270,7 +240,7 @@ impl Executor<'_, '_> {
         strength: LockStrength,
         sees_newer_rows: bool,
     ) -> Step<Vec<(RowId, Row)>> {
-        self.once(|this| match this.db.is_innodb() {
+        self.once(|this| match this.rules().locks_entries() {
             true => this.lock_related_entries(lookup, strength == LockStrength::Update),
             false => this.lock_related_rows(lookup, strength, sees_newer_rows),
         })

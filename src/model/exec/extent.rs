@@ -25,7 +25,7 @@ pub enum Extent<'k> {
 impl Executor<'_, '_> {
     /// A point's key is built in `key`, which is empty.
     #[inline]
-    pub(super) fn extent<'k>(&mut self, scan: &Scan, key: &'k mut Key) -> Step<Extent<'k>> {
+    pub fn extent<'k>(&mut self, scan: &Scan, key: &'k mut Key) -> Step<Extent<'k>> {
         let (access, dialect) = (&scan.access, self.catalog.dialect);
         let table = &self.catalog.tables[scan.table];
         let Some(index) = access.index else { return Ok(self.everything(scan)) };
@@ -50,12 +50,13 @@ impl Executor<'_, '_> {
     #[inline]
     fn descends(&self, table: TableId, index: IndexId, place: usize) -> bool {
         let entry = || self.catalog.tables[table].entry_of(index, self.catalog.dialect);
-        self.db.is_innodb() && entry().flat_map(|index| &index.descending).nth(place) == Some(&true)
+        self.rules().locks_entries() && entry().flat_map(|index| &index.descending).nth(place) == Some(&true)
     }
 
     /// The whole table, in the order that the plan relies on. InnoDB's table is its primary key.
     fn everything(&self, scan: &Scan) -> Extent<'static> {
-        let clustered = self.catalog.tables[scan.table].primary_key().filter(|_| self.db.is_innodb());
+        let clustered =
+            self.catalog.tables[scan.table].primary_key().filter(|_| self.rules().clusters_rows());
         match scan.access.direction.and(scan.access.index).or(clustered) {
             Some(index) => Extent::Ranges(index, vec![KeyRange::prefix(Key::new())]),
             None => Extent::Everything,
@@ -83,7 +84,7 @@ impl Executor<'_, '_> {
         Ok(Some(ranges))
     }
 
-    /// In ascending order, and without overlaps.
+    /// The ranges of all the alternatives, in ascending order and without overlaps.
     fn union(
         &mut self,
         stretches: &[Stretch],
@@ -132,7 +133,7 @@ impl Executor<'_, '_> {
                 let Some(values) = self.values_of(probe, given)? else { return Ok(None) };
                 for value in values.iter().filter(|value| !value.is_null() || matches!(probe, Probe::Null)) {
                     let Some(key) = search_key(place, value) else { return Ok(None) };
-                    parts.push(Part::new(key, dialect).turned(self.descends(table, index, place)));
+                    parts.push(Part::new(key, self.rules()).turned(self.descends(table, index, place)));
                 }
             }
             parts.sort_unstable();
@@ -163,7 +164,7 @@ impl Executor<'_, '_> {
         Ok(Some(prefixes.into_iter().map(range).collect()))
     }
 
-    /// `None` for an array that is still text.
+    /// The values that a probe looks up, or `None` for an array that is still text.
     fn values_of(&mut self, probe: &Probe, given: Option<&Given>) -> Step<Option<Vec<Value>>> {
         Ok(match probe {
             Probe::Value(value) => Some(vec![value.eval(self)?]),

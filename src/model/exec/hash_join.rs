@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use triomphe::Arc;
 
 use super::query::Visitor;
+use super::scan::Filter;
 use super::{Current, Executor, Step};
 use crate::plan::{Pairing, Slot, Source};
 use crate::sql::Value;
@@ -64,7 +65,7 @@ impl Executor<'_, '_> {
 
     /// The only rows of a source that can pass its conditions, if a hash table tells.
     #[inline]
-    pub(super) fn partners(&mut self, source: &Source) -> Step<Option<Arc<Vec<Partner>>>> {
+    pub fn partners(&mut self, source: &Source) -> Step<Option<Arc<Vec<Partner>>>> {
         match &source.pairing {
             Some(pairing) if self.may_hash() && !self.reads_lock() => self.paired_by(pairing, source),
             _ => Ok(None),
@@ -103,16 +104,15 @@ impl Executor<'_, '_> {
         Ok(rows)
     }
 
-    pub(super) fn read_partners(
+    pub fn read_partners(
         &mut self,
-        slot: Slot,
         partners: &[Partner],
-        conditions: &[Expr],
+        filter: Filter,
         visit: Visitor<Self>,
     ) -> Step<bool> {
         for partner in partners {
             partner.iter().for_each(|(slot, current)| self.frame[*slot] = current.clone());
-            if self.matches(slot, conditions)? && !visit(self)? {
+            if self.matches(filter)? && !visit(self)? {
                 return Ok(false);
             }
         }
@@ -120,7 +120,7 @@ impl Executor<'_, '_> {
     }
 
     /// The value of `value IN (query)`, for a subquery that has run already and runs only once.
-    pub(super) fn is_among(&mut self, query: QueryId, value: &Value, rules: CompareRules) -> Option<Value> {
+    pub fn is_among(&mut self, query: QueryId, value: &Value, rules: CompareRules) -> Option<Value> {
         let rows =
             &self.progress.results.get(query)?.as_ref().filter(|_| self.rows_examined > FEW_ROWS)?.rows;
         let tables = &mut self.hash_tables.get_or_insert_default().subqueries;

@@ -10,23 +10,18 @@ use crate::sql::{Row, Value};
 
 const LARGEST_BATCH: u32 = 65_535;
 
-/// What one statement has taken.
+/// The ids that one statement has reserved.
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Reserved {
     spare: Range<i64>,
     batches: u8,
-    /// Of the rows that the last batch was meant for.
+    /// How many are still to come of the rows that the last batch was meant for.
     rows_left: u32,
     has_stored_one: bool,
 }
 
 impl Executor<'_, '_> {
-    pub(super) fn auto_increment(
-        &mut self,
-        insert: &Insert,
-        counter: SequenceId,
-        given: &Value,
-    ) -> Step<i64> {
+    pub fn auto_increment(&mut self, insert: &Insert, counter: SequenceId, given: &Value) -> Step<i64> {
         let id = self.once(|this| {
             let id =
                 given.as_int().filter(|&id| id != 0).map_or_else(|| this.next_id(insert, counter), Ok)?;
@@ -46,7 +41,7 @@ impl Executor<'_, '_> {
         }
         let id = self.next_value(counter)?;
         let ids = &mut self.progress.ids;
-        // Where it cannot tell how many rows will come, each batch is twice the last.
+        // Where the statement cannot tell how many rows will come, each batch is twice the last.
         ids.rows_left = match &insert.rows {
             _ if ids.rows_left > 0 => ids.rows_left,
             Query::Values(rows) => rows.len() as u32,
@@ -59,7 +54,7 @@ impl Executor<'_, '_> {
     }
 
     /// The first generated id that is stored is the session's `LAST_INSERT_ID()`.
-    pub(super) fn keep_id(&mut self, insert: &Insert, given: &[Value], row: &Row) {
+    pub fn keep_id(&mut self, insert: &Insert, given: &[Value], row: &Row) {
         if let Some(id) = self.generated_id(insert, given, row)
             && !std::mem::replace(&mut self.progress.ids.has_stored_one, true)
         {
@@ -68,7 +63,7 @@ impl Executor<'_, '_> {
     }
 
     /// A row that is not stored leaves its id to the statement's next.
-    pub(super) fn give_id_back(&mut self, insert: &Insert, given: &[Value], row: &Row) {
+    pub fn give_id_back(&mut self, insert: &Insert, given: &[Value], row: &Row) {
         if let Some(id) = self.generated_id(insert, given, row) {
             self.progress.ids.spare.start = id;
         }

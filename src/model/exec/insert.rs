@@ -1,9 +1,9 @@
 //! `INSERT`, and its upserts.
 
+use super::provenance::Provenance;
 use super::query::Sink;
-use super::trail::Trail;
 use super::write::{Placed, Revision, Written};
-use super::{Current, Executor, Step, Stop};
+use super::{Current, Executor, Step, Stop, fail};
 use crate::model::index::key_of;
 use crate::model::lock::Mode;
 use crate::model::table::{Stamp, Version, View};
@@ -11,16 +11,16 @@ use crate::model::{Cells, RowId, Update};
 use crate::plan::{Assignment, Insert, OnConflict, Query, Slot, Target};
 use crate::schema::TableId;
 use crate::sql::expr::Expr;
-use crate::sql::{Condition, Row, SqlError, Value, WaitPolicy};
+use crate::sql::{Condition, Row, Value, WaitPolicy};
 
 impl Executor<'_, '_> {
-    pub(super) fn insert(&mut self, insert: &Insert, sink: Sink<Self>) -> Step<u64> {
+    pub fn insert(&mut self, insert: &Insert, sink: Sink<Self>) -> Step<u64> {
         let mut count = 0;
-        let mut add = |this: &mut Self, given: &[Value], trail: Trail| {
+        let mut add = |this: &mut Self, given: &[Value], provenance: Provenance| {
             if let OnConflict::Update { proposed, .. } = insert.on_conflict {
-                this.relay(proposed, &trail);
+                this.relay(proposed, &provenance);
             }
-            this.checkpoint()?;
+            this.pause_point()?;
             let written = this.once(|this| this.insert_row(insert, given))?;
             count += this.report_written(&insert.target, [], written, sink)?;
             Ok(true)
@@ -28,26 +28,22 @@ impl Executor<'_, '_> {
         if let Query::Values(_) = insert.rows {
             self.run_traced(&insert.rows, &mut add)?;
         } else {
-            for (given, trail) in self.collect_traced(&insert.rows, usize::MAX)? {
-                add(self, &given, trail)?;
+            for (given, provenance) in self.collect_traced(&insert.rows, usize::MAX)? {
+                add(self, &given, provenance)?;
             }
         }
         Ok(count)
     }
 
     fn insert_row(&mut self, insert: &Insert, given: &[Value]) -> Step<Written> {
-        if !(self.db.is_innodb() && matches!(insert.on_conflict, OnConflict::Skip)) {
+        if !(self.rules().ignores_any_violation() && matches!(insert.on_conflict, OnConflict::Skip)) {
             return self.insert_or_resolve(insert, given);
         }
         // `INSERT IGNORE` skips a row for any broken constraint.
         let kept = self.once(|this| Ok(Some(this.transaction().changes.len())))?.unwrap_or_default();
+        let ignored = [Condition::CheckViolation, Condition::ForeignKeyViolation];
         match self.insert_or_resolve(insert, given) {
-            Err(Stop::Failed(error))
-                if matches!(
-                    error.condition(),
-                    Condition::CheckViolation | Condition::ForeignKeyViolation
-                ) =>
-            {
+            Err(Stop::Failed(error)) if ignored.contains(&error.condition()) => {
                 self.db.undo_to(self.session, kept);
                 Ok(Written::default())
             }
@@ -59,18 +55,15 @@ impl Executor<'_, '_> {
         let table = insert.target.table;
         let row = self.once(|this| this.new_row(insert, given).map(Some))?.expect("a row was built");
         let overwrites = matches!(insert.on_conflict, OnConflict::Update { .. } | OnConflict::Replace);
-        let looks_first = !self.db.is_innodb() && !matches!(insert.on_conflict, OnConflict::Fail);
+        let resolves = !matches!(insert.on_conflict, OnConflict::Fail);
+        let looks_first = resolves && self.rules().inserts_speculatively();
         let mut count = 1;
         let placed = loop {
             let found = if looks_first { self.once(|this| this.find_conflict(insert, &row))? } else { None };
             let other = match found {
                 Some(other) => other,
                 None => match self.place(table, &row, overwrites)? {
-                    Placed::Duplicate(other, _)
-                        if !looks_first && !matches!(insert.on_conflict, OnConflict::Fail) =>
-                    {
-                        other
-                    }
+                    Placed::Duplicate(other, _) if resolves && !looks_first => other,
                     placed => break placed,
                 },
             };
@@ -83,13 +76,8 @@ impl Executor<'_, '_> {
                     return self.upsert(&insert.target, *proposed, other, assignments, filter.as_ref());
                 }
                 OnConflict::Replace => {
-                    let deletion = self.once(|this| {
-                        Ok(this.existing_row(table, other)?.map(|old| Revision {
-                            old,
-                            new: None,
-                            lost_updates: 0,
-                        }))
-                    })?;
+                    let delete = |old| Revision { old, new: None, lost_updates: 0 };
+                    let deletion = self.once(|this| Ok(this.existing_row(table, other)?.map(delete)))?;
                     deletion.map(|deletion| self.revise(table, other, &deletion)).transpose()?;
                     count += 1;
                 }
@@ -101,16 +89,16 @@ impl Executor<'_, '_> {
             self.once(|this| this.require_relations(table, id, None, Some(&row)))?;
         }
         if self.host.tracks(insert.target.slot) && !matches!(insert.on_conflict, OnConflict::Update { .. }) {
-            self.succeed(&insert.target, id, &row)?;
+            self.report_as_update(&insert.target, id, &row)?;
         }
         self.keep_id(insert, given, &row);
         Ok(Written { row: Some((id, row)), count })
     }
 
     /// A new row with the key of one that this transaction has deleted is, to the host, an update of it.
-    fn succeed(&mut self, &Target { table, slot, .. }: &Target, id: RowId, row: &Row) -> Step<()> {
+    fn report_as_update(&mut self, &Target { table, slot, .. }: &Target, id: RowId, row: &Row) -> Step<()> {
         let revision = self.once(|this| {
-            let Some(old) = this.deleted_twin(table, row) else { return Ok(None) };
+            let Some(old) = this.deleted_predecessor(table, row) else { return Ok(None) };
             let mut cells: Cells =
                 (0..old.len()).map(|cell| row.get(cell).unwrap_or(&old[cell]).clone()).collect();
             let place = this.transaction().changes.len();
@@ -122,10 +110,10 @@ impl Executor<'_, '_> {
     }
 
     /// The row with the same key, as it was when this transaction last deleted it.
-    fn deleted_twin(&self, table: TableId, row: &Row) -> Option<Row> {
+    fn deleted_predecessor(&self, table: TableId, row: &Row) -> Option<Row> {
         let (definition, stored) = (&self.catalog.tables[table], self.db.table(table));
         let (index, _) = definition.identifying_key()?;
-        let key = key_of(definition, index, row, self.catalog.dialect).ok()??;
+        let key = key_of(self.catalog, table, index, row).ok()??;
         let pairs =
             stored.indexes[index].candidates(&key).iter().flat_map(|&id| stored.chain(id).0.windows(2));
         let deletions = pairs.filter_map(|pair| match pair[1] {
@@ -140,7 +128,8 @@ impl Executor<'_, '_> {
     }
 
     fn new_row(&mut self, insert: &Insert, given: &[Value]) -> Step<Row> {
-        let is_lenient = self.db.is_innodb() && matches!(insert.on_conflict, OnConflict::Skip);
+        let is_lenient =
+            self.rules().ignores_any_violation() && matches!(insert.on_conflict, OnConflict::Skip);
         let columns = &self.catalog.tables[insert.target.table].columns;
         let mut cells: Cells = columns.iter().map(|_| Value::Null).collect();
         for (cell, column, place) in itertools::izip!(cells.iter_mut(), columns, &insert.places) {
@@ -164,11 +153,11 @@ impl Executor<'_, '_> {
 
     /// The row that an upsert ran into. PostgreSQL has locked it already.
     fn existing_row(&mut self, table: TableId, id: RowId) -> Step<Option<Row>> {
-        if self.db.is_innodb() {
+        if !self.rules().inserts_speculatively() {
             self.lock_clustered(table, id, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
         } else if self.is_written_already(table, id) {
             let message = "ON CONFLICT DO UPDATE cannot change one row twice";
-            return Err(SqlError::new(Condition::CardinalityViolation, message).into());
+            return fail(Condition::CardinalityViolation, message);
         }
         Ok(self.db.table(table).chain(id).visible_row(View::latest(self.session)).cloned())
     }
@@ -190,7 +179,7 @@ impl Executor<'_, '_> {
             Ok(Some(this.revision(slot, Some(cells))))
         })?;
         let Some(revision) = revision else { return Ok(Written::default()) };
-        let count = match (self.revise(table, id, &revision)?, self.db.is_innodb()) {
+        let count = match (self.revise(table, id, &revision)?, self.rules().counts_upsert_twice()) {
             (true, true) => 2,
             (false, true) => u64::from(!self.db.settings.counts_changed_rows),
             (_, false) => 1,

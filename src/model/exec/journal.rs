@@ -1,4 +1,15 @@
-//! The journal that lets a stopped statement run again without doing anything twice.
+//! The journal that lets a stopped statement run again without doing anything twice. It is deterministic
+//! replay, as in durable workflow engines: in place of a suspended call stack, keep the results of the
+//! finished steps, and rebuild the stack by running from the top.
+//!
+//! ```text
+//! UPDATE of rows 1 and 2     first run                  second run
+//!   once(write row 1)        writes, adds an entry      answers from the entry
+//!   once(write row 2)        meets a lock, unwinds      writes
+//! ```
+//!
+//! A step that finishes replaces the entries of the steps inside it. Left out: reads from a snapshot and
+//! pure expressions, which simply give the same again.
 
 use super::{Executor, Step, Stop};
 use crate::model::RowId;
@@ -7,9 +18,9 @@ use crate::sql::{Row, Value};
 
 /// The result of a finished piece of work, and how deeply that piece was nested in others.
 #[derive(Clone, Debug, Hash)]
-pub struct Note {
+pub struct JournalEntry {
     depth: u32,
-    result: Memo,
+    result: Recorded,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,21 +36,21 @@ impl Cursor {
 }
 
 /// Declares the types that the journal can hold.
-macro_rules! memos {
+macro_rules! recordable {
     ($($variant:ident($type:ty)),* $(,)?) => {
         #[derive(Clone, Debug, Hash)]
-        pub enum Memo {
+        pub enum Recorded {
             $($variant($type)),*
         }
 
-        $(impl Memorable for $type {
-            fn into_memo(self) -> Memo {
-                Memo::$variant(self)
+        $(impl Recordable for $type {
+            fn record(self) -> Recorded {
+                Recorded::$variant(self)
             }
 
-            fn recall(memo: &Memo) -> Self {
-                match memo {
-                    Memo::$variant(result) => Clone::clone(result),
+            fn recall(recorded: &Recorded) -> Self {
+                match recorded {
+                    Recorded::$variant(result) => Clone::clone(result),
                     _ => unreachable!("a statement takes the same path each time that it runs"),
                 }
             }
@@ -47,12 +58,12 @@ macro_rules! memos {
     };
 }
 
-pub trait Memorable: Clone {
-    fn into_memo(self) -> Memo;
-    fn recall(memo: &Memo) -> Self;
+pub trait Recordable: Clone {
+    fn record(self) -> Recorded;
+    fn recall(recorded: &Recorded) -> Self;
 }
 
-memos! {
+recordable! {
     Done(()),
     Flag(bool),
     Value(Value),
@@ -73,50 +84,49 @@ impl Executor<'_, '_> {
     /// So it must reach the same nested calls of `once` in the same order, and do nothing else that
     /// is wrong to repeat before its last chance to stop. Asking for a lock again is harmless.
     #[inline]
-    pub(in crate::model) fn once<T: Memorable>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> Step<T>,
-    ) -> Step<T> {
+    pub fn once<T: Recordable>(&mut self, work: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
         if let Some(result) = self.recall() {
             return Ok(result);
         }
         let result = self.unjournaled(work)?;
-        self.progress.journal.push(Note { depth: self.cursor.depth, result: result.clone().into_memo() });
+        self.progress
+            .journal
+            .push(JournalEntry { depth: self.cursor.depth, result: result.clone().record() });
         self.cursor.next += 1;
         Ok(result)
     }
 
     /// As [`Executor::once`] followed by `rest`, where nothing follows `rest` within the enclosing
-    /// `once`. The note is then needed only if `rest` stops, and is not made otherwise.
+    /// `once`. The entry is then needed only if `rest` stops, and is not made otherwise.
     #[inline]
-    pub(super) fn once_before<T: Memorable, R>(
+    pub fn once_before<T: Recordable, R>(
         &mut self,
         work: impl FnOnce(&mut Self) -> Step<T>,
         rest: impl FnOnce(&mut Self, &T) -> Step<R>,
     ) -> Step<R> {
         let Cursor { next, depth } = self.cursor;
         let recalled = self.recall();
-        let is_noted = recalled.is_some();
+        let is_journaled = recalled.is_some();
         let result = recalled.map_or_else(|| self.unjournaled(work), Ok)?;
         let outcome = rest(self, &result);
-        if !is_noted && matches!(outcome, Err(Stop::Waits | Stop::Paused)) {
-            self.progress.journal.insert(next, Note { depth, result: result.into_memo() });
+        if !is_journaled && matches!(outcome, Err(Stop::Waits | Stop::Paused)) {
+            self.progress.journal.insert(next, JournalEntry { depth, result: result.record() });
         }
         outcome
     }
 
     /// The result of the work that comes next, if an earlier run finished it.
     #[inline]
-    fn recall<T: Memorable>(&mut self) -> Option<T> {
-        let note =
-            self.progress.journal.get(self.cursor.next).filter(|note| note.depth == self.cursor.depth)?;
+    fn recall<T: Recordable>(&mut self) -> Option<T> {
+        let entry =
+            self.progress.journal.get(self.cursor.next).filter(|entry| entry.depth == self.cursor.depth)?;
         self.cursor.next += 1;
-        Some(T::recall(&note.result))
+        Some(T::recall(&entry.result))
     }
 
-    /// Runs `work` and then forgets its notes, for a caller that will not come this way again.
+    /// Runs `work` and then forgets its journal entries, for a caller that will not come this way again.
     #[inline]
-    pub(super) fn unjournaled<T>(&mut self, work: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
+    pub fn unjournaled<T>(&mut self, work: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
         let outer = self.cursor;
         self.cursor.depth += 1;
         let result = work(self);
@@ -129,7 +139,7 @@ impl Executor<'_, '_> {
 
     /// A place where a real server could run other sessions, between the rows of one statement.
     #[inline]
-    pub(super) fn checkpoint(&mut self) -> Step<()> {
+    pub fn pause_point(&mut self) -> Step<()> {
         if !self.plan.divisible || !self.is_stepwise {
             return Ok(());
         }

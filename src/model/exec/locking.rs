@@ -1,45 +1,45 @@
 //! How a statement asks for a lock.
 
-use super::{Executor, Step, Stop};
-use crate::model::lock::{Answer, Mode, Passing, Request, Resource, Tenure};
-use crate::sql::{Condition, SqlError, WaitPolicy};
+use super::{Executor, Step, Stop, fail};
+use crate::model::lock::{Answer, LockDuration, Mode, Overtaking, Request, Resource};
+use crate::sql::{Condition, WaitPolicy};
 
 impl Executor<'_, '_> {
     /// Takes a lock for the transaction. Only `SKIP LOCKED` answers `Busy`.
     #[inline]
-    pub(super) fn lock(&mut self, resource: &Resource, mode: Mode, policy: WaitPolicy) -> Step<Answer> {
-        let tenure = self.transaction().tenure();
-        self.lock_for(tenure, resource, mode, policy)
+    pub fn lock(&mut self, resource: &Resource, mode: Mode, policy: WaitPolicy) -> Step<Answer> {
+        let duration = self.transaction().lock_duration();
+        self.lock_for(duration, resource, mode, policy)
     }
 
-    pub(in crate::model) fn lock_for(
+    pub fn lock_for(
         &mut self,
-        tenure: Tenure,
+        duration: LockDuration,
         resource: &Resource,
         mode: Mode,
         policy: WaitPolicy,
     ) -> Step<Answer> {
-        let request = Request { session: self.session, mode, tenure };
+        let request = Request { session: self.session, mode, duration };
         // Session locks stack, so the one that ended the wait must not be asked for again.
-        if tenure == Tenure::Session
+        if duration == LockDuration::Session
             && std::mem::take(&mut self.progress.waited)
             && self.db.locks.grants(resource).contains(&request)
         {
             return Ok(Answer::AlreadyHeld);
         }
-        let passing = match resource {
-            Resource::Row(..) if !self.db.is_innodb() => Passing::All,
-            Resource::Row(..) | Resource::Entry(..) | Resource::End(..) => Passing::OwnWriters,
-            _ => Passing::OwnWaiters,
+        let overtaking = match resource {
+            Resource::Row(..) if !self.rules().locks_entries() => Overtaking::All,
+            Resource::Row(..) | Resource::Entry(..) | Resource::End(..) => Overtaking::OwnWriters,
+            _ => Overtaking::OwnWaiters,
         };
-        match (self.db.locks.try_lock(resource, request, passing), policy) {
+        match (self.db.locks.try_lock(resource, request, overtaking), policy) {
             (Answer::Busy, WaitPolicy::Wait) => {
-                self.db.locks.wait(resource, request, passing);
+                self.db.locks.wait(resource, request, overtaking);
                 Err(Stop::Waits)
             }
             (Answer::Busy, WaitPolicy::NoWait) => {
                 let message = format!("{} is locked", self.db.describe(resource));
-                Err(SqlError::new(Condition::LockNotAvailable, message).into())
+                fail(Condition::LockNotAvailable, message)
             }
             (answer, _) => Ok(answer),
         }

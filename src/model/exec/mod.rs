@@ -1,9 +1,6 @@
-//! The executor.
-//!
-//! It is written as if it never had to stop. When a lock is busy, it unwinds with [`Stop::Waits`],
-//! and later the statement runs again *from the top*. Whatever must not happen twice, or might turn
-//! out differently the second time, is wrapped in [`Executor::once`], which then answers from a
-//! journal. So a stopped statement is plain data, which can be cloned and hashed like the rest.
+//! The executor. It is written as if it never had to stop. When a lock is busy, it unwinds with
+//! [`Stop::Waits`], and later the statement runs again *from the top* (`journal.rs`). So a stopped
+//! statement is plain data, which can be cloned and hashed like the rest.
 
 mod constraints;
 mod extent;
@@ -15,11 +12,10 @@ mod journal;
 mod locking;
 mod modify;
 mod postgres;
+mod provenance;
 mod query;
-mod recheck;
 mod scan;
 mod special;
-mod trail;
 mod write;
 
 use std::collections::VecDeque;
@@ -34,7 +30,7 @@ pub use constraints::Check;
 use super::lock::{Mode, Resource};
 use super::session::{Phase, Transaction};
 use super::table::View;
-use super::{Database, Host, Reply, RowId, SessionId, Status, Time};
+use super::{Database, Host, Reply, RowId, Rules, SessionId, Status, Time, recycle};
 use crate::limits;
 use crate::plan::{Command, Plan};
 use crate::schema::Catalog;
@@ -58,32 +54,37 @@ impl From<SqlError> for Stop {
 
 pub type Step<T> = Result<T, Stop>;
 
+#[cold]
+pub fn fail<T>(condition: Condition, message: impl Into<String>) -> Step<T> {
+    Err(SqlError::new(condition, message).into())
+}
+
 /// What a statement keeps while it is stopped.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Progress {
-    journal: Vec<journal::Note>,
+    journal: Vec<journal::JournalEntry>,
     /// The results of the subqueries that run only once.
-    results: Vec<Option<trail::Found>>,
-    /// The constraint checks that are due at its end.
+    results: Vec<Option<provenance::SubqueryResult>>,
+    /// The constraint checks that are due at the statement's end.
     checks: VecDeque<Check>,
     ids: ids::Reserved,
-    /// Where its changes begin among the transaction's.
+    /// Where the statement's changes begin among the transaction's.
     first_change: usize,
     started_at: i64,
     pub snapshot: Option<Time>,
-    /// Whether it holds the snapshot itself, and not through its transaction.
+    /// Whether the statement pins the snapshot itself, and not through its transaction.
     pins_snapshot: bool,
     has_stopped: bool,
-    /// Whether it stopped for a lock, which it may find that it has been given.
+    /// Whether the statement stopped for a lock, which may have been granted since.
     waited: bool,
     /// `GET_LOCK`'s own time limit.
-    pub patience: Option<Option<Duration>>,
+    pub own_timeout: Option<Option<Duration>>,
     pub interruption: Option<Condition>,
 }
 
 /// The row that a slot holds.
 #[derive(Clone, Debug, Default)]
-struct Current {
+pub struct Current {
     /// `None` reads as all NULLs.
     row: Option<Row>,
     id: RowId,
@@ -97,29 +98,13 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Field by field, so that the lists keep their memory for the next statement.
     #[inline]
     fn wipe(&mut self) {
         self.frame.iter_mut().for_each(|current| *current = Current::default());
-        let Progress {
-            journal,
-            results,
-            checks,
-            ids,
-            first_change,
-            started_at,
-            snapshot,
-            pins_snapshot,
-            has_stopped,
-            waited,
-            patience,
-            interruption,
-        } = &mut self.progress;
-        (*first_change, *started_at, *snapshot, *patience, *interruption) = Default::default();
-        (*pins_snapshot, *has_stopped, *waited, *ids) = Default::default();
-        journal.clear();
-        results.clear();
+        let Progress { journal, results, checks, .. } = &mut self.progress;
+        let (journal, results, mut checks) = (recycle(journal), recycle(results), std::mem::take(checks));
         checks.clear();
+        self.progress = Progress { journal, results, checks, ..Progress::default() };
     }
 }
 
@@ -138,11 +123,11 @@ pub struct Executor<'a, 's> {
     rows_allowed: u32,
     hash_tables: Option<Box<hash_join::HashTables>>,
     /// Where reads go instead of to the host.
-    trail: Option<trail::Trail>,
-    /// Whether it is computing an output or a `SET`, as against a condition or a key.
+    provenance: Option<provenance::Provenance>,
+    /// Whether the statement is computing an output or a `SET`, as against a condition or a key.
     wants_values: bool,
     /// The rows that the last `SET` took its values from.
-    set_from: trail::Trail,
+    set_from: provenance::Provenance,
 }
 
 impl Database<'_> {
@@ -231,7 +216,7 @@ impl<'a, 's> Executor<'a, 's> {
             rows_examined: 0,
             rows_allowed: limits::ROWS_EXAMINED,
             hash_tables: None,
-            trail: None,
+            provenance: None,
             wants_values: false,
             set_from: Vec::new(),
         }
@@ -240,11 +225,11 @@ impl<'a, 's> Executor<'a, 's> {
     fn command(&mut self, command: &Command, values: &mut Vec<Value>, count: &mut u64) -> Step<Status> {
         match self.progress.interruption {
             None => {}
-            Some(Condition::LockNotAvailable) if self.progress.patience.is_some() => {}
+            Some(Condition::LockNotAvailable) if self.progress.own_timeout.is_some() => {}
             Some(condition @ Condition::DeadlockDetected) => {
-                return Err(SqlError::new(condition, "it waited for a transaction that waited for it").into());
+                return fail(condition, "it waited for a transaction that waited for it");
             }
-            Some(condition) => return Err(SqlError::new(condition, "it gave up waiting for a lock").into()),
+            Some(condition) => return fail(condition, "it gave up waiting for a lock"),
         }
         let ends_failure = matches!(
             command,
@@ -253,7 +238,7 @@ impl<'a, 's> Executor<'a, 's> {
         );
         if matches!(self.db.sessions[self.session].phase, Phase::Failed) && !ends_failure {
             let message = "the transaction has failed, and takes nothing but a rollback";
-            return Err(SqlError::new(Condition::InFailedSqlTransaction, message).into());
+            return fail(Condition::InFailedSqlTransaction, message);
         }
         match command {
             Command::Data(_) => self.data(values, count),
@@ -275,16 +260,16 @@ impl<'a, 's> Executor<'a, 's> {
         self.transaction().has_started = true;
         let is_read_only = self.db.settings.is_replica || self.transaction().options.read_only == Some(true);
         if is_read_only
-            && (plan.writes || (!self.db.is_innodb() && plan.scans().any(|scan| scan.lock.is_some())))
+            && (plan.writes
+                || (self.rules().read_only_forbids_row_locks()
+                    && plan.scans().any(|scan| scan.lock.is_some())))
         {
-            return Err(
-                SqlError::new(Condition::ReadOnlySqlTransaction, "the transaction is read-only").into()
-            );
+            return fail(Condition::ReadOnlySqlTransaction, "the transaction is read-only");
         }
         if self.db.settings.locks_tables {
             self.lock_used_tables()?;
         }
-        if !self.db.is_innodb() {
+        if self.rules().always_takes_snapshot() {
             self.view();
         }
         *count = self.run(&plan.root, &mut |this, row| {
@@ -307,7 +292,7 @@ impl<'a, 's> Executor<'a, 's> {
 
     fn lock_used_tables(&mut self) -> Step<()> {
         // PostgreSQL fixes a transaction's snapshot before it knows which tables to wait for.
-        if !self.db.is_innodb() && self.isolation() >= Isolation::RepeatableRead {
+        if self.rules().always_takes_snapshot() && self.isolation() >= Isolation::RepeatableRead {
             self.view();
         }
         let locked: Vec<_> = self.locked_tables().collect();
@@ -320,7 +305,7 @@ impl<'a, 's> Executor<'a, 's> {
             } else if !locked.iter().any(is_enough) {
                 let message =
                     format!("`LOCK TABLES` does not cover this use of `{}`", self.catalog.tables[table].name);
-                return Err(SqlError::new(Condition::ObjectNotInPrerequisiteState, message).into());
+                return fail(Condition::ObjectNotInPrerequisiteState, message);
             }
         }
         Ok(())
@@ -354,8 +339,13 @@ impl<'a, 's> Executor<'a, 's> {
         Ok(status)
     }
 
-    pub(super) fn transaction(&mut self) -> &mut Transaction {
+    pub fn transaction(&mut self) -> &mut Transaction {
         &mut self.db.sessions[self.session].transaction
+    }
+
+    #[inline]
+    pub fn rules(&self) -> Rules {
+        Rules(self.catalog.dialect)
     }
 
     fn isolation(&self) -> Isolation {
@@ -386,9 +376,9 @@ impl Env for Executor<'_, '_> {
     fn subquery(&mut self, id: QueryId, enough: usize) -> Step<Arc<Vec<Row>>> {
         let found = self.subquery_rows(id, enough)?;
         if self.wants_values
-            && let Some(trail) = found.trails.first()
+            && let Some(provenance) = found.provenances.first()
         {
-            self.report_trail(trail);
+            self.report_provenance(provenance);
         }
         Ok(found.rows)
     }

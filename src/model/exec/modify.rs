@@ -14,11 +14,11 @@ fn partners(modify: &Modify) -> impl Iterator<Item = Slot> {
 
 impl Executor<'_, '_> {
     #[inline]
-    pub(super) fn modify(&mut self, modify: &Modify, sink: Sink<Self>) -> Step<u64> {
+    pub fn modify(&mut self, modify: &Modify, sink: Sink<Self>) -> Step<u64> {
         let limit = self.row_count(modify.selection.limit.as_ref())?.unwrap_or(u64::MAX);
         let (mut matched, mut count) = (0, 0);
         let mut visit = |this: &mut Self| {
-            this.checkpoint()?;
+            this.pause_point()?;
             let written = this.once(|this| this.modify_row(modify))?;
             matched += 1;
             count += this.report_written(&modify.target, partners(modify), written, sink)?;
@@ -26,7 +26,7 @@ impl Executor<'_, '_> {
         };
         match limit {
             0 => {}
-            _ if modify.finds_rows_first && self.db.is_innodb() => {
+            _ if modify.finds_rows_first && self.rules().locks_entries() => {
                 self.buffered_rows(&modify.selection, None, limit, &mut visit)?
             }
             _ => self.rows_in_order(&modify.selection, None, &mut visit)?,
@@ -60,9 +60,9 @@ impl Executor<'_, '_> {
         if modify.selection.sources.len() > 1 && self.is_written_already(table, self.frame[slot].id) {
             return Ok(None);
         }
-        let new = match self.db.is_innodb() {
+        let new = match self.rules().locks_entries() {
             true => self.new_cells(modify)?,
-            false => match self.claim(modify)? {
+            false => match self.lock_target(modify)? {
                 Some(new) => new,
                 None => return Ok(None),
             },
@@ -72,18 +72,15 @@ impl Executor<'_, '_> {
 
     /// What the target row should become, or `None` for a deletion.
     #[inline]
-    pub(super) fn new_cells(&mut self, modify: &Modify) -> Step<Option<Cells>> {
+    pub fn new_cells(&mut self, modify: &Modify) -> Step<Option<Cells>> {
         let Target { table, slot, .. } = modify.target;
-        modify
-            .assignments
-            .as_ref()
-            .map(|assignments| self.assign(table, slot, assignments, partners(modify)))
-            .transpose()
+        let Some(assignments) = &modify.assignments else { return Ok(None) };
+        self.assign(table, slot, assignments, partners(modify)).map(Some)
     }
 
     /// Sends a written row to `RETURNING`, and gives its count.
     #[inline]
-    pub(super) fn report_written(
+    pub fn report_written(
         &mut self,
         target: &Target,
         partners: impl IntoIterator<Item = Slot>,

@@ -8,8 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use sqlparser::ast::SetOperator;
 
-use super::trail::Trail;
-use super::{Current, Executor, Step};
+use super::provenance::Provenance;
+use super::{Current, Executor, Step, fail};
 use crate::limits;
 use crate::plan::{Combine, Grouping, Query, Select, Selection, SortKey, Source};
 use crate::sql::expr::{Accumulator, Expr};
@@ -24,20 +24,17 @@ pub type Visitor<'f, E> = &'f mut dyn FnMut(&mut E) -> Step<bool>;
 type Values = SmallVec<[Value; 4]>;
 
 /// Refuses to hold more rows than the stated limit.
-pub fn check_size(rows: usize) -> Result<(), SqlError> {
+pub fn check_size(rows: usize) -> Step<()> {
     if rows <= limits::ROWS {
         return Ok(());
     }
-    Err(SqlError::new(
-        Condition::ProgramLimitExceeded,
-        format!("this needs more than the limit of {} rows", limits::ROWS),
-    ))
+    fail(Condition::ProgramLimitExceeded, format!("this needs more than the limit of {} rows", limits::ROWS))
 }
 
 impl Executor<'_, '_> {
     /// Returns the number of rows that the query yielded or matched.
     #[inline]
-    pub(super) fn run(&mut self, query: &Query, sink: Sink<Self>) -> Step<u64> {
+    pub fn run(&mut self, query: &Query, sink: Sink<Self>) -> Step<u64> {
         match query {
             Query::Select(select) => self.select(select, sink),
             Query::Modify(modify) => self.modify(modify, sink),
@@ -56,12 +53,12 @@ impl Executor<'_, '_> {
         }
     }
 
-    pub(super) fn collect(&mut self, query: &Query, enough: usize) -> Step<Vec<Row>> {
+    pub fn collect(&mut self, query: &Query, enough: usize) -> Step<Vec<Row>> {
         Ok(self.collect_traced(query, enough)?.into_iter().map(|(row, _)| row).collect())
     }
 
     #[inline]
-    pub(super) fn emit(&mut self, outputs: &[Expr], sink: Sink<Self>) -> Step<bool> {
+    pub fn emit(&mut self, outputs: &[Expr], sink: Sink<Self>) -> Step<bool> {
         self.wants_values = true;
         Expr::with_all(outputs, self, |this, row| {
             this.wants_values = false;
@@ -70,7 +67,7 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn passes(&mut self, conditions: &[Expr]) -> Step<bool> {
+    pub fn passes(&mut self, conditions: &[Expr]) -> Step<bool> {
         for condition in conditions {
             if !condition.test(self)? {
                 return Ok(false);
@@ -87,7 +84,7 @@ impl Executor<'_, '_> {
         if limit == 0 {
             return Ok(0);
         }
-        let locks_late = !self.db.is_innodb() && selection.sources.iter().any(Source::locks);
+        let locks_late = !self.rules().locks_entries() && selection.sources.iter().any(Source::locks);
         let mut seen = FxHashSet::default();
         let mut count = 0;
         self.rows_in_order(selection, select.grouping.as_ref(), &mut |this| {
@@ -114,7 +111,7 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn row_count(&mut self, count: Option<&Expr>) -> Step<Option<u64>> {
+    pub fn row_count(&mut self, count: Option<&Expr>) -> Step<Option<u64>> {
         let Some(count) = count else { return Ok(None) };
         let count = count.eval(self)?;
         // MySQL has no `OFFSET` without a `LIMIT`, so ORMs ask for this many.
@@ -128,7 +125,7 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn rows_in_order(
+    pub fn rows_in_order(
         &mut self,
         selection: &Selection,
         grouping: Option<&Grouping>,
@@ -142,7 +139,7 @@ impl Executor<'_, '_> {
     }
 
     /// Finds all rows, or `enough` if they need no sorting, before it visits the first.
-    pub(super) fn buffered_rows(
+    pub fn buffered_rows(
         &mut self,
         selection: &Selection,
         grouping: Option<&Grouping>,
@@ -249,7 +246,7 @@ impl Executor<'_, '_> {
     }
 
     fn combine(&mut self, combine: &Combine, sink: Sink<Self>) -> Step<u64> {
-        let key = |(row, _): &(Row, Trail)| -> Values {
+        let key = |(row, _): &(Row, Provenance)| -> Values {
             row.iter().zip(&combine.types).map(|(value, ty)| ty.key(value.clone())).collect()
         };
         let mut rows = self.collect_traced(&combine.left, usize::MAX)?;
@@ -270,8 +267,8 @@ impl Executor<'_, '_> {
             let mut seen = FxHashSet::default();
             rows.retain(|row| seen.insert(key(row)));
         }
-        for (row, trail) in &rows {
-            self.report_trail(trail);
+        for (row, provenance) in &rows {
+            self.report_provenance(provenance);
             if !sink(self, row)? {
                 break;
             }

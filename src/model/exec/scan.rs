@@ -2,7 +2,7 @@
 
 use super::extent::Extent;
 use super::query::{Visitor, check_size};
-use super::{Current, Executor, Step};
+use super::{Current, Executor, Step, fail};
 use crate::limits;
 use crate::model::RowId;
 use crate::model::index::{Entry, Key, KeyRange, key_of};
@@ -10,52 +10,54 @@ use crate::model::table::View;
 use crate::plan::{Direction, Relation, Scan, Slot, Source};
 use crate::schema::{IndexId, TableId};
 use crate::sql::expr::Expr;
-use crate::sql::{Condition, Isolation, Row, SqlError, Value};
+use crate::sql::{Condition, Isolation, Row, Value};
+
+/// The slot that a scan fills, and the conditions that its rows must pass.
+#[derive(Clone, Copy)]
+pub struct Filter<'a> {
+    pub slot: Slot,
+    pub conditions: &'a [Expr],
+}
 
 impl Executor<'_, '_> {
     /// Visits the rows of `source` that pass `conditions`, and returns whether more are wanted.
     #[inline]
-    pub(super) fn read(&mut self, source: &Source, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
+    pub fn read(&mut self, source: &Source, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
         match self.partners(source)? {
-            Some(partners) => self.read_partners(source.slot, &partners, conditions, visit),
+            Some(partners) => self.read_partners(&partners, Filter { slot: source.slot, conditions }, visit),
             None => self.read_all(source, conditions, visit),
         }
     }
 
     #[inline]
-    pub(super) fn read_all(
-        &mut self,
-        source: &Source,
-        conditions: &[Expr],
-        visit: Visitor<Self>,
-    ) -> Step<bool> {
-        let slot = source.slot;
-        let mut trails = None;
+    pub fn read_all(&mut self, source: &Source, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
+        let filter @ Filter { slot, .. } = Filter { slot: source.slot, conditions };
+        let mut provenances = None;
         let rows = match &source.relation {
-            Relation::Table(scan) => return self.scan(scan, slot, conditions, visit),
-            Relation::Series(bounds) => return self.series(bounds, slot, conditions, visit),
+            Relation::Table(scan) => return self.scan(scan, filter, visit),
+            Relation::Series(bounds) => return self.series(bounds, filter, visit),
             Relation::Query(query) if self.plan.lazy.contains(query) => {
                 let mut wants_more = true;
-                self.run_traced(&self.plan.subqueries[*query].query, |this, row, trail| {
-                    this.relay(slot, &trail);
-                    wants_more = this.offer(slot, 0, row.iter().cloned().collect(), conditions, visit)?;
+                self.run_traced(&self.plan.subqueries[*query].query, |this, row, provenance| {
+                    this.relay(slot, &provenance);
+                    wants_more = this.offer(0, row.iter().cloned().collect(), filter, visit)?;
                     Ok(wants_more)
                 })?;
                 return Ok(wants_more);
             }
             Relation::Query(query) => {
                 let found = self.subquery_rows(*query, usize::MAX)?;
-                trails = Some(found.trails);
+                provenances = Some(found.provenances);
                 found.rows
             }
             Relation::External(table) => self.host.external(*table),
             Relation::Unnest { arrays, is_numbered } => self.unnest(arrays, *is_numbered)?.into(),
         };
         for (place, row) in rows.iter().enumerate() {
-            if let Some(trails) = &trails {
-                self.relay(slot, &trails[place]);
+            if let Some(provenances) = &provenances {
+                self.relay(slot, &provenances[place]);
             }
-            if !self.offer(slot, 0, row.clone(), conditions, visit)? {
+            if !self.offer(0, row.clone(), filter, visit)? {
                 return Ok(false);
             }
         }
@@ -63,24 +65,20 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    fn offer(
-        &mut self,
-        slot: Slot,
-        id: RowId,
-        row: Row,
-        conditions: &[Expr],
-        visit: Visitor<Self>,
-    ) -> Step<bool> {
-        self.frame[slot] = Current { row: Some(row), id };
-        Ok(!self.matches(slot, conditions)? || visit(self)?)
+    fn offer(&mut self, id: RowId, row: Row, filter: Filter, visit: Visitor<Self>) -> Step<bool> {
+        self.frame[filter.slot] = Current { row: Some(row), id };
+        Ok(!self.matches(filter)? || visit(self)?)
     }
 
     /// Whether the row in `slot` passes its scan's conditions.
     #[inline]
-    pub(super) fn matches(&mut self, slot: Slot, conditions: &[Expr]) -> Step<bool> {
+    pub fn matches(&mut self, Filter { slot, conditions }: Filter) -> Step<bool> {
         self.rows_examined += 1;
         if self.rows_examined > self.rows_allowed {
-            return Err(examines_too_much().into());
+            let limit = limits::ROWS_EXAMINED;
+            let message =
+                format!("this looks at more than the limit of {limit} rows; add an index, or end the loop");
+            return fail(Condition::ProgramLimitExceeded, message);
         }
         let matches = self.passes(conditions)?;
         if matches
@@ -103,13 +101,7 @@ impl Executor<'_, '_> {
         Ok((0..lists().map(<[Value]>::len).max().unwrap_or(0)).map(row).collect())
     }
 
-    fn series(
-        &mut self,
-        bounds: &[Expr; 3],
-        slot: Slot,
-        conditions: &[Expr],
-        visit: Visitor<Self>,
-    ) -> Step<bool> {
+    fn series(&mut self, bounds: &[Expr; 3], filter: Filter, visit: Visitor<Self>) -> Step<bool> {
         let mut numbers = [0; 3];
         for (number, bound) in numbers.iter_mut().zip(bounds) {
             *number = match bound.eval(self)? {
@@ -117,22 +109,18 @@ impl Executor<'_, '_> {
                 Value::Int(number) => i128::from(number),
                 other => {
                     let message = format!("generate_series counts in whole numbers, not `{other}`");
-                    return Err(SqlError::new(Condition::DatatypeMismatch, message).into());
+                    return fail(Condition::DatatypeMismatch, message);
                 }
             };
         }
         let [first, last, step] = numbers;
         if step == 0 {
-            return Err(SqlError::new(
-                Condition::InvalidParameterValue,
-                "generate_series needs a step other than 0",
-            )
-            .into());
+            return fail(Condition::InvalidParameterValue, "generate_series needs a step other than 0");
         }
         let count = ((last - first + step) / step).max(0);
         check_size(count.try_into().unwrap_or(usize::MAX))?;
         for number in (0..count).map(|place| (first + place * step) as i64) {
-            if !self.offer(slot, 0, Row::from_iter([number.into()]), conditions, visit)? {
+            if !self.offer(0, Row::from_iter([number.into()]), filter, visit)? {
                 return Ok(false);
             }
         }
@@ -140,19 +128,20 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    fn scan(&mut self, scan: &Scan, slot: Slot, conditions: &[Expr], visit: Visitor<Self>) -> Step<bool> {
+    fn scan(&mut self, scan: &Scan, filter: Filter, visit: Visitor<Self>) -> Step<bool> {
         let mut key = Key::new();
         let extent = self.extent(scan, &mut key)?;
-        let is_innodb = self.db.is_innodb();
-        if is_innodb && let Some(lock) = self.innodb_read_lock(scan) {
-            return self.scan_locking(scan, extent, lock, slot, conditions, visit);
+        if self.rules().locks_entries()
+            && let Some(lock) = self.innodb_read_lock(scan)
+        {
+            return self.scan_locking(scan, extent, lock, filter, visit);
         }
-        self.note_extent(scan.table, &extent);
+        self.lock_predicate(scan.table, &extent);
         let view = self.view();
         if let Extent::Ranges(index, ranges) = &extent
-            && (is_innodb || scan.access.direction.is_some())
+            && (self.rules().clusters_rows() || scan.access.direction.is_some())
         {
-            return self.follow_index(scan, *index, ranges, slot, conditions, visit);
+            return self.follow_index(scan, *index, ranges, filter, visit);
         }
         let (only, several);
         let ids = if let Extent::Point(index, key) = extent
@@ -167,7 +156,7 @@ impl Executor<'_, '_> {
         for &id in ids {
             if let Some(row) =
                 self.snapshot_row(scan.table, id, view, !matches!(extent, Extent::Everything))?
-                && !self.offer(slot, id, row, conditions, visit)?
+                && !self.offer(id, row, filter, visit)?
             {
                 return Ok(false);
             }
@@ -176,7 +165,7 @@ impl Executor<'_, '_> {
     }
 
     /// The rows that may lie in an extent, in the order in which they are stored.
-    pub(super) fn candidates(&self, table: TableId, extent: &Extent, view: View) -> Vec<RowId> {
+    pub fn candidates(&self, table: TableId, extent: &Extent, view: View) -> Vec<RowId> {
         let table = self.db.table(table);
         let mut ids: Vec<RowId> = match extent {
             Extent::Point(index, key) => table.indexes[*index].candidates(key).into(),
@@ -197,8 +186,7 @@ impl Executor<'_, '_> {
         scan: &Scan,
         index: IndexId,
         ranges: &[KeyRange],
-        slot: Slot,
-        conditions: &[Expr],
+        filter: Filter,
         visit: Visitor<Self>,
     ) -> Step<bool> {
         let view = self.view();
@@ -210,7 +198,7 @@ impl Executor<'_, '_> {
                 }
                 if let Some(row) = self.snapshot_row(scan.table, entry.row, view, true)?
                     && self.has_entry(scan.table, Some(index), &row, &entry)
-                    && !self.offer(slot, entry.row, row, conditions, visit)?
+                    && !self.offer(entry.row, row, filter, visit)?
                 {
                     return Ok(false);
                 }
@@ -221,7 +209,7 @@ impl Executor<'_, '_> {
     }
 
     /// The next entry in the scan's direction, which may lie outside the range.
-    pub(super) fn next_entry(
+    pub fn next_entry(
         &self,
         scan: &Scan,
         index: Option<IndexId>,
@@ -238,19 +226,13 @@ impl Executor<'_, '_> {
     }
 
     /// Whether `entry` belongs to this version of its row, and not only to another.
-    pub(super) fn has_entry(
-        &self,
-        table: TableId,
-        index: Option<IndexId>,
-        row: &[Value],
-        entry: &Entry,
-    ) -> bool {
-        let key = |index| key_of(&self.catalog.tables[table], index, row, self.catalog.dialect);
+    pub fn has_entry(&self, table: TableId, index: Option<IndexId>, row: &[Value], entry: &Entry) -> bool {
+        let key = |index| key_of(self.catalog, table, index, row);
         index.is_none_or(|index| key(index).is_ok_and(|key| key.as_ref() == Some(&entry.key)))
     }
 
     #[inline]
-    pub(super) fn snapshot_row(
+    pub fn snapshot_row(
         &mut self,
         table: TableId,
         id: RowId,
@@ -258,19 +240,13 @@ impl Executor<'_, '_> {
         by_index: bool,
     ) -> Step<Option<Row>> {
         if let Some(reader) = self.transaction().serial {
-            self.note_row(reader, table, id, view, by_index)?;
+            self.check_conflicts_out(reader, table, id, view, by_index)?;
         }
         let chain = self.db.table(table).chain(id);
         // A statement that can stop must read the same again, so only a plain query reads dirty.
-        let reads_dirty =
-            self.db.is_innodb() && self.isolation() == Isolation::ReadUncommitted && self.plan.never_waits;
+        let reads_dirty = self.rules().reads_uncommitted()
+            && self.isolation() == Isolation::ReadUncommitted
+            && self.plan.never_waits;
         Ok(if reads_dirty { chain.newest_row() } else { chain.visible_row(view) }.cloned())
     }
-}
-
-#[cold]
-fn examines_too_much() -> SqlError {
-    let limit = limits::ROWS_EXAMINED;
-    let message = format!("this looks at more than the limit of {limit} rows; add an index, or end the loop");
-    SqlError::new(Condition::ProgramLimitExceeded, message)
 }

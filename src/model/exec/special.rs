@@ -5,27 +5,30 @@ use std::time::Duration;
 
 use triomphe::Arc;
 
-use super::{Executor, Step};
-use crate::model::lock::{Answer, Mode, Resource, Tenure};
+use super::{Executor, Step, fail};
+use crate::model::lock::{Answer, LockDuration, Mode, Resource};
+use crate::schema::Sequence;
 use crate::sql::expr::{SequenceId, Special};
-use crate::sql::{Condition, SqlError, Value, WaitPolicy};
+use crate::sql::{Condition, Value, WaitPolicy};
 
 impl Executor<'_, '_> {
-    pub(super) fn call(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {
+    pub fn call(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {
         match function {
-            Special::Now if self.db.is_innodb() => Ok(Value::Timestamp(self.progress.started_at)),
+            Special::Now if self.rules().now_is_per_statement() => {
+                Ok(Value::Timestamp(self.progress.started_at))
+            }
             Special::Now => Ok(Value::Timestamp(self.transaction().started_at)),
             _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
             _ => {
                 if function.takes_lock() {
-                    self.checkpoint()?;
+                    self.pause_point()?;
                 }
-                self.once(|this| this.call_afresh(function, arguments))
+                self.once(|this| this.call_once(function, arguments))
             }
         }
     }
 
-    fn call_afresh(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {
+    fn call_once(&mut self, function: Special, arguments: &[Value]) -> Step<Value> {
         let number = arguments.first().and_then(Value::as_int);
         let advisory = |key: &[Value]| Resource::Advisory(Arc::new(key.to_vec()));
         let mode = |shared| if shared { Mode::SHARED } else { Mode::EXCLUSIVE };
@@ -50,84 +53,83 @@ impl Executor<'_, '_> {
                     self.remember_drawn(None, value);
                     value.into()
                 }
-                None if self.db.is_innodb() => self.last_drawn(|_| true).unwrap_or(Value::Int(0)),
+                None if self.rules().functions_return_numbers() => {
+                    self.last_drawn(|_| true).unwrap_or(Value::Int(0))
+                }
                 None => self.last_drawn(|_| true)?,
             },
             Special::Lock { shared, until_commit, wait } => {
-                let tenure = if until_commit { self.transaction().tenure() } else { Tenure::Session };
+                let duration =
+                    if until_commit { self.transaction().lock_duration() } else { LockDuration::Session };
                 let policy = if wait { WaitPolicy::Wait } else { WaitPolicy::SkipLocked };
-                let answer = self.lock_for(tenure, &advisory(arguments), mode(shared), policy)?;
+                let answer = self.lock_for(duration, &advisory(arguments), mode(shared), policy)?;
                 if wait { "".into() } else { Value::Bool(answer != Answer::Busy) }
             }
             Special::GetLock => Value::Int(self.get_lock(&advisory(&arguments[..1]), &arguments[1])?.into()),
             Special::Unlock { shared } => {
                 let resource = advisory(arguments);
                 let was_held = self.db.locks.release_one(self.session, &resource, |grant| {
-                    grant.tenure == Tenure::Session && grant.mode == mode(shared)
+                    grant.duration == LockDuration::Session && grant.mode == mode(shared)
                 });
-                match (self.db.is_innodb(), was_held || self.db.locks.is_locked(&resource)) {
+                match (
+                    self.rules().functions_return_numbers(),
+                    was_held || self.db.locks.is_locked(&resource),
+                ) {
                     (true, true) => Value::Int(was_held.into()),
                     (true, false) => Value::Null,
                     (false, _) => Value::Bool(was_held),
                 }
             }
             Special::UnlockAll => {
-                let is_named = |resource: &Resource, tenure| {
-                    matches!(resource, Resource::Advisory(_)) && tenure == Tenure::Session
+                let is_named = |resource: &Resource, duration| {
+                    matches!(resource, Resource::Advisory(_)) && duration == LockDuration::Session
                 };
-                let grants = self.db.locks.held(self.session).iter().flat_map(|resource| {
-                    self.db
-                        .locks
-                        .grants(resource)
-                        .iter()
-                        .filter(move |grant| is_named(resource, grant.tenure))
+                let locks = &self.db.locks;
+                let grants = locks.held(self.session).iter().flat_map(|resource| {
+                    locks.grants(resource).iter().filter(move |grant| is_named(resource, grant.duration))
                 });
                 let count = grants.filter(|grant| grant.session == self.session).count();
                 self.db.locks.release(self.session, is_named);
-                if self.db.is_innodb() { Value::Int(count as i64) } else { "".into() }
+                if self.rules().functions_return_numbers() { Value::Int(count as i64) } else { "".into() }
             }
         })
     }
 
     /// MySQL's named lock, which answers no when its time runs out. A negative time never does.
     fn get_lock(&mut self, resource: &Resource, seconds: &Value) -> Step<bool> {
-        self.progress.patience = None;
+        self.progress.own_timeout = None;
         if self.progress.interruption.take().is_some() {
             return Ok(false);
         }
-        let patience = seconds.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let policy = if patience == Some(Duration::ZERO) { WaitPolicy::SkipLocked } else { WaitPolicy::Wait };
-        let answer = self.lock_for(Tenure::Session, resource, Mode::EXCLUSIVE, policy);
-        Ok(answer.inspect_err(|_| self.progress.patience = Some(patience))? != Answer::Busy)
+        let own_timeout = seconds.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let policy =
+            if own_timeout == Some(Duration::ZERO) { WaitPolicy::SkipLocked } else { WaitPolicy::Wait };
+        let answer = self.lock_for(LockDuration::Session, resource, Mode::EXCLUSIVE, policy);
+        Ok(answer.inspect_err(|_| self.progress.own_timeout = Some(own_timeout))? != Answer::Busy)
     }
 
-    /// No rollback gives the value back.
-    pub(super) fn next_value(&mut self, sequence: SequenceId) -> Result<i64, SqlError> {
-        let definition = &self.catalog.sequences[sequence];
+    /// A sequence's next value, which no rollback gives back.
+    pub fn next_value(&mut self, sequence: SequenceId) -> Step<i64> {
+        let Sequence { name, increment, .. } = &self.catalog.sequences[sequence];
         let next = &mut self.db.storage.sequences[sequence];
-        let after = next.checked_add(definition.increment).ok_or_else(|| {
-            SqlError::new(
-                Condition::NumericValueOutOfRange,
-                format!("the sequence `{}` has run out", definition.name),
-            )
-        })?;
+        let Some(after) = next.checked_add(*increment) else {
+            return fail(Condition::NumericValueOutOfRange, format!("the sequence `{name}` has run out"));
+        };
         Ok(std::mem::replace(next, after))
     }
 
-    pub(super) fn remember_drawn(&mut self, sequence: Option<SequenceId>, value: i64) {
+    pub fn remember_drawn(&mut self, sequence: Option<SequenceId>, value: i64) {
         if self.db.settings.recalls_ids {
-            let drawn = &mut self.db.sessions[self.session].memory.drawn;
+            let drawn = &mut self.db.sessions[self.session].state.drawn;
             drawn.retain(|&(other, _)| other != sequence);
             drawn.push((sequence, value));
         }
     }
 
-    fn last_drawn(&self, is_it: impl Fn(Option<SequenceId>) -> bool) -> Result<Value, SqlError> {
-        let drawn =
-            self.db.sessions[self.session].memory.drawn.iter().rfind(|&&(sequence, _)| is_it(sequence));
-        let missing = || {
-            SqlError::new(Condition::ObjectNotInPrerequisiteState, "this request has drawn no such value yet")
-        };
-        drawn.map(|&(_, value)| value.into()).ok_or_else(missing)
+    fn last_drawn(&self, is_it: impl Fn(Option<SequenceId>) -> bool) -> Step<Value> {
+        match self.db.sessions[self.session].state.drawn.iter().rfind(|&&(sequence, _)| is_it(sequence)) {
+            Some(&(_, value)) => Ok(value.into()),
+            None => fail(Condition::ObjectNotInPrerequisiteState, "this request has drawn no such value yet"),
+        }
     }
 }

@@ -6,13 +6,13 @@ use super::{Locks, Mode, Request, Resource};
 use crate::model::SessionId;
 
 impl Locks {
-    /// Who a session waits for: first the holders, then those ahead of it in the queue.
+    /// The sessions that one waits for: first the holders, then those ahead of it in the queue.
     pub fn blockers(&self, session: SessionId) -> Vec<SessionId> {
         let Some((resource, mode)) = self.awaited(session) else { return Vec::new() };
         let queue = &self.queues[resource];
-        let request = Request { session, mode: *mode, tenure: super::Tenure::Session };
+        let request = Request { session, mode: *mode, duration: super::LockDuration::Session };
         let mut blockers: Vec<_> = queue.holders_against(request).collect();
-        // Those who want the same mode wait for the same holders, and so add nothing.
+        // Waiters that want the same mode wait for the same holders, and so add nothing.
         if *queue.waiting_modes != *mode || blockers.is_empty() || queue.held_by(session) != Mode::NONE {
             let ahead = queue.waiting.iter().take_while(|waiter| waiter.session != session);
             blockers.extend(ahead.filter(|waiter| mode.waits_for(waiter.mode)).map(|waiter| waiter.session));

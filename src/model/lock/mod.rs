@@ -34,7 +34,7 @@ struct Owner {
 struct Queue {
     granted: SmallVec<[Request; 1]>,
     waiting: VecDeque<Request>,
-    /// At least the modes in `waiting`. It ends the walk of a long queue early.
+    /// A superset of the modes in `waiting`, which ends the walk of a long queue early.
     waiting_modes: Unhashed<Mode>,
 }
 
@@ -42,13 +42,13 @@ struct Queue {
 pub struct Request {
     pub session: SessionId,
     pub mode: Mode,
-    pub tenure: Tenure,
+    pub duration: LockDuration,
 }
 
 /// How long a lock is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Tenure {
-    /// Until it is released by name, or the connection closes.
+pub enum LockDuration {
+    /// Until the lock is released by name, or the connection closes.
     Session,
     /// Until the transaction ends, or rolls back to one of this many savepoints.
     Transaction { savepoints: u16 },
@@ -56,10 +56,10 @@ pub enum Tenure {
 
 /// Which waiters a new request may pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Passing {
+pub enum Overtaking {
     /// PostgreSQL keeps row locks in the row, where a newcomer sees the holders but no queue.
     All,
-    /// Those from the first who waits for its session already.
+    /// The waiters from the first one on that waits for the requester already.
     OwnWaiters,
     /// On InnoDB's entries only a writer passes, and only writers who wait for it.
     OwnWriters,
@@ -84,7 +84,7 @@ impl Queue {
     }
 
     /// Where a new request joins: last, unless there are waiters that it may pass.
-    fn place_for(&self, request: Request, passing: Passing) -> usize {
+    fn place_for(&self, request: Request, overtaking: Overtaking) -> usize {
         let held = self.held_by(request.session);
         if held == Mode::NONE {
             return self.waiting.len();
@@ -94,12 +94,12 @@ impl Queue {
             !request.mode.waits_for(waiter.mode)
                 || (request.mode.is_exclusive() && waiter.mode.is_exclusive())
         };
-        let passes = passing != Passing::OwnWriters || self.waiting.range(place..).all(yields);
+        let passes = overtaking != Overtaking::OwnWriters || self.waiting.range(place..).all(yields);
         if passes { place } else { self.waiting.len() }
     }
 
     fn grant(&mut self, resource: &Resource, request: Request, owner: &mut Owner) {
-        if request.mode.is_passing() {
+        if request.mode.is_instant() {
             return;
         }
         if self.held_by(request.session) == Mode::NONE {
@@ -143,14 +143,14 @@ impl Locks {
     }
 
     /// Takes a lock if that needs no wait.
-    pub fn try_lock(&mut self, resource: &Resource, request: Request, passing: Passing) -> Answer {
-        if request.mode.is_passing() && !self.is_locked(resource) {
+    pub fn try_lock(&mut self, resource: &Resource, request: Request, overtaking: Overtaking) -> Answer {
+        if request.mode.is_instant() && !self.is_locked(resource) {
             return Answer::Granted;
         }
         let queue = self.queues.entry(resource.clone()).or_default();
         let missing = Request { mode: request.mode.beyond(queue.held_by(request.session)), ..request };
         // Session locks stack: each must be released by itself.
-        let stacks = request.tenure == Tenure::Session || matches!(resource, Resource::Advisory(_));
+        let stacks = request.duration == LockDuration::Session || matches!(resource, Resource::Advisory(_));
         if missing.mode == Mode::NONE && !stacks {
             return Answer::AlreadyHeld;
         }
@@ -158,23 +158,24 @@ impl Locks {
             missing.mode.waits_for(*queue.waiting_modes)
                 && queue
                     .waiting
-                    .range(..queue.place_for(missing, passing))
+                    .range(..queue.place_for(missing, overtaking))
                     .any(|other| missing.mode.waits_for(other.mode))
         };
-        if queue.holders_against(missing).next().is_some() || (passing != Passing::All && is_queued_behind())
+        if queue.holders_against(missing).next().is_some()
+            || (overtaking != Overtaking::All && is_queued_behind())
         {
             return Answer::Busy;
         }
-        if request.tenure == Tenure::Session || !queue.granted.contains(&request) {
+        if request.duration == LockDuration::Session || !queue.granted.contains(&request) {
             queue.grant(resource, request, &mut self.owners[request.session]);
         }
         Answer::Granted
     }
 
     /// Joins the queue for a lock that [`Locks::try_lock`] found busy.
-    pub fn wait(&mut self, resource: &Resource, request: Request, passing: Passing) {
+    pub fn wait(&mut self, resource: &Resource, request: Request, overtaking: Overtaking) {
         let queue = self.queues.get_mut(resource).expect("a busy lock has a queue");
-        queue.waiting.insert(queue.place_for(request, passing), request);
+        queue.waiting.insert(queue.place_for(request, overtaking), request);
         *queue.waiting_modes = *queue.waiting_modes | request.mode;
         self.owners[request.session].awaited = Some((resource.clone(), request.mode));
     }
@@ -224,14 +225,14 @@ impl Locks {
     }
 
     /// Releases all of a session's locks that `ends` picks.
-    pub fn release(&mut self, session: SessionId, ends: impl Fn(&Resource, Tenure) -> bool) {
+    pub fn release(&mut self, session: SessionId, ends: impl Fn(&Resource, LockDuration) -> bool) {
         if self.owners[session].held.is_empty() {
             return;
         }
         let mut held = std::mem::take(&mut self.owners[session].held);
         held.retain(|resource| {
             self.change(resource, |queue, _| {
-                queue.granted.retain(|grant| grant.session != session || !ends(resource, grant.tenure));
+                queue.granted.retain(|grant| grant.session != session || !ends(resource, grant.duration));
                 queue.held_by(session) != Mode::NONE
             })
         });
@@ -243,7 +244,7 @@ impl Locks {
         for resource in &self.owners[session].held {
             let grants = self.queues.get_mut(resource).into_iter().flat_map(|queue| &mut queue.granted);
             for grant in grants.filter(|grant| grant.session == session) {
-                grant.tenure = grant.tenure.min(Tenure::Transaction { savepoints });
+                grant.duration = grant.duration.min(LockDuration::Transaction { savepoints });
             }
         }
     }
@@ -260,7 +261,7 @@ impl Locks {
             let own = queue
                 .granted
                 .iter_mut()
-                .filter(|grant| grant.session == session && grant.tenure != Tenure::Session);
+                .filter(|grant| grant.session == session && grant.duration != LockDuration::Session);
             own.for_each(|grant| grant.session = heir);
             for holder in [session, heir].into_iter().filter(|&holder| queue.held_by(holder) != Mode::NONE) {
                 self.owners[holder].held.push(resource.clone());
@@ -274,7 +275,7 @@ impl Locks {
 
     /// Drops the queue of an index entry that is gone, wakes its waiters, and returns everyone's
     /// requests.
-    pub fn dissolve(&mut self, resource: &Resource) -> Vec<Request> {
+    pub fn discard_queue(&mut self, resource: &Resource) -> Vec<Request> {
         let Some(queue) = self.queues.remove(resource) else { return Vec::new() };
         for grant in &queue.granted {
             self.owners[grant.session].forget(resource);

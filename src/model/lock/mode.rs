@@ -57,7 +57,7 @@ impl Mode {
     const EXCLUSIVE_GAP: Self = Self(1 << 13);
     pub const INSERT_INTENTION: Self = Self(1 << 14);
     /// Waits for the holder to finish, and takes nothing.
-    pub const OUTLAST: Self = Self(1 << 15);
+    pub const AWAIT_END: Self = Self(1 << 15);
 
     const ROWS: Self = Self(0b1111 << 8);
     const GAPS: Self = Self(Self::SHARED_GAP.0 | Self::EXCLUSIVE_GAP.0);
@@ -91,9 +91,9 @@ impl Mode {
         self.intersects(Self::ROWS)
     }
 
-    /// Whether it is only waited for, and never held.
-    pub fn is_passing(self) -> bool {
-        self.intersects(Self::INSERT_INTENTION | Self::OUTLAST)
+    /// Whether the mode has instant duration: it is waited for, and never held.
+    pub fn is_instant(self) -> bool {
+        self.intersects(Self::INSERT_INTENTION | Self::AWAIT_END)
     }
 
     /// Whether a request for this mode must wait for `other`.
@@ -130,30 +130,6 @@ impl BitOr for Mode {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
-    }
-}
-
-impl std::fmt::Display for Mode {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        const NAMES: [&str; 16] = [
-            "access share",
-            "row share",
-            "row exclusive",
-            "share update exclusive",
-            "share",
-            "share row exclusive",
-            "exclusive",
-            "access exclusive",
-            "key share",
-            "share",
-            "no key update",
-            "update",
-            "gap",
-            "gap",
-            "insert intention",
-            "end",
-        ];
-        formatter.write_str(&self.bits().map(|bit| NAMES[bit]).collect::<Vec<_>>().join(" + "))
     }
 }
 

@@ -30,7 +30,7 @@ impl Database<'_> {
         session: SessionId,
         mode: Mode,
     ) {
-        if self.locks.record(resource, Request { session, mode, tenure: TO_THE_END }) {
+        if self.locks.record(resource, Request { session, mode, duration: TO_THE_END }) {
             self.count_structure(session, tree, mode, self.locks.waiters(resource) > 0);
         }
     }
@@ -63,14 +63,14 @@ impl Database<'_> {
     /// When only part of a transaction is undone, it takes real locks on the entries that it
     /// added there, and so is left with their gaps.
     pub(in crate::model) fn lock_undone_entries(&mut self, session: SessionId, table: TableId, row: RowId) {
-        let (definition, dialect) = (&self.catalog().tables[table], self.catalog().dialect);
+        let (catalog, definition) = (self.catalog(), &self.catalog().tables[table]);
         let chain = self.table(table).chain(row);
         let (Some(new), is_new_row) = (chain.newest_row().cloned(), chain.0.len() == 1) else { return };
         if is_new_row && definition.primary_key().is_none() {
             self.record_entry_lock(Tree(table, None), &Resource::Row(table, row), session, Mode::EXCLUSIVE);
         }
         for index in 0..definition.indexes.len() {
-            let key = |row: &Row| key_of(definition, index, row, dialect).ok().flatten();
+            let key = |row: &Row| key_of(catalog, table, index, row).ok().flatten();
             let Some(entry) = key(&new).map(|key| Entry { key, row }) else { continue };
             let mut older =
                 self.table(table).chain(row).0.iter().rev().skip(1).flat_map(|version| &version.row);
@@ -84,13 +84,18 @@ impl Database<'_> {
     }
 
     /// When an entry is removed, its locks pass to the gap that it leaves.
-    pub(in crate::model) fn bequeath_locks(&mut self, table: TableId, index: Option<IndexId>, entry: &Entry) {
+    pub(in crate::model) fn inherit_gap_locks(
+        &mut self,
+        table: TableId,
+        index: Option<IndexId>,
+        entry: &Entry,
+    ) {
         let tree = Tree(table, index);
-        if !self.is_innodb() && index.is_some() {
+        if !self.rules().locks_entries() && index.is_some() {
             return;
         }
-        let requests = self.locks.dissolve(&self.resource(tree, Some(entry)));
-        if requests.is_empty() || !self.is_innodb() {
+        let requests = self.locks.discard_queue(&self.resource(tree, Some(entry)));
+        if requests.is_empty() || !self.rules().locks_entries() {
             return;
         }
         let next = match index {
@@ -100,7 +105,7 @@ impl Database<'_> {
         let heir = self.resource(tree, next.as_ref());
         for Request { session, mode, .. } in requests {
             // Below repeatable read, locks live on only while they may guard a constraint.
-            if !mode.is_passing()
+            if !mode.is_instant()
                 && (self.isolation(session) >= Isolation::RepeatableRead
                     || self.sessions[session].transaction.checks_a_key)
             {

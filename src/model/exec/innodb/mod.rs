@@ -1,12 +1,19 @@
-//! InnoDB's rules. Writes and locking reads use no snapshot: they walk an index, lock each entry
-//! that they pass, and read the newest row. From repeatable read up they lock the gaps too.
+//! InnoDB's next-key locking (after Mohan's ARIES/KVL, 1990; "InnoDB Locking" in MySQL's manual). Writes
+//! and locking reads use no snapshot: they walk an index, lock each entry that they pass, and read the
+//! newest row. A row that does not exist yet cannot be locked, so from repeatable read up they keep
+//! phantoms out by locking the gap before each entry too.
 //!
 //! ```text
 //!   entries      ···gap··· 10 ···gap··· 20 ···gap··· (end)
-//!   record lock                         ██
-//!   gap lock                  ░░░░░░░░░               keeps inserts out
-//!   next-key lock             ░░░░░░░░░ ██
+//!   record lock                         ██            WHERE id = 20 FOR UPDATE
+//!   gap lock                  ░░░░░░░░░               WHERE id = 15 FOR UPDATE
+//!   next-key lock             ░░░░░░░░░ ██            WHERE id > 10 AND id <= 20 FOR UPDATE
 //! ```
+//!
+//! Gap locks never wait for each other, but an insert waits for them all. So two sessions that both look
+//! for 15, find nothing and insert it are in a deadlock.
+//!
+//! Left out: pages, and so the locks on the end of each page and those that a split moves.
 
 mod entries;
 mod scan;
@@ -16,7 +23,7 @@ pub use scan::Visit;
 
 use super::{Executor, Step, Stop};
 use crate::model::index::Entry;
-use crate::model::lock::{Answer, Mode, Tenure};
+use crate::model::lock::{Answer, LockDuration, Mode};
 use crate::model::session::{LockStructure, Phase};
 use crate::model::table::View;
 use crate::model::{RowId, SessionId};
@@ -25,7 +32,7 @@ use crate::schema::{IndexId, TableId};
 use crate::sql::{Isolation, LockStrength, Row, WaitPolicy};
 
 /// InnoDB keeps row locks until the transaction ends, whatever its savepoints.
-const TO_THE_END: Tenure = Tenure::Transaction { savepoints: 0 };
+const TO_THE_END: LockDuration = LockDuration::Transaction { savepoints: 0 };
 
 /// An index of a table. `None` is the hidden one of a table without a key.
 #[derive(Clone, Copy)]
@@ -34,12 +41,10 @@ struct Tree(TableId, Option<IndexId>);
 impl Executor<'_, '_> {
     /// The lock that a scan takes on each row, if it is not a snapshot read.
     #[inline]
-    pub(super) fn innodb_read_lock(&self, scan: &Scan) -> Option<(Mode, WaitPolicy)> {
+    pub fn innodb_read_lock(&self, scan: &Scan) -> Option<(Mode, WaitPolicy)> {
         if let Some((strength, policy)) = scan.lock {
-            return Some((
-                if strength == LockStrength::Update { Mode::EXCLUSIVE } else { Mode::SHARED },
-                policy,
-            ));
+            let mode = if strength == LockStrength::Update { Mode::EXCLUSIVE } else { Mode::SHARED };
+            return Some((mode, policy));
         }
         // Below repeatable read, only an `INSERT` or a one-table `UPDATE` reads others from a snapshot.
         let always_locks = matches!(&self.plan.root, Query::Modify(modify) if modify.assignments.is_none() || modify.selection.sources.len() > 1);
@@ -48,8 +53,8 @@ impl Executor<'_, '_> {
     }
 
     /// Whether even a plain query takes share locks.
-    pub(super) fn reads_lock(&self) -> bool {
-        self.db.is_innodb()
+    pub fn reads_lock(&self) -> bool {
+        !self.rules().uses_ssi()
             && self.isolation() == Isolation::Serializable
             && self.db.sessions[self.session].phase == Phase::Open
     }
@@ -66,7 +71,7 @@ impl Executor<'_, '_> {
         (self.db.is_clustered(tree) || self.has_entry(tree.0, tree.1, row, entry)).then(|| row.clone())
     }
 
-    pub(super) fn lock_clustered(
+    pub fn lock_clustered(
         &mut self,
         table: TableId,
         row: RowId,
@@ -85,19 +90,19 @@ impl Executor<'_, '_> {
         policy: WaitPolicy,
     ) -> Step<Answer> {
         let resource = self.db.resource(tree, entry);
-        let writer = entry.filter(|_| !mode.is_passing()).and_then(|entry| self.entry_writer(tree, entry));
+        let writer = entry.filter(|_| !mode.is_instant()).and_then(|entry| self.entry_writer(tree, entry));
         if let Some(session) = writer {
             self.db.record_entry_lock(tree, &resource, session, Mode::EXCLUSIVE);
         }
         let has_waiters = self.db.locks.waiters(&resource) > 0;
-        let mode = if entry.is_none() && !mode.is_passing() { mode.gap() } else { mode };
+        let mode = if entry.is_none() && !mode.is_instant() { mode.gap() } else { mode };
         // Whoever has the record already asks only for its gap.
         let missing = mode.beyond(self.db.locks.held_on(&resource, self.session));
         let mode = if missing == mode.gap() { missing } else { mode };
         let answer = self.lock_for(TO_THE_END, &resource, mode, policy);
-        let kind = if entry.is_none() && !mode.is_passing() { mode.next_key() } else { mode };
+        let kind = if entry.is_none() && !mode.is_instant() { mode.next_key() } else { mode };
         match answer {
-            Ok(Answer::Granted) if !mode.is_passing() => {
+            Ok(Answer::Granted) if !mode.is_instant() => {
                 self.db.count_structure(self.session, tree, kind, has_waiters)
             }
             Err(Stop::Waits) => self.db.count_structure(self.session, tree, kind, true),
@@ -128,8 +133,8 @@ impl Executor<'_, '_> {
         grants.iter().any(|grant| grant.session != writer && grant.mode.locks_row())
     }
 
-    /// Before it locks rows, a transaction notes that on their table.
-    fn intend(&mut self, table: TableId, mode: Mode) {
+    /// Before it locks rows, a transaction takes an intention lock (IS or IX) on their table.
+    fn take_intention_lock(&mut self, table: TableId, mode: Mode) {
         let structures = &mut self.transaction().lock_structures;
         let intention = |exclusive| (table, LockStructure::Intention { exclusive });
         if !structures.contains(&intention(true)) && !structures.contains(&intention(mode.is_exclusive())) {

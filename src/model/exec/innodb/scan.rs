@@ -4,12 +4,12 @@ use super::Tree;
 use crate::model::RowId;
 use crate::model::exec::extent::Extent;
 use crate::model::exec::query::Visitor;
+use crate::model::exec::scan::Filter;
 use crate::model::exec::{Current, Executor, Step};
 use crate::model::index::{Entry, Key, KeyRange};
 use crate::model::lock::{Answer, Mode, Resource};
 use crate::model::table::View;
-use crate::plan::{Direction, Query, Scan, Slot};
-use crate::sql::expr::Expr;
+use crate::plan::{Direction, Query, Scan};
 use crate::sql::{Row, WaitPolicy};
 
 /// What a locking scan found at one entry.
@@ -17,32 +17,29 @@ use crate::sql::{Row, WaitPolicy};
 pub enum Visit {
     End,
     Skip,
-    /// With the locks to give back if the row does not match.
+    /// The row, with the locks to give back if the row does not match.
     Found(Row, Vec<Resource>),
 }
 
 struct LockingScan<'a> {
     tree: Tree,
     scan: &'a Scan,
-    slot: Slot,
-    conditions: &'a [Expr],
+    filter: Filter<'a>,
     mode: Mode,
     policy: WaitPolicy,
 }
 
 impl Executor<'_, '_> {
-    pub(in crate::model::exec) fn scan_locking(
+    pub fn scan_locking(
         &mut self,
         scan: &Scan,
         extent: Extent,
         (mode, policy): (Mode, WaitPolicy),
-        slot: Slot,
-        conditions: &[Expr],
+        filter: Filter,
         visit: Visitor<Self>,
     ) -> Step<bool> {
-        let walk =
-            |index| LockingScan { tree: Tree(scan.table, index), scan, slot, conditions, mode, policy };
-        self.intend(scan.table, mode);
+        let walk = |index| LockingScan { tree: Tree(scan.table, index), scan, filter, mode, policy };
+        self.take_intention_lock(scan.table, mode);
         match extent {
             Extent::Point(index, key) => self.walk(&walk(Some(index)), &KeyRange::prefix(key.into()), visit),
             Extent::Everything => self.walk(&walk(None), &KeyRange::prefix(Key::new()), visit),
@@ -65,16 +62,16 @@ impl Executor<'_, '_> {
         }
         let mut previous = None;
         loop {
-            self.checkpoint()?;
+            self.pause_point()?;
             let entry =
                 self.once(|this| Ok(this.next_locked_entry(walk, range, previous.as_ref(), is_unique)))?;
             match (self.once(|this| this.visit_entry(walk, range, entry.as_ref(), is_unique))?, &entry) {
                 (Visit::Found(row, fresh_locks), Some(entry)) => {
-                    self.frame[walk.slot] = Current { row: Some(row), id: entry.row };
-                    if !self.matches(walk.slot, walk.conditions)? {
+                    self.frame[walk.filter.slot] = Current { row: Some(row), id: entry.row };
+                    if !self.matches(walk.filter)? {
                         self.once(|this| {
                             if !(is_unique && this.reads_while_planning(walk)) {
-                                this.give_back(&fresh_locks, walk.mode);
+                                this.unlock(&fresh_locks, walk.mode);
                             }
                             Ok(())
                         })?;
@@ -107,17 +104,15 @@ impl Executor<'_, '_> {
         previous: Option<&Entry>,
         is_unique: bool,
     ) -> Option<Entry> {
-        match walk.tree {
-            Tree(table, Some(index)) if is_unique => {
-                let entries = &self.db.table(table).indexes[index];
-                match (previous, entries.candidates(&range.start)) {
-                    (None, &[row]) if self.db.is_clustered(walk.tree) => {
-                        Some(Entry { key: range.start.clone(), row })
-                    }
-                    _ => entries.next(range, previous).cloned(),
-                }
+        let (Tree(table, Some(index)), true) = (walk.tree, is_unique) else {
+            return self.next_entry(walk.scan, walk.tree.1, range, previous);
+        };
+        let entries = &self.db.table(table).indexes[index];
+        match (previous, entries.candidates(&range.start)) {
+            (None, &[row]) if self.db.is_clustered(walk.tree) => {
+                Some(Entry { key: range.start.clone(), row })
             }
-            Tree(_, index) => self.next_entry(walk.scan, index, range, previous),
+            _ => entries.next(range, previous).cloned(),
         }
     }
 
@@ -147,30 +142,26 @@ impl Executor<'_, '_> {
         let needs_no_gap = !locks_gaps || (is_unique && row.is_some()) || starts_the_range;
         let entry_mode = if needs_no_gap { mode } else { mode.next_key() };
 
-        let may_peek = !locks_gaps && is_clustered && !is_unique && self.is_update_target(walk.slot);
-        let mut answer = self.lock_entry(
-            tree,
-            Some(entry),
-            entry_mode,
-            if may_peek { WaitPolicy::SkipLocked } else { policy },
-        )?;
+        let may_peek = !locks_gaps && is_clustered && !is_unique && self.is_update_target(walk);
+        let first_policy = if may_peek { WaitPolicy::SkipLocked } else { policy };
+        let mut answer = self.lock_entry(tree, Some(entry), entry_mode, first_policy)?;
         if answer == Answer::Busy && may_peek && self.committed_row_matches(walk, entry.row)? {
             answer = self.lock_entry(tree, Some(entry), entry_mode, policy)?;
         }
         let mut fresh_locks = Vec::new();
-        let note = |fresh_locks: &mut Vec<_>, answer, resource: &dyn Fn() -> Resource| {
+        let keep = |fresh_locks: &mut Vec<_>, answer, resource: &dyn Fn() -> Resource| {
             fresh_locks.extend((answer == Answer::Granted && !locks_gaps).then(resource));
             answer != Answer::Busy
         };
-        let is_locked = note(&mut fresh_locks, answer, &|| self.db.resource(tree, Some(entry)));
+        let is_locked = keep(&mut fresh_locks, answer, &|| self.db.resource(tree, Some(entry)));
         let Some(row) = row.filter(|_| is_locked) else { return Ok(missing) };
         if !is_clustered && (mode.is_exclusive() || !walk.scan.access.covering) {
             if !is_unique && self.fails_in_the_index(walk, entry.row, &row)? {
-                self.give_back(&fresh_locks, mode);
+                self.unlock(&fresh_locks, mode);
                 return Ok(Visit::Skip);
             }
             let answer = self.lock_clustered(tree.0, entry.row, mode, policy)?;
-            if !note(&mut fresh_locks, answer, &|| Resource::Row(tree.0, entry.row)) {
+            if !keep(&mut fresh_locks, answer, &|| Resource::Row(tree.0, entry.row)) {
                 return Ok(Visit::Skip);
             }
         }
@@ -179,10 +170,10 @@ impl Executor<'_, '_> {
 
     /// A query that has to fetch rows first tests what it can on the index entry. A write does not.
     fn fails_in_the_index(&mut self, walk: &LockingScan, id: RowId, row: &Row) -> Step<bool> {
-        if walk.scan.access.covering || self.is_target(walk.slot) {
+        if walk.scan.access.covering || self.is_target(walk) {
             return Ok(false);
         }
-        self.frame[walk.slot] = Current { row: Some(row.clone()), id };
+        self.frame[walk.filter.slot] = Current { row: Some(row.clone()), id };
         Ok(!self.passes(&walk.scan.access.pushed_down)?)
     }
 
@@ -202,10 +193,8 @@ impl Executor<'_, '_> {
             (true, None) if is_backward => return Ok(()),
             (true, _) if knows_it_is_past => mode.gap(),
             (true, _) => mode.next_key(),
-            (false, None) => return Ok(()),
-            (false, _) if knows_it_is_past || (is_clustered && self.is_update_target(walk.slot)) => {
-                return Ok(());
-            }
+            (false, _) if entry.is_none() || knows_it_is_past => return Ok(()),
+            (false, _) if is_clustered && self.is_update_target(walk) => return Ok(()),
             (false, _) => mode,
         };
         let mut fresh_locks = Vec::new();
@@ -213,8 +202,7 @@ impl Executor<'_, '_> {
             fresh_locks.push(self.db.resource(tree, entry));
         }
         // A write, or a query that the index covers, locks the row before it tests its bounds.
-        let fetches_row =
-            if walk.scan.access.covering { mode.is_exclusive() } else { self.is_target(walk.slot) };
+        let fetches_row = if walk.scan.access.covering { mode.is_exclusive() } else { self.is_target(walk) };
         if !is_clustered
             && !range.is_prefix
             && fetches_row
@@ -224,33 +212,34 @@ impl Executor<'_, '_> {
             fresh_locks.push(Resource::Row(tree.0, entry.row));
         }
         if !locks_gaps && !is_backward {
-            self.give_back(&fresh_locks, mode);
+            self.unlock(&fresh_locks, mode);
         }
         Ok(())
     }
 
-    fn is_target(&self, slot: Slot) -> bool {
-        matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == slot)
+    fn is_target(&self, walk: &LockingScan) -> bool {
+        matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.filter.slot)
     }
 
-    /// Such a row stays locked even if it does not match. A write to one table alone has no such plan.
+    /// Whether the optimizer reads the row, as a constant table. It stays locked even if it does not match.
     fn reads_while_planning(&self, walk: &LockingScan) -> bool {
-        walk.scan.access.is_constant && !(self.is_target(walk.slot) && self.plan.sources().count() == 1)
+        walk.scan.access.is_constant && !(self.is_target(walk) && self.plan.sources().count() == 1)
     }
 
-    fn is_update_target(&self, slot: Slot) -> bool {
-        matches!(&self.plan.root, Query::Modify(modify) if modify.assignments.is_some() && modify.target.slot == slot)
+    fn is_update_target(&self, walk: &LockingScan) -> bool {
+        self.is_target(walk)
+            && matches!(&self.plan.root, Query::Modify(modify) if modify.assignments.is_some())
     }
 
     /// The semi-consistent read: below repeatable read, an `UPDATE` waits for a locked row only if
     /// its last committed version matches.
     fn committed_row_matches(&mut self, walk: &LockingScan, id: RowId) -> Step<bool> {
         let row = self.db.table(walk.tree.0).chain(id).visible_row(View::COMMITTED).cloned();
-        self.frame[walk.slot] = Current { row, id };
-        Ok(self.frame[walk.slot].row.is_some() && self.passes(walk.conditions)?)
+        self.frame[walk.filter.slot] = Current { row, id };
+        Ok(self.frame[walk.filter.slot].row.is_some() && self.passes(walk.filter.conditions)?)
     }
 
-    fn give_back(&mut self, locks: &[Resource], mode: Mode) {
+    fn unlock(&mut self, locks: &[Resource], mode: Mode) {
         for resource in locks {
             self.db.locks.release_one(self.session, resource, |grant| grant.mode == mode);
         }

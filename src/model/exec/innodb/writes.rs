@@ -13,39 +13,28 @@ use crate::sql::{Row, WaitPolicy};
 
 impl Executor<'_, '_> {
     /// Waits for whoever has locked a secondary entry that a change is about to delete.
-    pub(in crate::model::exec) fn lock_old_entries(
-        &mut self,
-        table: TableId,
-        row: RowId,
-        old: &Row,
-        new: Option<&Row>,
-    ) -> Step<()> {
+    pub fn lock_old_entries(&mut self, table: TableId, row: RowId, old: &Row, new: Option<&Row>) -> Step<()> {
         let definition = &self.catalog.tables[table];
         for index in (0..definition.indexes.len()).filter(|&index| !definition.indexes[index].primary) {
-            if let Some(key) = key_of(definition, index, old, self.catalog.dialect)?
-                .filter(|_| !self.keeps_key(table, index, old, new))
+            if let Some(key) =
+                key_of(self.catalog, table, index, old)?.filter(|_| !self.keeps_key(table, index, old, new))
             {
-                self.outwait_holders(Tree(table, Some(index)), &Entry { key, row })?;
+                self.wait_for_holders(Tree(table, Some(index)), &Entry { key, row })?;
             }
         }
         Ok(())
     }
 
     /// A write to an entry needs a lock of its own only if someone else has one there.
-    fn outwait_holders(&mut self, tree: Tree, entry: &Entry) -> Step<()> {
+    fn wait_for_holders(&mut self, tree: Tree, entry: &Entry) -> Step<()> {
         if self.is_held_against(self.session, tree, entry) {
             self.lock_entry(tree, Some(entry), Mode::EXCLUSIVE, WaitPolicy::Wait)?;
         }
         Ok(())
     }
 
-    pub(in crate::model::exec) fn place_clustered(
-        &mut self,
-        table: TableId,
-        row: &Row,
-        overwrites: bool,
-    ) -> Step<Placed> {
-        self.intend(table, Mode::EXCLUSIVE);
+    pub fn place_clustered(&mut self, table: TableId, row: &Row, overwrites: bool) -> Step<Placed> {
+        self.take_intention_lock(table, Mode::EXCLUSIVE);
         let definition = &self.catalog.tables[table];
         let Some(index) = definition.primary_key() else {
             let tree = Tree(table, None);
@@ -56,9 +45,9 @@ impl Executor<'_, '_> {
         };
         self.require_parents(table, index, row)?;
         let tree = Tree(table, Some(index));
-        let key = key_of(definition, index, row, self.catalog.dialect)?.unwrap_or_default();
+        let key = key_of(self.catalog, table, index, row)?.unwrap_or_default();
         let next = self.db.table(table).indexes[index].first_from(&key).cloned();
-        let Some(twin) = next.as_ref().filter(|next| next.key == key) else {
+        let Some(duplicate) = next.as_ref().filter(|next| next.key == key) else {
             self.lock_entry(tree, next.as_ref(), Mode::INSERT_INTENTION, WaitPolicy::Wait)?;
             let entry = Entry { key, row: self.append(table, row, true)? };
             self.split_gap(tree, &entry, next.as_ref());
@@ -68,27 +57,18 @@ impl Executor<'_, '_> {
         };
         // The lock that finds a duplicate is kept, even though the statement then fails.
         self.transaction().checks_a_key = true;
-        self.lock_entry(
-            tree,
-            Some(twin),
-            if overwrites { Mode::EXCLUSIVE } else { Mode::SHARED },
-            WaitPolicy::Wait,
-        )?;
-        if self.live_row(tree, twin).is_some() {
-            return Ok(Placed::Duplicate(twin.row, Some(index)));
+        let mode = if overwrites { Mode::EXCLUSIVE } else { Mode::SHARED };
+        self.lock_entry(tree, Some(duplicate), mode, WaitPolicy::Wait)?;
+        if self.live_row(tree, duplicate).is_some() {
+            return Ok(Placed::Duplicate(duplicate.row, Some(index)));
         }
-        self.outwait_holders(tree, twin)?;
-        self.write(
-            table,
-            twin.row,
-            None,
-            Write { row: Some(row.clone()), rekeyed: true, ..Write::default() },
-        )?;
-        Ok(Placed::At(twin.row))
+        self.wait_for_holders(tree, duplicate)?;
+        self.write(table, duplicate.row, None, Write::insertion(row))?;
+        Ok(Placed::At(duplicate.row))
     }
 
     /// Adds an entry, unless another row has its unique key.
-    pub(in crate::model::exec) fn add_secondary_entry(
+    pub fn add_secondary_entry(
         &mut self,
         table: TableId,
         index: IndexId,
@@ -106,20 +86,23 @@ impl Executor<'_, '_> {
             let mode = if overwrites { Mode::EXCLUSIVE } else { Mode::SHARED };
             let mut previous = None;
             loop {
-                let twin = self.db.table(table).indexes[index].next(&range, previous.as_ref()).cloned();
-                let needs_record = overwrites || twin.as_ref().is_some_and(|twin| range.contains(&twin.key));
+                let duplicate = self.db.table(table).indexes[index].next(&range, previous.as_ref()).cloned();
+                let needs_record =
+                    overwrites || duplicate.as_ref().is_some_and(|duplicate| range.contains(&duplicate.key));
                 let mode = if needs_record { mode.next_key() } else { mode.gap() };
-                self.lock_entry(tree, twin.as_ref(), mode, WaitPolicy::Wait)?;
-                let Some(twin) = twin.filter(|twin| range.contains(&twin.key)) else { break };
-                if twin.row != entry.row && self.live_row(tree, &twin).is_some() {
-                    return Ok(Some(twin.row));
+                self.lock_entry(tree, duplicate.as_ref(), mode, WaitPolicy::Wait)?;
+                let Some(duplicate) = duplicate.filter(|duplicate| range.contains(&duplicate.key)) else {
+                    break;
+                };
+                if duplicate.row != entry.row && self.live_row(tree, &duplicate).is_some() {
+                    return Ok(Some(duplicate.row));
                 }
-                previous = Some(twin);
+                previous = Some(duplicate);
             }
         }
         let entries = &self.db.table(table).indexes[index];
         if entries.contains(&entry) {
-            self.outwait_holders(tree, &entry)?;
+            self.wait_for_holders(tree, &entry)?;
         } else {
             let next = entries.after(&entry).cloned();
             self.lock_entry(tree, next.as_ref(), Mode::INSERT_INTENTION, WaitPolicy::Wait)?;
@@ -133,12 +116,8 @@ impl Executor<'_, '_> {
     fn split_gap(&mut self, tree: Tree, entry: &Entry, next: Option<&Entry>) {
         let grants = self.db.locks.grants(&self.db.resource(tree, next));
         for grant in grants.iter().filter(|grant| grant.mode.locks_gap()).copied().collect::<Vec<_>>() {
-            self.db.record_entry_lock(
-                tree,
-                &self.db.resource(tree, Some(entry)),
-                grant.session,
-                grant.mode.gap(),
-            );
+            let resource = self.db.resource(tree, Some(entry));
+            self.db.record_entry_lock(tree, &resource, grant.session, grant.mode.gap());
         }
     }
 
@@ -150,17 +129,13 @@ impl Executor<'_, '_> {
 
     /// A foreign key's own search, which locks the gap if it finds nothing. It stops at the first
     /// row unless it `changes` them all.
-    pub(in crate::model::exec) fn lock_related_entries(
-        &mut self,
-        lookup: &Lookup,
-        changes: bool,
-    ) -> Step<Vec<(RowId, Row)>> {
+    pub fn lock_related_entries(&mut self, lookup: &Lookup, changes: bool) -> Step<Vec<(RowId, Row)>> {
         let index = lookup.index.expect("InnoDB indexes both ends of a foreign key");
         let descending = &self.catalog.tables[lookup.table].indexes[index].descending;
         let key = lookup.key.iter().zip(descending).map(|(part, &down)| part.clone().turned(down));
         let (tree, range) = (Tree(lookup.table, Some(index)), KeyRange::prefix(key.collect()));
         self.transaction().checks_a_key = true;
-        self.intend(lookup.table, Mode::SHARED);
+        self.take_intention_lock(lookup.table, Mode::SHARED);
         let (mut found, mut previous) = (Vec::new(), None);
         loop {
             let next = self.db.table(lookup.table).indexes[index].next(&range, previous.as_ref()).cloned();
@@ -179,7 +154,7 @@ impl Executor<'_, '_> {
                 if !changes {
                     return Ok(found);
                 }
-                self.intend(lookup.table, Mode::EXCLUSIVE);
+                self.take_intention_lock(lookup.table, Mode::EXCLUSIVE);
                 self.lock_clustered(lookup.table, entry.row, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
             }
             previous = Some(entry);

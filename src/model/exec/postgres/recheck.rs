@@ -1,9 +1,20 @@
-//! What PostgreSQL's read committed does with a row that changed while a statement waited for it:
-//! it tests the new version, but against the same partners. `IN` and `EXISTS` are joins to it.
+//! EvalPlanQual: what read committed does with a row that changed after the statement's snapshot
+//! (PostgreSQL's `src/backend/executor/README`). It runs the conditions again on the newest version.
+//!
+//! ```text
+//! A: UPDATE item SET stock = stock - 1 WHERE stock > 0    1 → 0, not committed yet
+//! B: the same                                             finds 1 in its snapshot, and waits for A
+//! A: COMMIT                                               B tests `0 > 0`, and skips the row
+//! ```
+//!
+//! Only the locked rows are new. Each keeps the partners that it had in a join, `IN` or `EXISTS`, and a
+//! row that did not match in the snapshot is never looked at, so the statement sees no one state.
+//!
+//! Left out: the server runs a copy of the whole plan, where the model runs only its conditions.
 
 use std::cmp::Ordering;
 
-use super::{Executor, Step};
+use crate::model::exec::{Executor, Step};
 use crate::plan::{Plan, Query, Selection, Slot, Source};
 use crate::sql::Row;
 use crate::sql::expr::{Comparison, Expr, SubqueryUse};
@@ -12,13 +23,13 @@ use crate::sql::expr::{Comparison, Expr, SubqueryUse};
 type Earlier = [(Slot, Option<Row>)];
 
 impl Executor<'_, '_> {
-    pub(super) fn still_qualifies(&mut self, selection: &Selection, earlier: &mut Earlier) -> Step<bool> {
+    pub fn recheck(&mut self, selection: &Selection, earlier: &mut Earlier) -> Step<bool> {
         for source in &selection.sources {
             if !self.passes(source.outer_on.as_deref().unwrap_or_default())? {
                 self.frame[source.slot].row = None;
             }
             for condition in &source.filter {
-                if !self.still_holds(condition, earlier)? {
+                if !self.recheck_condition(condition, earlier)? {
                     return Ok(false);
                 }
             }
@@ -26,17 +37,17 @@ impl Executor<'_, '_> {
         Ok(true)
     }
 
-    fn still_holds(&mut self, condition: &Expr, earlier: &mut Earlier) -> Step<bool> {
+    fn recheck_condition(&mut self, condition: &Expr, earlier: &mut Earlier) -> Step<bool> {
         let plan = self.plan;
         match condition {
-            // It had no partner, and none is looked for.
+            // The row had no partner, and none is looked for.
             Expr::Not(test) if as_join(plan, test).is_some() => Ok(true),
             _ if let Some(partners) = as_join(plan, condition) => {
                 let mut holds = false;
                 self.swap_in(earlier);
                 self.rows_in_order(partners, None, &mut |this| {
                     this.swap_in(earlier);
-                    holds = this.passes(&partners.filter)? && this.still_qualifies(partners, &mut [])?;
+                    holds = this.passes(&partners.filter)? && this.recheck(partners, &mut [])?;
                     this.swap_in(earlier);
                     Ok(false)
                 })?;
@@ -60,7 +71,7 @@ impl Executor<'_, '_> {
         }
     }
 
-    /// A second call swaps them out again.
+    /// Puts the earlier versions into the frame. A second call takes them out again.
     fn swap_in(&mut self, rows: &mut Earlier) {
         rows.iter_mut().for_each(|(slot, row)| std::mem::swap(&mut self.frame[*slot].row, row));
     }

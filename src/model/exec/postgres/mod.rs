@@ -1,0 +1,196 @@
+//! PostgreSQL's row locks. A statement finds its rows in a snapshot, and only then locks them. If one
+//! has changed since, read committed tests the new version (`recheck.rs`), and the higher levels fail:
+//! the first updater wins.
+
+mod keys;
+mod predicate;
+mod recheck;
+
+use super::{Executor, Step};
+use crate::model::lock::{Answer, Mode, Request, Resource};
+use crate::model::table::{Stamp, View};
+use crate::model::{Cells, RowId, SessionId};
+use crate::plan::{Modify, Selection};
+use crate::schema::TableId;
+use crate::sql::{Condition, Isolation, LockStrength, Row, SqlError, Value, WaitPolicy};
+
+/// What has become of a row since the statement's snapshot.
+enum RowStatus {
+    Unchanged,
+    Updated(Row),
+    /// Deleted, already written by this statement, or skipped as locked.
+    Gone,
+}
+
+fn concurrent_change() -> SqlError {
+    SqlError::new(Condition::SerializationFailure, "another transaction changed the row after this one began")
+}
+
+impl Executor<'_, '_> {
+    /// Locks the rows in the frame for `SELECT … FOR UPDATE`, and says whether they still qualify.
+    pub fn lock_selected(&mut self, selection: &Selection) -> Step<bool> {
+        self.pause_point()?;
+        let mut earlier = Vec::new();
+        for source in &selection.sources {
+            let Some((table, (strength, policy))) =
+                source.scan().and_then(|scan| Some((scan.table, scan.lock?)))
+            else {
+                continue;
+            };
+            let id = self.frame[source.slot].id;
+            let scanned = self.frame[source.slot].row.clone();
+            let locked = self.once(|this| {
+                Ok(match this.lock_latest(table, id, strength, policy, false)? {
+                    RowStatus::Unchanged => scanned,
+                    RowStatus::Updated(row) => Some(row),
+                    RowStatus::Gone => None,
+                })
+            })?;
+            let Some(locked) = locked else { return Ok(false) };
+            let scanned = &mut self.frame[source.slot].row;
+            if scanned.as_ref() != Some(&locked) {
+                earlier.push((source.slot, scanned.replace(locked)));
+            }
+        }
+        Ok(earlier.is_empty() || self.recheck(selection, &mut earlier)?)
+    }
+
+    /// Locks the target of a write, and gives what it should become if it still qualifies.
+    #[inline]
+    pub fn lock_target(&mut self, modify: &Modify) -> Step<Option<Option<Cells>>> {
+        let (table, slot) = (modify.target.table, modify.target.slot);
+        let id = self.frame[slot].id;
+        let strength = |this: &Self, new: &Option<Cells>| {
+            this.strength_of_change(table, this.frame[slot].row.as_deref(), new.as_deref())
+        };
+        // Constraints are checked on the version in the snapshot, before any wait.
+        let new = self.new_cells(modify)?;
+        let earlier = match self.lock_latest(table, id, strength(self, &new), WaitPolicy::Wait, true)? {
+            RowStatus::Unchanged => return Ok(Some(new)),
+            RowStatus::Gone => return Ok(None),
+            RowStatus::Updated(row) => self.frame[slot].row.replace(row),
+        };
+        if !self.recheck(&modify.selection, &mut [(slot, earlier)])? {
+            return Ok(None);
+        }
+        let new = self.new_cells(modify)?;
+        self.lock_row(table, id, strength(self, &new), WaitPolicy::Wait, true)?;
+        Ok(Some(new))
+    }
+
+    #[inline]
+    fn lock_latest(
+        &mut self,
+        table: TableId,
+        id: RowId,
+        strength: LockStrength,
+        policy: WaitPolicy,
+        writes: bool,
+    ) -> Step<RowStatus> {
+        let since = self.since_snapshot(table, id, strength)?;
+        // A wait for a row that was then deleted ends with no lock.
+        if matches!(since, RowStatus::Gone)
+            && self.progress.has_stopped
+            && self.db.table(table).chain(id).writer().is_none()
+        {
+            self.db.locks.release_one(self.session, &Resource::Row(table, id), |_| true);
+        }
+        let writes_now = writes && matches!(since, RowStatus::Unchanged);
+        if matches!(since, RowStatus::Gone)
+            || self.lock_row(table, id, strength, policy, writes_now)? == Answer::Busy
+        {
+            return Ok(RowStatus::Gone);
+        }
+        Ok(since)
+    }
+
+    #[inline]
+    fn since_snapshot(
+        &mut self,
+        table: TableId,
+        id: RowId,
+        strength: LockStrength,
+    ) -> Result<RowStatus, SqlError> {
+        let view = self.view();
+        let chain = self.db.table(table).chain(id);
+        let Some(latest) = chain.visible(View::latest(self.session)) else { return Ok(RowStatus::Gone) };
+        match latest.stamp {
+            Stamp::Active { step, .. } if step as usize >= view.own_steps => return Ok(RowStatus::Gone),
+            Stamp::Committed(time) if time > view.snapshot => {}
+            _ => return Ok(RowStatus::Unchanged),
+        }
+        let change =
+            self.strength_of_change(table, chain.visible_row(view).map(|row| &**row), latest.row.as_deref());
+        if !Mode::row(strength).waits_for(Mode::row(change)) {
+            Ok(RowStatus::Unchanged)
+        } else if self.isolation() >= Isolation::RepeatableRead {
+            Err(concurrent_change())
+        } else {
+            Ok(latest.row.clone().map_or(RowStatus::Gone, RowStatus::Updated))
+        }
+    }
+
+    /// Only a change that a foreign key could mind keeps `FOR KEY SHARE` out.
+    #[inline]
+    fn strength_of_change(
+        &self,
+        table: TableId,
+        old: Option<&[Value]>,
+        new: Option<&[Value]>,
+    ) -> LockStrength {
+        let keys = &self.db.settings.key_columns[table];
+        match old.zip(new) {
+            Some((old, new)) if keys.iter().all(|&column| old[column] == new[column]) => {
+                LockStrength::NoKeyUpdate
+            }
+            _ => LockStrength::Update,
+        }
+    }
+
+    /// A session that `writes_now` and meets nobody needs no entry: the new version is the lock.
+    #[inline]
+    fn lock_row(
+        &mut self,
+        table: TableId,
+        id: RowId,
+        strength: LockStrength,
+        policy: WaitPolicy,
+        writes_now: bool,
+    ) -> Step<Answer> {
+        let resource = Resource::Row(table, id);
+        if let Some(writer) = self.db.table(table).chain(id).writer().filter(|&writer| writer != self.session)
+        {
+            self.record_writer(writer, table, id);
+        }
+        if writes_now && !self.db.locks.is_locked(&resource) {
+            return Ok(Answer::Granted);
+        }
+        self.lock(&resource, Mode::row(strength), policy)
+    }
+
+    /// Enters in the lock table the locks that a writer's uncommitted versions stand for.
+    fn record_writer(&mut self, writer: SessionId, table: TableId, id: RowId) {
+        let versions = self.db.table(table).chain(id).undecided();
+        let requests = versions.iter().enumerate().filter_map(|(place, version)| {
+            let Stamp::Active { step, .. } = version.stamp else { return None };
+            let before = versions[..place].last().and_then(|before| before.row.as_deref());
+            let mode = Mode::row(self.strength_of_change(table, before, version.row.as_deref()));
+            Some(Request {
+                session: writer,
+                mode,
+                duration: self.db.sessions[writer].transaction.lock_duration_at(step as usize),
+            })
+        });
+        for request in requests.collect::<Vec<_>>() {
+            self.db.locks.record(&Resource::Row(table, id), request);
+        }
+    }
+
+    /// Whether this very statement made the row's newest version.
+    #[inline]
+    pub fn is_written_already(&self, table: TableId, id: RowId) -> bool {
+        let newest = self.db.table(table).chain(id).newest().map(|version| version.stamp);
+        matches!(newest, Some(Stamp::Active { session, step })
+            if session as SessionId == self.session && step as usize >= self.progress.first_change)
+    }
+}
