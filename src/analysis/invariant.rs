@@ -7,9 +7,9 @@ use sqlparser::ast::{self, Visitor};
 use triomphe::Arc;
 
 use super::{Finding, Ledger};
-use crate::handler::{Plain, RandomSource, prepared_rows, prepared_table};
+use crate::handler::{Plain, RandomSource, prepared_rows};
 use crate::model::Database;
-use crate::plan::{Binder, External, Plan, Query, Relation};
+use crate::plan::{Binder, External, Plan, Query, Relation, prepared_table};
 use crate::scenario::{self, Claim, Scenario, When};
 use crate::schema::{Catalog, TableId};
 use crate::script::sql_text;

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-pub use compile::{Compiled, LostUpdates, Options, compile, prepared_table};
+pub use compile::{Compiled, LostUpdates, Options, compile};
 pub use environment::{Draw, EPOCH, Environment, RandomSource};
 pub use host::{Plain, Response, prepared_rows};
 pub use program::Program;

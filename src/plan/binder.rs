@@ -1,9 +1,10 @@
 //! Name resolution: which slot and column an identifier means, through nested scopes.
 
 use itertools::Itertools;
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Ident};
 
-use super::{Output, Plan, Query, Relation, Relay, Slot, Subquery, walk};
+use super::{Output, Plan, Query, QueryBlock, Relation, Relay, Slot, Subquery, walk};
 use crate::schema::{Catalog, IndexId, TableId, is_implied};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
@@ -22,6 +23,19 @@ pub struct External {
     pub columns: Vec<(String, Type)>,
 }
 
+impl External {
+    /// The tables outside the catalog that a script can read.
+    pub fn of_scripts() -> [Self; 2] {
+        [None, Some("pg_catalog")].map(prepared_table)
+    }
+}
+
+/// `pg_prepared_xacts`, which lists the prepared transactions.
+pub fn prepared_table(schema: Option<&str>) -> External {
+    let columns = vec![("gid".to_owned(), Type::TEXT)];
+    External { schema: schema.map(str::to_owned), name: "pg_prepared_xacts".to_owned(), columns }
+}
+
 /// Turns one parsed statement into a [`Plan`].
 pub struct Binder<'a> {
     pub(super) catalog: &'a Catalog,
@@ -37,6 +51,7 @@ pub struct Binder<'a> {
     /// The indexes that MySQL's hints rule out.
     pub(super) barred: Vec<(Slot, IndexId)>,
     relays: Vec<Relay>,
+    blocks: Vec<QueryBlock>,
     stores_values: bool,
 }
 
@@ -52,6 +67,7 @@ pub(super) struct Scope {
     pub aggregates: Option<(Slot, Vec<Aggregate>)>,
     /// The row that an upsert would have inserted.
     pub proposed: Option<Slot>,
+    pub block: QueryBlock,
 }
 
 impl<'a> Binder<'a> {
@@ -72,6 +88,7 @@ impl<'a> Binder<'a> {
             tables: Vec::new(),
             barred: Vec::new(),
             relays: Vec::new(),
+            blocks: Vec::new(),
             stores_values: false,
         }
     }
@@ -110,6 +127,7 @@ impl<'a> Binder<'a> {
             subqueries: self.subqueries,
             columns,
             relays: self.relays,
+            blocks: self.blocks,
             slots: self.slots.into_iter().map(|(table, _)| table).collect(),
             tables: self.tables.into_iter().unique().collect(),
             ..Plan::default()
@@ -141,6 +159,16 @@ impl<'a> Binder<'a> {
 
     pub(super) fn scope(&mut self) -> &mut Scope {
         self.scopes.last_mut().expect("relations are bound inside a scope")
+    }
+
+    /// Opens the scope of the query block that starts at `keyword`.
+    pub(super) fn open_block(&mut self, keyword: &AttachedToken, is_write: bool) {
+        let block = QueryBlock { keyword: Some(keyword.0.span), is_write, ..QueryBlock::default() };
+        self.scopes.push(Scope { block, ..Scope::default() });
+    }
+
+    pub(super) fn close_block(&mut self) {
+        self.blocks.extend(self.scopes.pop().map(|scope| scope.block));
     }
 
     pub(super) fn new_slot(&mut self, columns: Vec<Output>) -> Slot {
@@ -216,6 +244,14 @@ impl<'a> Binder<'a> {
     pub(super) fn reference(&mut self, column: ColumnRef) -> Typed {
         self.referenced.push(column);
         Typed { expr: Expr::Column(column), ty: self.slots[column.slot].1[column.column].ty.clone() }
+    }
+
+    fn record_reference(&mut self, name: &Ident, columns: &[ColumnRef]) {
+        for &ColumnRef { slot, column } in columns {
+            if let Some(table) = self.scopes.iter_mut().find_map(|scope| scope.block.table_in(slot)) {
+                table.references.push((name.span.end, column));
+            }
+        }
     }
 
     pub(super) fn output(&self, name: String, value: &Typed) -> Output {
@@ -314,7 +350,16 @@ impl Names for Binder<'_> {
             candidates.retain(|&column| dialect.refers_to(name, self.name_of(column)));
             match candidates[..] {
                 [] => {}
-                [column] => return Ok(self.reference(column)),
+                [column] => {
+                    // A bare name stands for the columns on both sides of a `USING`.
+                    let merged = scope.shadowed.iter().copied();
+                    candidates
+                        .extend(merged.filter(|&other| {
+                            table.is_none() && dialect.refers_to(name, self.name_of(other))
+                        }));
+                    self.record_reference(name, &candidates);
+                    return Ok(self.reference(column));
+                }
                 _ => {
                     let error = Diagnostic::new(format!("the column `{}` is ambiguous", name.value));
                     return Err(error.help("put its table's name before it"));

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor};
 
 use super::binder::{Result, refuse};
-use super::{Access, Binder, Output, Relation, Scan, Selection, Slot, Source};
+use super::{Access, Binder, Output, Relation, Scan, Selection, Slot, Source, TableRef};
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{ColumnRef, Comparison, Expr, Names, Special, Typed};
@@ -32,6 +32,8 @@ impl Binder<'_> {
             }
         }
         selection.slots = first_slot..self.slots.len();
+        let block = &mut self.scope().block;
+        block.has_other_relations = selection.sources.len() > block.tables.len();
         if let Some(filter) = filter {
             split(self.condition(filter)?, &mut conditions);
         }
@@ -122,12 +124,15 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn make_nullable(&self, source: &mut Source, on: Vec<Expr>, written: &TableFactor) -> Result<()> {
+    fn make_nullable(&mut self, source: &mut Source, on: Vec<Expr>, written: &TableFactor) -> Result<()> {
         if self.catalog.dialect == Dialect::Postgres && source.locks() {
             let error = Diagnostic::new("PostgreSQL cannot lock the nullable side of an outer join");
             return Err(error.at(Span::of(written)).help("name the other table in `FOR UPDATE OF`"));
         }
         source.outer_on = Some(on);
+        if let Some(table) = self.scope().block.table_in(source.slot) {
+            table.is_nullable = true;
+        }
         Ok(())
     }
 
@@ -137,6 +142,7 @@ impl Binder<'_> {
             JoinConstraint::None => {}
             JoinConstraint::On(condition) => split(self.condition(condition)?, &mut conditions),
             JoinConstraint::Using(names) => {
+                self.scope().block.merges_columns = true;
                 for name in names {
                     let name = last_part(name)?;
                     let columns = &self.slots[right].1;
@@ -201,6 +207,11 @@ impl Binder<'_> {
                 refuse([(!partitions.is_empty(), "partitions")])?;
                 let (relation, slot) = self.named_relation(name, lock)?;
                 self.follow_hints(slot, index_directives)?;
+                if let Relation::Table(scan) = &relation {
+                    let table =
+                        TableRef::new(slot, scan.table, name, alias.as_ref().map(|alias| &alias.name));
+                    self.scope().block.tables.push(TableRef { is_locked: lock.is_some(), ..table });
+                }
                 (relation, slot)
             }
             TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality, .. } => {

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident, OnConflictAction, OnInsert, SetExpr};
 
-use super::binder::{Bound, Result, Scope, refuse};
+use super::binder::{Bound, Result, refuse};
 use super::from::last_part;
-use super::{Binder, Insert, OnConflict, Query};
+use super::{Binder, Insert, OnConflict, Query, TableRef};
 use crate::schema::{ColumnId, IndexId, TableId};
 use crate::source::Diagnostic;
 use crate::sql::Dialect;
@@ -30,12 +30,16 @@ impl Binder<'_> {
         let width = self.catalog.tables[table].columns.len();
         let places = (0..width).map(|column| given.iter().position(|&(other, _)| other == column)).collect();
 
-        self.scopes.push(Scope::default());
+        self.open_block(&insert.insert_token, true);
         let slot = self.new_table_slot(table);
-        self.expose(insert.table_alias.as_ref().map_or(last_part(name), |alias| Ok(&alias.alias))?, slot)?;
+        let alias = insert.table_alias.as_ref().map(|alias| &alias.alias);
+        self.expose(alias.map_or(last_part(name), Ok)?, slot)?;
+        let block = &mut self.scope().block;
+        block.tables.push(TableRef::new(slot, table, name, alias));
+        block.inserted = given.iter().map(|&(column, _)| column).collect();
         let (target, outputs) = self.target(table, slot, insert.returning.as_deref())?;
         let (on_conflict, arbiters) = self.on_conflict(table, insert, &given)?;
-        self.scopes.pop();
+        self.close_block();
         Ok((Query::Insert(Box::new(Insert { target, rows, places, on_conflict, arbiters })), outputs))
     }
 

@@ -7,6 +7,7 @@
 mod access;
 mod arbiter;
 mod binder;
+mod block;
 mod bounds;
 mod derived;
 mod from;
@@ -22,7 +23,8 @@ use std::ops::Range;
 
 use sqlparser::ast::SetOperator;
 
-pub use binder::{Binder, External};
+pub use binder::{Binder, External, prepared_table};
+pub use block::{QueryBlock, TableRef};
 pub use walk::UpdateSite;
 
 use crate::schema::{ColumnId, IndexId, TableId};
@@ -51,6 +53,8 @@ pub struct Plan {
     /// For each slot, the table whose rows it holds.
     pub slots: Vec<Option<TableId>>,
     pub relays: Vec<Relay>,
+    /// The query blocks as written, each after those inside it.
+    pub blocks: Vec<QueryBlock>,
     /// The subqueries in `FROM` that run only as far as their rows are asked for.
     pub lazy: Vec<QueryId>,
     /// The [`External`] tables that it reads.

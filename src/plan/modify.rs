@@ -1,9 +1,10 @@
 //! Binds `UPDATE` and `DELETE`, and the `SET` and `RETURNING` lists that all writes share.
 
 use itertools::Itertools;
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, AssignmentTarget, Ident, ObjectName};
 
-use super::binder::{Bound, Result, Scope, refuse};
+use super::binder::{Bound, Result, refuse};
 use super::from::last_part;
 use super::{Assignment, Binder, Modify, Output, Query, Relation, Select, Selection, Slot, Target};
 use crate::schema::{Column, ColumnId, TableId};
@@ -13,6 +14,7 @@ use crate::sql::{Dialect, LockStrength, TableLock, Type, Value, WaitPolicy};
 
 /// What `UPDATE` and `DELETE` have in common.
 struct Clauses<'a> {
+    keyword: &'a AttachedToken,
     from: Vec<&'a ast::TableWithJoins>,
     /// Which of the tables is written, where that is not simply the first.
     named_target: Option<&'a Ident>,
@@ -41,6 +43,7 @@ impl Binder<'_> {
         let qualifiers = qualifiers.collect_vec();
         refuse([(qualifiers.len() > 1, "an `UPDATE` that writes several tables")])?;
         self.modify(Clauses {
+            keyword: &update.update_token,
             from,
             named_target: qualifiers.first(),
             assignments: Some(&update.assignments),
@@ -58,6 +61,7 @@ impl Binder<'_> {
         ])?;
         let (ast::FromTable::WithFromKeyword(from) | ast::FromTable::WithoutKeyword(from)) = &delete.from;
         self.modify(Clauses {
+            keyword: &delete.delete_token,
             from: from.iter().chain(delete.using.iter().flatten()).collect(),
             named_target: delete.tables.first().map(last_part).transpose()?,
             assignments: None,
@@ -69,14 +73,14 @@ impl Binder<'_> {
     }
 
     fn modify(&mut self, clauses: Clauses) -> Result<Bound> {
-        self.scopes.push(Scope::default());
+        self.open_block(clauses.keyword, true);
         let mut selection = self.selection(&clauses.from, clauses.filter, &[])?;
         let (table, slot) = self.claim_target(&mut selection, clauses.named_target)?;
         let assignments = clauses.assignments.map(|list| self.assignments(table, list)).transpose()?;
         selection.order = self.sort_keys(clauses.order, &[])?;
         selection.limit = self.row_count(clauses.limit)?;
         let (target, columns) = self.target(table, slot, clauses.returning)?;
-        self.scopes.pop();
+        self.close_block();
         self.choose_access(&mut selection, None);
         self.correlate(&mut selection);
 

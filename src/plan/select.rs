@@ -127,7 +127,7 @@ impl Binder<'_> {
         locks: &[RowLock],
     ) -> Result<Bound> {
         let group_by = checked_group_by(select)?;
-        self.scopes.push(Scope::default());
+        self.open_block(&select.select_token, false);
         let totals = self.new_slot(Vec::new());
         let mut selection =
             self.selection(&select.from.iter().collect_vec(), select.selection.as_ref(), locks)?;
@@ -150,9 +150,11 @@ impl Binder<'_> {
         if let Some(clauses) = clauses {
             self.order_and_limit(&mut selection, clauses, &items)?;
         }
-        let (_, aggregates) = self.scopes.pop().and_then(|scope| scope.aggregates).unwrap_or_default();
-
+        let (_, aggregates) = self.scope().aggregates.take().unwrap_or_default();
         let is_grouped = !aggregates.is_empty() || !keys.is_empty();
+        self.scope().block.merges_rows = is_grouped || having.is_some() || distinct.is_some();
+        self.close_block();
+
         if (is_grouped || distinct.is_some())
             && !locks.is_empty()
             && self.catalog.dialect == Dialect::Postgres
@@ -201,25 +203,20 @@ impl Binder<'_> {
     /// A select list, or that of `RETURNING`.
     pub(super) fn items(&mut self, list: &[ast::SelectItem]) -> Result<Vec<Item>> {
         use ast::SelectItem::{ExprWithAlias, QualifiedWildcard, UnnamedExpr, Wildcard};
-        let mut items = Vec::new();
-        for item in list {
-            match item {
-                UnnamedExpr(value) => items.push((expr::column_name(value), self.bind(value)?)),
-                ExprWithAlias { expr, alias } => {
-                    items.push((self.catalog.dialect.name_of(alias), self.bind(expr)?))
-                }
-                Wildcard(_) => items.extend(self.wildcard(None)?),
-                QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    items.extend(self.wildcard(last_part(name))?);
-                }
-                _ => {
-                    return Err(
-                        Diagnostic::unsupported(format!("`{item}` in a select list")).at(Span::of(item))
-                    );
-                }
+        let outputs = list.iter().map(|item| match item {
+            UnnamedExpr(value) => Ok(vec![(expr::column_name(value), self.bind(value)?)]),
+            ExprWithAlias { expr, alias } => {
+                Ok(vec![(self.catalog.dialect.name_of(alias), self.bind(expr)?)])
             }
-        }
-        Ok(items)
+            Wildcard(_) => self.wildcard(None),
+            QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                self.wildcard(last_part(name))
+            }
+            _ => Err(Diagnostic::unsupported(format!("`{item}` in a select list")).at(Span::of(item))),
+        });
+        let outputs: Vec<Vec<Item>> = outputs.try_collect()?;
+        self.scope().block.record_outputs(list, &outputs);
+        Ok(outputs.into_iter().flatten().collect())
     }
 
     fn wildcard(&mut self, table: Option<&Ident>) -> Result<Vec<Item>> {

@@ -101,21 +101,6 @@ pub fn statements_mut<B>(
     with_mut(node, &mut OnStatements(visit))
 }
 
-/// Visits the name of each table.
-pub fn relations<B>(node: &impl Visit, visit: impl FnMut(&ObjectName) -> ControlFlow<B>) -> ControlFlow<B> {
-    struct OnRelations<F>(F);
-
-    impl<B, F: FnMut(&ObjectName) -> ControlFlow<B>> Visitor for OnRelations<F> {
-        type Break = B;
-
-        fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<B> {
-            self.0(name)
-        }
-    }
-
-    with(node, &mut OnRelations(visit))
-}
-
 impl<B, F: FnMut(&Expr) -> ControlFlow<B>> Visitor for OnExpressions<F> {
     type Break = B;
 

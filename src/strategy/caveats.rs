@@ -5,7 +5,6 @@ use itertools::Itertools;
 use super::flow::{Flow, Step, flatten};
 use super::inspect;
 use super::subject::{Subject, is_sql};
-use super::write::Write;
 use crate::script::{Control, Kind, Sql};
 
 /// For a strategy that starts a request again when any statement fails.
@@ -13,9 +12,8 @@ pub fn of_retrying(subject: &mut Subject) {
     let script = subject.script.clone();
     let flow = Flow::new(&script);
     of_repeating(subject, &flow, |step| is_sql(flow.kind(step)));
-    let uses_tables =
-        |step| flow.kind(step).data().is_some_and(|data| !inspect::tables(data, subject.catalog).is_empty());
-    if commits_before(subject, &flow, uses_tables) {
+    let uses_tables = |step| !subject.bindings.of(flow.kind(step)).tables.is_empty();
+    if commits_before(&flow, uses_tables) {
         subject.warn("has more than one transaction, so a retry repeats the writes that it has committed");
     }
 }
@@ -35,10 +33,10 @@ pub fn of_repeating(subject: &mut Subject, flow: &Flow, may_retry: impl Fn(Step)
 }
 
 /// Whether a write can be committed before a `goal` is reached.
-pub fn commits_before(subject: &Subject, flow: &Flow, goal: impl Fn(Step) -> bool) -> bool {
+pub fn commits_before(flow: &Flow, goal: impl Fn(Step) -> bool) -> bool {
     let commits =
         |step| matches!(flow.kind(step), Kind::Sql(Sql::Control(Control::Commit) | Sql::TwoPhase(..)));
-    let writes = flow.steps().filter(|&step| !Write::all_in(flow.kind(step), subject.catalog).is_empty());
+    let writes = flow.steps().filter(|&step| inspect::writes(flow.kind(step)));
     let rolls_back = |step| matches!(flow.kind(step), Kind::Sql(Sql::Control(Control::Rollback)));
     flow.from(writes, rolls_back).into_iter().any(|step| commits(step) && flow.leads_to(step, &goal))
 }
@@ -47,11 +45,10 @@ pub fn commits_before(subject: &Subject, flow: &Flow, goal: impl Fn(Step) -> boo
 pub fn of_absent_rows(subjects: &mut [Subject], guards: &str) {
     let growing = subjects.iter().flat_map(Subject::growing_tables).collect_vec();
     for subject in subjects {
-        let mut read = Vec::new();
-        for data in flatten(&subject.script).into_iter().filter_map(|statement| statement.kind.data()) {
-            read.extend(inspect::tables_read(data, subject.catalog));
-        }
-        for table in read {
+        let statements = flatten(&subject.script).into_iter();
+        let read =
+            statements.flat_map(|statement| &subject.bindings.of(&statement.kind).tables_read).collect_vec();
+        for &table in read {
             if growing.contains(&(subject.database_index, table)) {
                 let name = subject.table_name(table);
                 subject

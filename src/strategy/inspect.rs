@@ -1,16 +1,12 @@
-//! Small questions about SQL and the variables around it.
+//! Questions that the syntax of SQL answers by itself, with no catalog.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{
-    self, Expr, GroupByExpr, Ident, Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, VisitMut,
-    Visitor, VisitorMut,
-};
+use sqlparser::ast::{self, Expr, Ident, Query, SetExpr, Value, Visit, VisitMut, Visitor, VisitorMut};
 
-use crate::schema::{Catalog, TableId};
 use crate::script::Kind;
-use crate::sql::expr::{column_name, contains_aggregate};
+use crate::sql::expr::column_name;
 use crate::sql::traverse;
 use crate::sql::traverse::GO_ON;
 
@@ -47,21 +43,6 @@ pub fn each_query(node: &impl Visit, visit: impl FnMut(&Query)) {
 
 pub fn each_query_mut(node: &mut impl VisitMut, visit: impl FnMut(&mut Query)) {
     let ControlFlow::Continue(()) = traverse::with_mut(node, &mut Queries(visit));
-}
-
-pub fn each_factor(node: &impl Visit, visit: impl FnMut(&TableFactor)) {
-    struct Factors<F>(F);
-
-    impl<F: FnMut(&TableFactor)> Visitor for Factors<F> {
-        type Break = Infallible;
-
-        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
-            (self.0)(factor);
-            GO_ON
-        }
-    }
-
-    let ControlFlow::Continue(()) = traverse::with(node, &mut Factors(visit));
 }
 
 /// The body's one `SELECT`, or the operands of its `UNION` that have no parentheses of their own.
@@ -153,95 +134,11 @@ pub fn is_stable(expr: &Expr) -> bool {
         && !calls(expr, |name| name.contains("advisory") || VOLATILE.split(' ').any(|known| known == name))
 }
 
-/// The `SELECT` of a query whose every row comes from one row of each table.
-pub fn row_by_row(query: &Query) -> Option<&Select> {
-    let SetExpr::Select(select) = &*query.body else { return None };
-    let is_window = |expr: &Expr| matches!(expr, Expr::Function(function) if function.over.is_some());
-    let merges_rows = matches!(select.distinct, Some(ast::Distinct::Distinct | ast::Distinct::On(_)))
-        || select.having.is_some()
-        || !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
-        || select.projection.iter().filter_map(item_expr).any(contains_aggregate)
-        || any_expr(&select.projection, is_window)
-        || calls(&select.projection, |name| matches!(name, "unnest" | "generate_series"));
-    (!merges_rows).then_some(select)
-}
-
-/// `None` for a wildcard.
-pub fn item_expr(item: &SelectItem) -> Option<&Expr> {
-    match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    }
-}
-
-/// The variable that an item sets, unless it is a wildcard.
-pub fn item_variable(item: &SelectItem) -> Option<String> {
-    match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.to_lowercase()),
-        _ => item_expr(item).map(|expr| column_name(expr).to_lowercase()),
-    }
-}
-
-/// The tables that a node names, once for each mention.
-pub fn tables(node: &impl Visit, catalog: &Catalog) -> Vec<TableId> {
-    let mut tables = Vec::new();
-    let ControlFlow::Continue(()) = traverse::relations(node, |name| {
-        tables.extend(catalog.find_table(name));
-        GO_ON
-    });
-    tables
-}
-
-/// The tables that a statement's queries name.
-pub fn tables_read(statement: &ast::Statement, catalog: &Catalog) -> Vec<TableId> {
-    let mut read = Vec::new();
-    each_query(statement, |query| {
-        if !matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_)) {
-            read.extend(tables(query, catalog));
-        }
-    });
-    read
-}
-
-/// The variables that a statement sets, apart from `:rows`. For a wildcard it may name too many.
-pub fn assigned(kind: &Kind, catalog: &Catalog) -> Vec<String> {
-    let data = match (kind, kind.data()) {
-        (Kind::Let { name, .. }, _) => return vec![name.clone()],
-        (_, Some(data)) => data,
-        _ => return Vec::new(),
+/// Whether a statement is an `INSERT`, `UPDATE` or `DELETE`, or has one in its `WITH`.
+pub fn writes(kind: &Kind) -> bool {
+    let find = |statement: &ast::Statement| match statement {
+        ast::Statement::Query(_) => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
     };
-    let mut names = Vec::new();
-    for item in output(data) {
-        if let Some(name) = item_variable(item) {
-            names.push(name);
-            continue;
-        }
-        let columns = tables(data, catalog).into_iter().flat_map(|table| &catalog.tables[table].columns);
-        names.extend(columns.map(|column| column.name.to_lowercase()));
-        let mut queries = 0;
-        each_query(data, |_| queries += 1);
-        if queries > 1 {
-            names.extend(Words::of(data).names);
-        }
-    }
-    names
-}
-
-fn output(statement: &ast::Statement) -> &[SelectItem] {
-    fn of_body(body: &SetExpr) -> &[SelectItem] {
-        match body {
-            SetExpr::Select(select) => &select.projection,
-            SetExpr::Query(query) => of_body(&query.body),
-            SetExpr::SetOperation { left, .. } => of_body(left),
-            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => output(write),
-            _ => &[],
-        }
-    }
-    match statement {
-        ast::Statement::Query(query) => of_body(&query.body),
-        ast::Statement::Insert(ast::Insert { returning, .. })
-        | ast::Statement::Update(ast::Update { returning, .. })
-        | ast::Statement::Delete(ast::Delete { returning, .. }) => returning.as_deref().unwrap_or_default(),
-        _ => &[],
-    }
+    kind.data().is_some_and(|data| traverse::statements(data, find).is_break())
 }

@@ -3,6 +3,7 @@
 //! A rewrite keeps what a lone worker does, or says why it does not apply. Retrying, backing off and
 //! queueing are not rewrites: the workers do them.
 
+mod bindings;
 mod caveats;
 mod flow;
 mod inspect;
@@ -21,6 +22,7 @@ use crate::scenario::{Base, Scenario, SetupStatement, Strategy, Trigger};
 use crate::schema::Catalog;
 use crate::script::Block;
 use crate::sql::Isolation;
+use bindings::Bindings;
 use subject::Subject;
 use transaction::Framing;
 
@@ -55,11 +57,20 @@ pub fn rewrite(
         setup: vec![Vec::new(); scenario.databases.len()],
         caveats: Vec::new(),
     };
-    let subjects = || Subject::all(scenario, strategy, catalogs, &rewrite.scripts);
-    let subjects = match strategy.base {
-        Base::Naive | Base::Queue { batch: 1 } => Vec::new(),
+    if matches!(strategy.base, Base::Naive | Base::Queue { batch: 1 }) {
+        return Ok(rewrite);
+    }
+    let databases = subject::databases(scenario, &rewrite.scripts)?;
+    let bindings = rewrite
+        .scripts
+        .iter()
+        .zip(&databases)
+        .map(|(script, &id)| Bindings::new(script, scenario, &catalogs[id]));
+    let bindings = bindings.collect_vec();
+    let mut subjects = Subject::all(scenario, strategy, catalogs, &rewrite.scripts, &databases, &bindings);
+    match strategy.base {
+        Base::Naive => {}
         Base::Queue { .. } => {
-            let mut subjects = subjects()?;
             subjects.retain(|subject| subject.request.trigger == Trigger::Load);
             for subject in &mut subjects {
                 if subject.database_index != 0 {
@@ -68,19 +79,18 @@ pub fn rewrite(
                 subject.require_no_locked_tables()?;
                 transaction::enclose(subject, Framing::default())?;
             }
-            subjects
         }
         Base::Transaction | Base::Serializable => {
             let isolation = (strategy.base == Base::Serializable).then_some(Isolation::Serializable);
-            let mut subjects = subjects()?;
             for subject in &mut subjects {
                 transaction::enclose(subject, Framing { isolation, ..Framing::default() })?;
             }
-            subjects
         }
-        Base::Pessimistic { lock, ordered, wait } => pessimistic::rewrite(subjects()?, lock, ordered, wait)?,
-        Base::Occ { ref compare } => occ::rewrite(subjects()?, compare.as_deref(), &mut rewrite.setup)?,
-    };
+        Base::Pessimistic { lock, ordered, wait } => {
+            pessimistic::rewrite(&mut subjects, lock, ordered, wait)?
+        }
+        Base::Occ { ref compare } => occ::rewrite(&mut subjects, compare.as_deref(), &mut rewrite.setup)?,
+    }
     for mut subject in subjects {
         if !strategy.retry_on.is_empty() && strategy.batch_size() == 1 {
             caveats::of_retrying(&mut subject);

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use sqlparser::ast::Expr;
 
 use super::NotApplicable;
+use super::bindings::Bindings;
 use super::flow::{Flow, Step, flatten};
 use super::inspect::{self, Words};
 use super::write::Write;
@@ -25,6 +26,8 @@ pub struct Subject<'a> {
     pub database_index: usize,
     pub catalog: &'a Catalog,
     pub script: Block,
+    /// The bindings of the script as the user wrote it.
+    pub bindings: &'a Bindings,
     pub caveats: Vec<String>,
     /// Every word of the scenario, in lower case, which nothing that is added may be called.
     taken: HashSet<String>,
@@ -37,16 +40,12 @@ impl<'a> Subject<'a> {
         strategy: &'a Strategy,
         catalogs: &'a [Catalog],
         scripts: &[Block],
-    ) -> Result<Vec<Self>, NotApplicable> {
+        databases: &[usize],
+        bindings: &'a [Bindings],
+    ) -> Vec<Self> {
         let taken = words(scenario, catalogs, scripts);
         let mut subjects = Vec::new();
-        for (index, (request, script)) in scenario.requests.iter().zip(scripts).enumerate() {
-            let database_index = only_database(script, scenario).ok_or_else(|| {
-                let name = &request.name;
-                NotApplicable(format!(
-                    "`{name}` switches between databases, and no transaction or lock spans them"
-                ))
-            })?;
+        for (index, (request, &database_index)) in scenario.requests.iter().zip(databases).enumerate() {
             subjects.push(Self {
                 index,
                 request,
@@ -54,13 +53,14 @@ impl<'a> Subject<'a> {
                 database: &scenario.databases[database_index],
                 database_index,
                 catalog: &catalogs[database_index],
-                script: script.clone(),
+                script: scripts[index].clone(),
+                bindings: &bindings[index],
                 caveats: Vec::new(),
                 taken: taken.clone(),
             });
         }
         subjects.retain(|subject| subject.database.follows.is_none());
-        Ok(subjects)
+        subjects
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -75,7 +75,7 @@ impl<'a> Subject<'a> {
     pub fn growing_tables(&self) -> impl Iterator<Item = (usize, TableId)> {
         self.writes()
             .into_iter()
-            .filter(Write::adds_rows)
+            .filter(|write| write.adds_rows())
             .map(|write| (self.database_index, write.target.table))
     }
 
@@ -83,11 +83,16 @@ impl<'a> Subject<'a> {
         &self.catalog.tables[table].name
     }
 
-    pub fn writes(&self) -> Vec<Write> {
+    pub fn writes(&self) -> Vec<&'a Write> {
         flatten(&self.script)
             .into_iter()
-            .flat_map(|statement| Write::all_in(&statement.kind, self.catalog))
+            .flat_map(|statement| &self.bindings.of(&statement.kind).writes)
             .collect()
+    }
+
+    /// Whether a statement can change rows that a table already has.
+    pub fn may_change(&self, kind: &Kind, table: TableId) -> bool {
+        self.bindings.of(kind).writes.iter().any(|write| write.may_change(table, self.catalog))
     }
 
     /// The first of `name`, `name_2`, … that no variable or column of the user's has.
@@ -126,32 +131,22 @@ impl<'a> Subject<'a> {
         Ok(())
     }
 
-    /// Refuses a `WITH` that hides a table, since rewrites find tables by name.
-    pub fn require_unhidden_tables(&self) -> Result<(), NotApplicable> {
-        let mut hidden = None;
-        for data in flatten(&self.script).into_iter().filter_map(|statement| statement.kind.data()) {
-            inspect::each_query(data, |query| {
-                for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
-                    hidden = hidden.or(self.catalog.find_table(&cte.alias.name.clone().into()));
-                }
-            });
-        }
-        hidden.map_or(Ok(()), |table| {
-            Err(self.refuse(format!("has a `WITH` named like the table `{}`", self.table_name(table))))
-        })
+    /// For a rewrite that must know which rows each statement touches.
+    pub fn require_bindings(&self) -> Result<(), NotApplicable> {
+        self.bindings.refusal.as_ref().map_or(Ok(()), |error| Err(self.cannot_rewrite(error)))
     }
 
-    /// Statements to add, from their text.
+    /// Statements to add, from their text. The text holds the user's conditions, and so can pass a limit.
     pub fn parse(&self, text: &str) -> Result<Block, NotApplicable> {
-        script::parse(&Snippet::detached(text), self.dialect()).map_err(|error| self.outgrown(&error))
+        script::parse(&Snippet::detached(text), self.dialect()).map_err(|error| self.cannot_rewrite(&error))
     }
 
     pub fn parse_expr(&self, text: &str) -> Result<Expr, NotApplicable> {
-        script::parse_expr(&Snippet::detached(text), self.dialect()).map_err(|error| self.outgrown(&error))
+        script::parse_expr(&Snippet::detached(text), self.dialect())
+            .map_err(|error| self.cannot_rewrite(&error))
     }
 
-    /// Added text holds the user's conditions, and so can pass a limit.
-    pub fn outgrown(&self, error: &Diagnostic) -> NotApplicable {
+    pub fn cannot_rewrite(&self, error: &Diagnostic) -> NotApplicable {
         self.refuse(format!("cannot be rewritten: {error}"))
     }
 
@@ -178,6 +173,19 @@ pub fn is_sql(kind: &Kind) -> bool {
 /// Whether the block has such a statement, at any depth.
 pub fn contains(block: &[Statement], test: impl Fn(&Kind) -> bool) -> bool {
     flatten(block).into_iter().any(|statement| test(&statement.kind))
+}
+
+/// The one database that each request's script uses.
+pub fn databases(scenario: &Scenario, scripts: &[Block]) -> Result<Vec<usize>, NotApplicable> {
+    let database = |(request, script): (&Request, &Block)| {
+        only_database(script, scenario).ok_or_else(|| {
+            let name = &request.name;
+            NotApplicable(format!(
+                "`{name}` switches between databases, and no transaction or lock spans them"
+            ))
+        })
+    };
+    scenario.requests.iter().zip(scripts).map(database).collect()
 }
 
 fn only_database(script: &Block, scenario: &Scenario) -> Option<usize> {

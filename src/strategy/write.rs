@@ -1,16 +1,12 @@
 //! What a statement writes.
 
-use std::ops::ControlFlow;
-
 use sqlparser::ast::{
     self, FromTable, OnConflictAction, OnInsert, ReferentialAction, SetExpr, TableWithJoins,
 };
 
-use super::rows::{Pin, Source, Sources, Term};
+use super::rows::{self, Pin, Term};
+use crate::plan::{QueryBlock, TableRef};
 use crate::schema::{Catalog, TableId};
-use crate::script::Kind;
-use crate::sql::traverse::GO_ON;
-use crate::sql::{last_part, traverse};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -25,7 +21,7 @@ pub enum Verb {
 
 pub struct Write {
     pub verb: Verb,
-    pub target: Source,
+    pub target: TableRef,
     /// Its `WHERE`, or for an `INSERT` of one row, the values of that row.
     pub terms: Vec<Term>,
     /// Whether its `WHERE` alone decides which rows it writes.
@@ -35,48 +31,27 @@ pub struct Write {
 }
 
 impl Write {
-    pub fn all_in(kind: &Kind, catalog: &Catalog) -> Vec<Self> {
-        kind.data().map(|data| Self::within(data, catalog)).unwrap_or_default()
-    }
-
-    /// The writes of a statement, with those in its `WITH`.
-    pub fn within(statement: &ast::Statement, catalog: &Catalog) -> Vec<Self> {
-        let mut writes = Vec::new();
-        let ControlFlow::Continue(()) = traverse::statements(statement, |statement| {
-            writes.extend(Self::of(statement, catalog));
-            GO_ON
-        });
-        writes
-    }
-
-    /// The writes of this statement itself.
-    pub fn of(statement: &ast::Statement, catalog: &Catalog) -> Vec<Self> {
-        let (verb, targets, selection, limit) = match statement {
-            ast::Statement::Insert(insert) => return Self::of_insert(insert, catalog).into_iter().collect(),
-            ast::Statement::Update(update) => {
-                (Verb::Update, std::slice::from_ref(&update.table), &update.selection, &update.limit)
-            }
-            ast::Statement::Delete(delete) => {
-                (Verb::Delete, deleted(delete), &delete.selection, &delete.limit)
-            }
+    /// The writes of one query block.
+    pub fn of(statement: &ast::Statement, block: &QueryBlock, catalog: &Catalog) -> Vec<Self> {
+        let (verb, selection, limit) = match statement {
+            ast::Statement::Insert(insert) => return vec![Self::of_insert(insert, block, catalog)],
+            ast::Statement::Update(update) => (Verb::Update, &update.selection, &update.limit),
+            ast::Statement::Delete(delete) => (Verb::Delete, &delete.selection, &delete.limit),
             _ => return Vec::new(),
         };
-        let Sources { tables, has_others, .. } = Sources::of(targets, catalog);
-        let is_joined = has_others || tables.len() > 1;
-        let is_plain = !is_joined && limit.is_none() && also_read(statement).is_empty();
-        let write = |target: Source| Self {
+        let is_joined = !block.is_single_table() && also_read(statement).is_empty();
+        let write = |target: &TableRef| Self {
             verb,
-            terms: target.terms(selection.as_ref(), catalog),
-            target,
-            is_plain,
+            target: target.clone(),
+            terms: rows::terms(target, selection.as_ref(), catalog),
+            is_plain: block.is_single_table() && limit.is_none(),
             is_joined,
         };
-        tables.into_iter().map(write).collect()
+        let targets = if is_joined { &block.tables[..] } else { &block.tables[..1] };
+        targets.iter().map(write).collect()
     }
 
-    fn of_insert(insert: &ast::Insert, catalog: &Catalog) -> Option<Self> {
-        let ast::TableObject::TableName(name) = &insert.table else { return None };
-        let target = Source::named(name, insert.table_alias.as_ref().map(|alias| &alias.alias), catalog)?;
+    fn of_insert(insert: &ast::Insert, block: &QueryBlock, catalog: &Catalog) -> Self {
         let verb = match &insert.on {
             _ if insert.replace_into => Verb::Replace,
             None
@@ -89,14 +64,10 @@ impl Write {
             Some(SetExpr::Values(values)) if values.rows.len() == 1 => &values.rows[0].content[..],
             _ => &[],
         };
-        let table = &catalog.tables[target.table];
-        let column = |place: usize| match insert.columns.get(place) {
-            Some(name) => table.find_column(last_part(name)?, catalog.dialect),
-            None => (place < table.columns.len()).then_some(place),
-        };
-        let pins = values.iter().enumerate().filter_map(|(place, value)| Pin::new(column(place)?, value));
-        let terms = pins.map(|pin| pin.into_term(table, catalog.dialect)).collect();
-        Some(Self { verb, target, terms, is_plain: false, is_joined: false })
+        let target = block.tables[0].clone();
+        let pins = block.inserted.iter().zip(values).filter_map(|(&column, value)| Pin::new(column, value));
+        let terms = pins.map(|pin| pin.into_term(&catalog.tables[target.table], catalog.dialect)).collect();
+        Self { verb, target, terms, is_plain: false, is_joined: false }
     }
 
     /// Whether it can change rows that `table` has, itself or through a foreign key.

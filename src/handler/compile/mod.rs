@@ -9,12 +9,11 @@ mod variables;
 use indexmap::IndexSet;
 
 use super::Program;
-use crate::plan::External;
 use crate::scenario::Scenario;
 use crate::schema::Catalog;
 use crate::script::{Block, Kind};
 use crate::source::Diagnostic;
-use crate::sql::{Condition, Type, same_name};
+use crate::sql::{Condition, same_name};
 
 /// One program for each of a scenario's requests.
 #[derive(Debug)]
@@ -46,12 +45,6 @@ struct Context<'a> {
     /// For each request, the names of all arguments that any `SEND` gives it.
     arguments: Vec<IndexSet<String>>,
     effects: IndexSet<String>,
-}
-
-/// `pg_prepared_xacts`, the one table outside the catalog that a script can read.
-pub fn prepared_table(schema: Option<&str>) -> External {
-    let columns = vec![("gid".to_owned(), Type::TEXT)];
-    External { schema: schema.map(str::to_owned), name: "pg_prepared_xacts".to_owned(), columns }
 }
 
 pub fn compile(

@@ -5,13 +5,13 @@ use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
 
 use super::variables::{Meaning, Variables};
-use super::{Context, LostUpdates, Options, prepared_table};
+use super::{Context, LostUpdates, Options};
 use crate::handler::batch::SAVEPOINT;
 use crate::handler::lineage::{TaintSet, Tracking};
 use crate::handler::program::{
     Address, Assign, Depth, Form, ITERATION, Instruction, Op, Program, Statement, Try,
 };
-use crate::plan::{Binder, Command, Plan};
+use crate::plan::{Binder, Command, External, Plan};
 use crate::scenario::Trigger;
 use crate::schema::Catalog;
 use crate::script::{self, Block, Control, DatabaseName, Handler, Kind, Pause, Sql};
@@ -393,7 +393,7 @@ impl Compiler<'_, '_> {
                 Command::LockTables { tables: tables.collect::<Result<_>>()?, nowait: *nowait }
             }
             Sql::Data(statement) => {
-                let externals = [prepared_table(None), prepared_table(Some("pg_catalog"))];
+                let externals = External::of_scripts();
                 Command::Data(
                     Binder::new(catalog, &externals, &mut |name| self.variables.resolve(name))
                         .plan_statement(statement)?,

@@ -13,7 +13,7 @@ use sqlparser::ast::{self, Ident};
 
 pub use aggregate::{Accumulator, Aggregate};
 pub use arithmetic::{Arithmetic, Operator};
-pub use bind::{UNNAMED_COLUMN, bind, bind_binary, bind_condition, column_name, contains_aggregate};
+pub use bind::{UNNAMED_COLUMN, bind, bind_binary, bind_condition, column_name};
 pub use compare::{CompareRules, Comparison};
 pub use eval::truth_of;
 pub use function::Call;

@@ -338,22 +338,19 @@ fn the_clock_and_the_session_are_asked_with_cast_arguments() {
 #[test]
 fn outputs_are_named_as_postgres_names_them() {
     let fixture = Fixture::new(Dialect::Postgres);
-    for (sql, name, aggregates) in [
-        ("t.Price", "price", false),
-        ("(\"Price\")::text", "Price", false),
-        ("COUNT(*)", "count", true),
-        ("coalesce(sum(i), 0)", "coalesce", true),
-        ("1::integer", "int4", false),
-        ("max(i) + 1", "?column?", true),
-        ("(SELECT max(i) FROM u)", "max", false),
-        ("EXISTS (SELECT 1)", "exists", false),
-        ("CASE WHEN ok THEN 1 END", "case", false),
+    for (sql, name) in [
+        ("t.Price", "price"),
+        ("(\"Price\")::text", "Price"),
+        ("COUNT(*)", "count"),
+        ("coalesce(sum(i), 0)", "coalesce"),
+        ("1::integer", "int4"),
+        ("max(i) + 1", "?column?"),
+        ("(SELECT max(i) FROM u)", "max"),
+        ("EXISTS (SELECT 1)", "exists"),
+        ("CASE WHEN ok THEN 1 END", "case"),
     ] {
         let parsed = fixture.parse(sql).unwrap();
-        assert_eq!(
-            (expr::column_name(&parsed).as_str(), expr::contains_aggregate(&parsed)),
-            (name, aggregates)
-        );
+        assert_eq!(expr::column_name(&parsed), name);
     }
 }
 

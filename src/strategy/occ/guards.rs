@@ -9,14 +9,15 @@ use sqlparser::ast::{self, Expr, Ident, SelectItem, SetExpr};
 
 use super::Stamp;
 use super::pairs::{self, Guard, Pair, Read};
+use crate::plan::TableRef;
 use crate::schema::{Column, TableId};
 use crate::script::{Block, Control, Kind, Statement, name_text, sql_text};
 use crate::sql::Dialect;
 use crate::strategy::flow::{self, Flow, Step};
-use crate::strategy::rows::{self, Source, Term, conjunction, where_text};
+use crate::strategy::rows::{self, Term, conjunction, where_text};
 use crate::strategy::subject::{Subject, needs_rows};
 use crate::strategy::transaction::control;
-use crate::strategy::write::{self, Write};
+use crate::strategy::write;
 use crate::strategy::{NotApplicable, inspect};
 
 /// `growing` names the tables that can gain rows.
@@ -127,7 +128,7 @@ impl<'a> Watch<'a> {
     }
 
     /// The guarding column, qualified by a `source` where other tables are in scope.
-    fn column(&self, source: Option<&Source>) -> String {
+    fn column(&self, source: Option<&TableRef>) -> String {
         let dialect = self.subject.dialect();
         let (Stamp::Version(name) | Stamp::Compared(name)) = self.stamp;
         let name = name_text(self.compared().map_or(name, |column| &column.name), dialect);
@@ -177,8 +178,7 @@ impl<'a> Watch<'a> {
     /// Makes the write miss if the version differs.
     fn guard(&self, step: Step, statement: &mut ast::Statement) -> Result<(), NotApplicable> {
         let write = pairs::direct_write(self.flow.kind(step), self.subject);
-        let target =
-            write.as_ref().map(|write| &write.target).filter(|_| !write::also_read(statement).is_empty());
+        let target = write.map(|write| &write.target).filter(|_| !write::also_read(statement).is_empty());
         let (column, seen) = (self.column(target), &self.seen);
         let or_unset = if self.is_strict { String::new() } else { format!(" OR :{seen} IS NULL") };
         let guard = self.subject.parse_expr(&format!("{column} = :{seen}{or_unset}"))?;
@@ -264,10 +264,7 @@ impl<'a> Watch<'a> {
     }
 
     fn may_change_rows(&self, step: Step) -> bool {
-        let catalog = self.subject.catalog;
-        Write::all_in(self.flow.kind(step), catalog)
-            .iter()
-            .any(|write| write.may_change(self.read.source.table, catalog))
+        self.subject.may_change(self.flow.kind(step), self.read.source.table)
     }
 
     /// The statements to add before a step.
@@ -290,7 +287,7 @@ impl<'a> Watch<'a> {
 
     /// The statements to add after a step, which forget what it has made out of date.
     fn after(&self, step: Step) -> String {
-        let (kind, catalog) = (self.flow.kind(step), self.subject.catalog);
+        let (kind, bindings) = (self.flow.kind(step), self.subject.bindings);
         let is_own_set = step == self.read.step && self.read.is_set;
         if !is_own_set && !self.between.contains(&step) {
             return String::new();
@@ -301,11 +298,10 @@ impl<'a> Watch<'a> {
             && self.flow.steps().any(|write| {
                 self.may_change_rows(write) && self.flow.leads_to(write, |to| to == self.read.step)
             });
-        if undoes_own_write || rows::reassigned(kind, catalog).iter().any(|name| names.contains(name)) {
+        if undoes_own_write || bindings.reassigned(kind).iter().any(|name| names.contains(name)) {
             return self.forget();
         }
-        let emptied =
-            inspect::assigned(kind, catalog).into_iter().filter(|name| names.contains(name)).unique();
+        let emptied = bindings.assigned(kind).iter().filter(|name| names.contains(name)).unique();
         let mut text = emptied.map(|name| self.forget_if(&format!(":{name} IS NULL"))).join("");
         let hits = match self.read.pair_at(step) {
             Some(pair) => (pair.guard != Guard::Locked).then(Vec::new),

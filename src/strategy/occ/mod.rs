@@ -12,7 +12,6 @@ use itertools::Itertools;
 use super::flow::Flow;
 use super::subject::Subject;
 use super::transaction::{self, Framing};
-use super::write::Write;
 use super::{NotApplicable, caveats, inspect};
 use crate::scenario::SetupStatement;
 use crate::schema::TableId;
@@ -28,23 +27,23 @@ enum Stamp<'a> {
     Compared(&'a str),
 }
 
-pub fn rewrite<'a>(
-    mut subjects: Vec<Subject<'a>>,
+pub fn rewrite(
+    subjects: &mut [Subject],
     compare: Option<&str>,
     setup: &mut [Vec<SetupStatement>],
-) -> Result<Vec<Subject<'a>>, NotApplicable> {
-    let Some(first) = subjects.first() else { return Ok(subjects) };
+) -> Result<(), NotApplicable> {
+    let Some(first) = subjects.first() else { return Ok(()) };
     let version =
         if first.unused("version") == "version" { "version".to_owned() } else { first.unused("occ_version") };
     let stamp = compare.map_or(Stamp::Version(&version), Stamp::Compared);
     let single_rows =
-        subjects.iter().map(|subject| pairs::single_row_tables(subject, &subjects)).collect_vec();
-    caveats::of_absent_rows(&mut subjects, if compare.is_some() { "a comparison" } else { "versions" });
+        subjects.iter().map(|subject| pairs::single_row_tables(subject, subjects)).collect_vec();
+    caveats::of_absent_rows(subjects, if compare.is_some() { "a comparison" } else { "versions" });
 
     let mut guarded = Vec::new();
     let mut plans = Vec::new();
     for (subject, single_row) in subjects.iter_mut().zip(&single_rows) {
-        subject.require_unhidden_tables()?;
+        subject.require_bindings()?;
         let find = |subject: &Subject| pairs::find(subject, stamp, single_row);
         if writes_twice(subject) || find(subject).iter().any(Read::needs_lock) {
             transaction::enclose(subject, Framing::default())?;
@@ -73,12 +72,12 @@ pub fn rewrite<'a>(
         }
         guards::add(subject, stamp, &reads, &growing)?;
     }
-    Ok(subjects)
+    Ok(())
 }
 
 fn writes_twice(subject: &Subject) -> bool {
     let flow = Flow::new(&subject.script);
-    let writes = |step| !Write::all_in(flow.kind(step), subject.catalog).is_empty();
+    let writes = |step| inspect::writes(flow.kind(step));
     flow.steps().any(|step| writes(step) && flow.leads_to(step, writes))
 }
 
@@ -87,7 +86,7 @@ fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
     let script = subject.script.clone();
     let flow = Flow::new(&script);
     let is_guarded = |step| reads.iter().any(|read| read.pair_at(step).is_some());
-    if caveats::commits_before(subject, &flow, is_guarded) {
+    if caveats::commits_before(&flow, is_guarded) {
         return Err(
             subject.refuse("commits one write before it tries another, so a retry would repeat the first")
         );
@@ -99,13 +98,8 @@ fn examine(subject: &mut Subject, reads: &[Read]) -> Result<(), NotApplicable> {
 }
 
 fn warn_of_undone_guards(subject: &mut Subject, flow: &Flow, reads: &[Read]) {
-    let catalog = subject.catalog;
     for read in reads {
-        let rewrites = |step| {
-            Write::all_in(flow.kind(step), catalog)
-                .iter()
-                .any(|write| write.may_change(read.source.table, catalog))
-        };
+        let rewrites = |step| subject.may_change(flow.kind(step), read.source.table);
         let undoes = |step| {
             matches!(transaction::control(flow.kind(step)), Some(Control::Rollback | Control::RollbackTo(_)))
         };
@@ -125,11 +119,9 @@ fn warn_of_undone_guards(subject: &mut Subject, flow: &Flow, reads: &[Read]) {
 }
 
 fn warn_of_unguarded_reads(subject: &mut Subject, flow: &Flow, reads: &[Read]) {
-    let catalog = subject.catalog;
-    let writes = |step| !Write::all_in(flow.kind(step), catalog).is_empty();
+    let writes = |step| inspect::writes(flow.kind(step));
     for step in flow.steps().filter(|&step| writes(step) || flow.leads_to(step, writes)) {
-        let mut tables =
-            flow.kind(step).data().map(|data| inspect::tables_read(data, catalog)).unwrap_or_default();
+        let mut tables = subject.bindings.of(flow.kind(step)).tables_read.clone();
         tables.retain(|&table| !reads.iter().any(|read| read.step == step && read.source.table == table));
         for table in tables {
             let name = subject.table_name(table);

@@ -1,21 +1,25 @@
 //! Finds the writes that go to rows which the script has read.
 
+use std::ops::ControlFlow;
+
 use itertools::Itertools;
 use sqlparser::ast::{self, Query, Select, SetExpr};
 
 use super::Stamp;
+use crate::plan::{QueryBlock, TableRef};
 use crate::schema::{ColumnId, TableId};
 use crate::script::{Kind, Sql};
+use crate::sql::traverse::{self, GO_ON};
 use crate::strategy::flow::{Flow, Step};
-use crate::strategy::inspect::{self, Words};
-use crate::strategy::rows::{self, Pin, Source, Sources, Term};
+use crate::strategy::inspect::Words;
+use crate::strategy::rows::{self, Pin, Term};
 use crate::strategy::subject::Subject;
 use crate::strategy::write::{Verb, Write};
 
 /// One table of a query, with the later writes to what was read from it.
 pub struct Read {
     pub step: Step,
-    pub source: Source,
+    pub source: TableRef,
     /// Whether it may be many rows, so that no one version stands for it.
     pub is_set: bool,
     /// The conditions that find the same rows again.
@@ -63,14 +67,20 @@ pub fn single_row_tables(subject: &Subject, all: &[Subject]) -> Vec<TableId> {
     for statement in
         subject.database.setup.iter().chain(strategy_setup).filter(|statement| statement.is_data())
     {
-        let is_one_row = matches!(&statement.sql, ast::Statement::Insert(ast::Insert { source: Some(source), .. })
-            if matches!(&*source.body, SetExpr::Values(values) if values.rows.len() == 1));
-        for write in Write::within(&statement.sql, subject.catalog).iter().filter(|write| write.adds_rows()) {
-            most_rows[write.target.table] += if is_one_row { 1 } else { 2 };
-        }
+        let ControlFlow::Continue(()) = traverse::statements(&statement.sql, |statement| {
+            if let ast::Statement::Insert(insert) = statement
+                && let ast::TableObject::TableName(name) = &insert.table
+                && let Some(table) = subject.catalog.find_table(name)
+            {
+                let body = insert.source.as_ref().map(|source| &*source.body);
+                let is_one_row = matches!(body, Some(SetExpr::Values(values)) if values.rows.len() == 1);
+                most_rows[table] += if is_one_row { 1 } else { 2 };
+            }
+            GO_ON
+        });
     }
     let neighbours = all.iter().filter(|other| other.database_index == subject.database_index);
-    for write in neighbours.flat_map(Subject::writes).filter(Write::adds_rows) {
+    for write in neighbours.flat_map(Subject::writes).filter(|write| write.adds_rows()) {
         most_rows[write.target.table] += 2;
     }
     most_rows.into_iter().positions(|rows| rows == 1).collect()
@@ -81,17 +91,14 @@ pub fn find(subject: &Subject, stamp: Stamp, single_row: &[TableId]) -> Vec<Read
     let mut reads = Vec::new();
     for step in flow.steps() {
         let Some(ast::Statement::Query(query)) = flow.kind(step).data() else { continue };
-        let SetExpr::Select(select) = &*query.body else { continue };
-        let sources = Sources::of(&select.from, subject.catalog);
-        for source in &sources.tables {
+        let Some((select, block)) = subject.bindings.select(&query.body) else { continue };
+        for source in &block.tables {
             let table = &subject.catalog.tables[source.table];
             let mut keys = rows::keys(table);
             if single_row.contains(&source.table) {
                 keys.push(Vec::new());
             }
-            let read =
-                Candidate { subject, flow: &flow, step, query, select, sources: &sources, source, keys }
-                    .pair_up();
+            let read = Candidate { subject, flow: &flow, step, query, select, block, source, keys }.pair_up();
             reads.extend(read.filter(|read| match stamp {
                 Stamp::Version(_) => true,
                 Stamp::Compared(name) => {
@@ -114,13 +121,14 @@ pub fn find(subject: &Subject, stamp: Stamp, single_row: &[TableId]) -> Vec<Read
 }
 
 /// The one `UPDATE` or `DELETE` that a statement is, if a guard can go in its `WHERE` and `:rows` tells the result.
-pub fn direct_write(kind: &Kind, subject: &Subject) -> Option<Write> {
+pub fn direct_write<'a>(kind: &Kind, subject: &Subject<'a>) -> Option<&'a Write> {
     let Kind::Sql(Sql::Data(data)) = kind else { return None };
-    let write = Write::of(data, subject.catalog).into_iter().exactly_one().ok()?;
-    let returned = inspect::assigned(kind, subject.catalog);
+    let (ast::Statement::Update(_) | ast::Statement::Delete(_)) = **data else { return None };
+    let write = subject.bindings.of(kind).writes.first()?;
+    let returned = subject.bindings.assigned(kind);
     let keeps_its_variables = !variables(&write.terms).iter().any(|name| returned.contains(name));
     let spreads = write.is_joined || write.cascades_to(write.target.table, subject.catalog);
-    (!write.adds_rows() && !spreads && keeps_its_variables).then_some(write)
+    (!spreads && keeps_its_variables).then_some(write)
 }
 
 struct Candidate<'a> {
@@ -129,26 +137,26 @@ struct Candidate<'a> {
     step: Step,
     query: &'a Query,
     select: &'a Select,
-    sources: &'a Sources,
-    source: &'a Source,
+    block: &'a QueryBlock,
+    source: &'a TableRef,
     keys: Vec<Vec<ColumnId>>,
 }
 
 impl Candidate<'_> {
     fn pair_up(&self) -> Option<Read> {
-        let catalog = self.subject.catalog;
-        let terms = self.source.terms(self.select.selection.as_ref(), catalog);
-        let changed = rows::reassigned(self.flow.kind(self.step), catalog);
+        let (catalog, bindings) = (self.subject.catalog, self.subject.bindings);
+        let terms = rows::terms(self.source, self.select.selection.as_ref(), catalog);
+        let changed = bindings.reassigned(self.flow.kind(self.step));
         let still_holds =
             |term: &Term| !Words::of(&term.expr).variables.iter().any(|name| changed.contains(name));
         let holding = terms.iter().filter(|term| still_holds(term)).cloned().collect_vec();
-        let is_row_by_row = inspect::row_by_row(self.query).is_some();
-        let is_alone = self.sources.tables.len() == 1 && !self.sources.has_others;
+        let is_row_by_row = !self.block.merges_rows;
+        let is_alone = self.block.is_single_table();
         let is_loop = matches!(self.flow.kind(self.step), Kind::ForEach { .. });
 
-        let selected = self.source.selected(self.select, self.sources, catalog);
-        let was_read =
-            |pin: &Pin| pin.is_among(&selected) || holding.iter().any(|term| term.pin.as_ref() == Some(pin));
+        let was_read = |pin: &Pin| {
+            pin.is_selected_from(self.source) || holding.iter().any(|term| term.pin.as_ref() == Some(pin))
+        };
         let same_row = |write: &Write| {
             self.keys
                 .iter()
@@ -163,13 +171,13 @@ impl Candidate<'_> {
         // A loop's rows are read at once, so a write in one turn must not touch the row of a later one.
         let turns_are_apart = || {
             let body = || self.flow.inside(self.step).map(|step| self.flow.kind(step));
-            let changed = body().flat_map(|kind| rows::reassigned(kind, catalog)).collect_vec();
-            let keeps_to_its_row = |write: Write| {
+            let changed = body().flat_map(|kind| bindings.reassigned(kind)).collect_vec();
+            let keeps_to_its_row = |write: &Write| {
                 let is_own =
-                    |identity: Vec<Term>| !variables(&identity).iter().any(|name| changed.contains(name));
-                !write.cascades_to(self.source.table, catalog) && same_row(&write).is_some_and(is_own)
+                    |identity: Vec<Term>| !variables(&identity).iter().any(|name| changed.contains(&name));
+                !write.cascades_to(self.source.table, catalog) && same_row(write).is_some_and(is_own)
             };
-            let writes = body().flat_map(|kind| Write::all_in(kind, catalog));
+            let writes = body().flat_map(|kind| &bindings.of(kind).writes);
             is_alone
                 && writes.filter(|write| write.may_change(self.source.table, catalog)).all(keeps_to_its_row)
         };
@@ -185,7 +193,8 @@ impl Candidate<'_> {
             return Some(Read { step, source, is_set: false, identity, is_lookup, pairs: row_pairs });
         }
 
-        let identity = holding.iter().filter(|term| term.is_local && !source.optional).cloned().collect_vec();
+        let identity =
+            holding.iter().filter(|term| term.is_local && !source.is_nullable).cloned().collect_vec();
         let pairs = self.pairs(|step, write| {
             let repeats_all =
                 is_alone && holding == terms && terms.iter().all(|term| write.terms.contains(term));
@@ -200,10 +209,10 @@ impl Candidate<'_> {
 
     /// The matching writes that can be the first to those rows since they were read.
     fn pairs(&self, matching: impl Fn(Step, &Write) -> Option<Pair>) -> Vec<Pair> {
-        let catalog = self.subject.catalog;
+        let bindings = self.subject.bindings;
         let mut pairs: Vec<Pair> = Vec::new();
         for step in self.flow.steps() {
-            let writes = Write::all_in(self.flow.kind(step), catalog);
+            let writes = &bindings.of(self.flow.kind(step)).writes;
             let mut writes = writes
                 .iter()
                 .filter(|write| write.target.table == self.source.table && write.verb != Verb::Insert);
@@ -211,9 +220,7 @@ impl Candidate<'_> {
             let names = variables(&pair.identity);
             let ends_the_tie = |between| {
                 pairs.iter().any(|earlier| earlier.step == between && earlier.guard != Guard::Conditional)
-                    || rows::reassigned(self.flow.kind(between), catalog)
-                        .iter()
-                        .any(|name| names.contains(name))
+                    || bindings.reassigned(self.flow.kind(between)).iter().any(|name| names.contains(name))
             };
             if self.flow.beyond(self.step, ends_the_tie).contains(&step) {
                 pairs.push(pair);

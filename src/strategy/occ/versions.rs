@@ -5,15 +5,15 @@ use std::ops::ControlFlow;
 use itertools::Itertools;
 use sqlparser::ast::{self, Assignment, AssignmentTarget, Expr, Ident, ObjectName, SelectItem, SetExpr};
 
+use crate::plan::{QueryBlock, TableRef};
 use crate::scenario::SetupStatement;
 use crate::schema::{self, TableId};
 use crate::script::{self, name_text, sql_text};
 use crate::source::Snippet;
 use crate::sql::{Dialect, traverse};
 use crate::strategy::flow::{self, Flow};
-use crate::strategy::rows::{Source, Sources};
 use crate::strategy::subject::{Subject, needs_rows};
-use crate::strategy::write::{self, Verb, Write};
+use crate::strategy::write::Verb;
 use crate::strategy::{NotApplicable, inspect};
 
 pub fn add_column(
@@ -25,7 +25,7 @@ pub fn add_column(
     let names = tables.iter().map(|&table| name_text(subject.table_name(table), dialect));
     let text =
         names.map(|name| format!("ALTER TABLE {name} ADD COLUMN {column} INT NOT NULL DEFAULT 0;")).join("");
-    schema::parse_setup(&Snippet::detached(text), dialect).map_err(|error| subject.outgrown(&error))
+    schema::parse_setup(&Snippet::detached(text), dialect).map_err(|error| subject.cannot_rewrite(&error))
 }
 
 /// `tables` are those with the column, and `growing` those that can gain rows.
@@ -63,9 +63,9 @@ struct Versions<'a> {
 impl Versions<'_> {
     fn refuse_what_versions_change(&self) -> Result<(), NotApplicable> {
         let flow = Flow::new(&self.subject.script);
-        let writes = |step| Write::all_in(flow.kind(step), self.subject.catalog);
+        let writes = |step| &self.subject.bindings.of(flow.kind(step)).writes;
         for step in flow.steps() {
-            for write in writes(step).into_iter().filter(|write| self.tables.contains(&write.target.table)) {
+            for write in writes(step).iter().filter(|write| self.tables.contains(&write.target.table)) {
                 let name = self.subject.table_name(write.target.table);
                 let refills = |later| {
                     writes(later)
@@ -100,9 +100,9 @@ impl Versions<'_> {
         let mut result = Ok(());
         inspect::each_query_mut(statement, |query| {
             for operand in inspect::operands(&mut query.body) {
-                if let (SetExpr::Select(select), Ok(())) = (operand, &result) {
-                    result = self
-                        .spell_out(&mut select.projection, &Sources::of(&select.from, self.subject.catalog));
+                let block = self.subject.bindings.select(operand).map(|(_, block)| block);
+                if let (SetExpr::Select(select), Some(block), Ok(())) = (operand, block, &result) {
+                    result = self.spell_out(&mut select.projection, block);
                 }
             }
         });
@@ -114,26 +114,25 @@ impl Versions<'_> {
     }
 
     /// Replaces each `*` that would now include the version with the columns that it stood for.
-    fn spell_out(&self, items: &mut Vec<SelectItem>, sources: &Sources) -> Result<(), NotApplicable> {
-        let dialect = self.subject.dialect();
-        let is_versioned = |source: &Source| self.tables.contains(&source.table);
-        for item in std::mem::take(items) {
+    fn spell_out(&self, items: &mut Vec<SelectItem>, block: &QueryBlock) -> Result<(), NotApplicable> {
+        let is_versioned = |source: &TableRef| self.tables.contains(&source.table);
+        for (index, item) in std::mem::take(items).into_iter().enumerate() {
             let covered =
-                sources.tables.iter().filter(|source| source.is_covered_by(&item, dialect)).collect_vec();
+                block.tables.iter().filter(|source| source.wildcards.contains(&index)).collect_vec();
             if !covered.iter().any(|source| is_versioned(source)) {
                 items.push(item);
                 continue;
             }
-            if matches!(item, SelectItem::Wildcard(_)) && (sources.has_others || sources.merges_columns) {
+            if matches!(item, SelectItem::Wildcard(_)) && (block.has_other_relations || block.merges_columns)
+            {
                 return Err(self
                     .subject
                     .refuse("selects `*` from a join where a version column would show: name the columns"));
             }
             for source in covered {
-                let is_alone = sources.tables.len() == 1 && !sources.has_others;
                 for column in self.columns(source) {
                     let parts = vec![source.qualifier(), column.clone()];
-                    items.push(SelectItem::UnnamedExpr(if is_alone {
+                    items.push(SelectItem::UnnamedExpr(if block.is_single_table() {
                         Expr::Identifier(column)
                     } else {
                         Expr::CompoundIdentifier(parts)
@@ -144,26 +143,25 @@ impl Versions<'_> {
         Ok(())
     }
 
-    fn columns(&self, source: &Source) -> impl Iterator<Item = Ident> {
+    fn columns(&self, source: &TableRef) -> impl Iterator<Item = Ident> {
         let columns = &self.subject.catalog.tables[source.table].columns;
         columns.iter().map(|column| script::name_ident(&column.name, self.subject.dialect()))
     }
 
     fn write(&self, statement: &mut ast::Statement) -> Result<(), NotApplicable> {
         let catalog = self.subject.catalog;
-        let Some(Write { target, .. }) = Write::of(statement, catalog).pop() else { return Ok(()) };
-        let mut sources = Sources::of(write::also_read(statement), catalog);
-        let is_alone = sources.tables.is_empty() && !sources.has_others;
-        sources.tables.insert(0, target.clone());
+        let Some(block) = self.subject.bindings.write(statement) else { return Ok(()) };
+        let Some(target) = block.tables.first() else { return Ok(()) };
         let (returning, assignments, qualify) = match statement {
             ast::Statement::Update(update) => {
-                (&mut update.returning, Some(&mut update.assignments), !is_alone)
+                (&mut update.returning, Some(&mut update.assignments), !block.is_single_table())
             }
             ast::Statement::Delete(delete) => (&mut delete.returning, None, false),
             ast::Statement::Insert(insert) => {
-                if self.tables.contains(&target.table) && insert.columns.is_empty() {
-                    let width = insert.source.as_ref().map_or(0, |source| width(&source.body));
-                    insert.columns = self.columns(&target).take(width).map(ObjectName::from).collect();
+                if self.tables.contains(&target.table) && insert.columns.is_empty() && insert.source.is_some()
+                {
+                    insert.columns =
+                        self.columns(target).take(block.inserted.len()).map(ObjectName::from).collect();
                 }
                 let assignments = script::upsert_assignments(&mut insert.on);
                 (&mut insert.returning, assignments, true)
@@ -181,21 +179,6 @@ impl Versions<'_> {
                 value: self.subject.parse_expr(&format!("{table}{} + 1", self.column))?,
             });
         }
-        returning.as_mut().map_or(Ok(()), |items| self.spell_out(items, &sources))
-    }
-}
-
-/// How many values each row has. A wildcard is taken to fill every column.
-fn width(body: &SetExpr) -> usize {
-    match body {
-        SetExpr::Values(values) => values.rows.first().map_or(0, |row| row.content.len()),
-        SetExpr::Select(select)
-            if select.projection.iter().all(|item| inspect::item_expr(item).is_some()) =>
-        {
-            select.projection.len()
-        }
-        SetExpr::SetOperation { left, .. } => width(left),
-        SetExpr::Query(query) => width(&query.body),
-        _ => usize::MAX,
+        returning.as_mut().map_or(Ok(()), |items| self.spell_out(items, block))
     }
 }

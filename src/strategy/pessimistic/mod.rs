@@ -4,27 +4,26 @@ mod ordered;
 mod reads;
 
 use itertools::Itertools;
-use sqlparser::ast::{self, TableFactor};
 
 use super::flow::{self, Flow, flatten};
 use super::subject::{Subject, contains, is_sql, needs_rows};
 use super::transaction::{self, Framing, control};
-use super::{NotApplicable, caveats, inspect};
+use super::{NotApplicable, caveats};
 use crate::scenario::LockKind;
 use crate::script::{Control, Kind, Sql, name_text, sql_text};
 use crate::sql::{Dialect, Isolation, LockStrength, WaitPolicy};
 
 pub fn rewrite(
-    mut subjects: Vec<Subject>,
+    subjects: &mut [Subject],
     lock: LockKind,
     ordered: bool,
     wait: WaitPolicy,
-) -> Result<Vec<Subject>, NotApplicable> {
+) -> Result<(), NotApplicable> {
     let locks_gaps = |subject: &Subject| {
         subject.dialect() == Dialect::Mysql && subject.isolation() > Isolation::ReadCommitted
     };
     if matches!(lock, LockKind::Row | LockKind::Share) && !subjects.iter().all(locks_gaps) {
-        caveats::of_absent_rows(&mut subjects, "row locks");
+        caveats::of_absent_rows(subjects, "row locks");
     }
     for subject in subjects.iter_mut().filter(|subject| contains(&subject.script, is_sql)) {
         subject.require_no_locked_tables()?;
@@ -35,7 +34,7 @@ pub fn rewrite(
             LockKind::Advisory => lock_key(subject, wait)?,
         }
     }
-    Ok(subjects)
+    Ok(())
 }
 
 /// The text that goes around each transaction.
@@ -76,7 +75,7 @@ fn lock_rows(
     ordered: bool,
     wait: WaitPolicy,
 ) -> Result<(), NotApplicable> {
-    subject.require_unhidden_tables()?;
+    subject.require_bindings()?;
     let locks = reads::Locks { strength, wait };
     let after_begin = if ordered { ordered::first_locks(subject, locks)? } else { String::new() };
     reads::lock_all(subject, locks)?;
@@ -84,10 +83,11 @@ fn lock_rows(
 }
 
 fn lock_tables(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplicable> {
+    subject.require_bindings()?;
     let dialect = subject.dialect();
-    let statements =
-        flatten(&subject.script).into_iter().filter_map(|statement| statement.kind.data()).collect_vec();
-    let tables = statements.iter().flat_map(|&data| inspect::tables(data, subject.catalog)).sorted().dedup();
+    let statements = flatten(&subject.script).into_iter();
+    let usages = statements.map(|statement| subject.bindings.of(&statement.kind)).collect_vec();
+    let tables = usages.iter().flat_map(|usage| &usage.tables).copied().sorted().dedup();
     let names = tables.map(|table| name_text(subject.table_name(table), dialect)).collect_vec();
     let around = match (dialect, wait) {
         _ if names.is_empty() => Around::default(),
@@ -97,7 +97,8 @@ fn lock_tables(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplica
             Around { after_begin, ..Around::default() }
         }
         (Dialect::Mysql, WaitPolicy::Wait) => {
-            if statements.iter().any(|data| needs_aliases(data, subject)) {
+            // Under `LOCK TABLES`, a statement may use a table only once, and by the name that was locked.
+            if usages.iter().any(|usage| usage.has_aliases || !usage.tables.iter().all_unique()) {
                 return Err(
                     subject.refuse("gives a table an alias or names it twice, which `LOCK TABLES` forbids")
                 );
@@ -113,15 +114,6 @@ fn lock_tables(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplica
         }
     };
     enclose(subject, &around)
-}
-
-/// Under `LOCK TABLES`, MySQL lets a statement use a table only once, and by the name that was locked.
-fn needs_aliases(statement: &ast::Statement, subject: &Subject) -> bool {
-    let mut is_aliased = false;
-    inspect::each_factor(statement, |factor| {
-        is_aliased |= matches!(factor, TableFactor::Table { name, alias: Some(_), .. } if subject.catalog.find_table(name).is_some());
-    });
-    is_aliased || !inspect::tables(statement, subject.catalog).into_iter().all_unique()
 }
 
 fn lock_key(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplicable> {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::slice;
 
 use itertools::Itertools;
-use sqlparser::ast::SetExpr;
 
 use super::reads::Locks;
 use crate::schema::TableId;
@@ -12,9 +11,9 @@ use crate::script::{Kind, name_text, sql_text};
 use crate::strategy::NotApplicable;
 use crate::strategy::flow::flatten;
 use crate::strategy::inspect::{self, Words};
-use crate::strategy::rows::{self, Sources, Term, conjunction};
+use crate::strategy::rows::{self, Term, conjunction};
 use crate::strategy::subject::{Subject, contains, is_sql};
-use crate::strategy::write::{Verb, Write};
+use crate::strategy::write::Verb;
 
 /// The statements that lock every row whose condition is known when the transaction starts.
 pub fn first_locks(subject: &mut Subject, locks: Locks) -> Result<String, NotApplicable> {
@@ -40,7 +39,7 @@ pub fn first_locks(subject: &mut Subject, locks: Locks) -> Result<String, NotApp
                 wanted.entry(table).or_default().push(by_key.unwrap_or(known));
             }
         }
-        unknown.extend(rows::reassigned(&statement.kind, catalog));
+        unknown.extend_from_slice(subject.bindings.reassigned(&statement.kind));
     }
     for table in late {
         let name = subject.table_name(table);
@@ -84,15 +83,19 @@ pub fn first_locks(subject: &mut Subject, locks: Locks) -> Result<String, NotApp
 
 /// Each table whose existing rows the statement reads or writes, with its conditions on them.
 fn accesses(kind: &Kind, subject: &Subject) -> Vec<(TableId, Vec<Term>)> {
-    let writes = Write::all_in(kind, subject.catalog)
-        .into_iter()
+    let writes = subject
+        .bindings
+        .of(kind)
+        .writes
+        .iter()
         .filter(|write| matches!(write.verb, Verb::Update | Verb::Delete));
-    let mut accesses = writes.map(|write| (write.target.table, write.terms)).collect_vec();
+    let mut accesses = writes.map(|write| (write.target.table, write.terms.clone())).collect_vec();
     if let Some(data) = kind.data() {
         inspect::each_query(data, |query| {
-            let SetExpr::Select(select) = &*query.body else { return };
-            for source in Sources::of(&select.from, subject.catalog).tables {
-                accesses.push((source.table, source.terms(select.selection.as_ref(), subject.catalog)));
+            let Some((select, block)) = subject.bindings.select(&query.body) else { return };
+            for source in &block.tables {
+                accesses
+                    .push((source.table, rows::terms(source, select.selection.as_ref(), subject.catalog)));
             }
         });
     }

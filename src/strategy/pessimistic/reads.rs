@@ -9,13 +9,14 @@ use std::ops::ControlFlow;
 use itertools::Itertools;
 use sqlparser::ast::{self, Expr, Query, SetExpr, TableWithJoins};
 
+use crate::plan::{QueryBlock, TableRef};
 use crate::schema::TableId;
 use crate::script::{RowLock, sql_text};
 use crate::sql::traverse::GO_ON;
 use crate::sql::{Dialect, LockStrength, WaitPolicy, traverse};
 use crate::strategy::flow::{self, Flow};
-use crate::strategy::inspect::{self};
-use crate::strategy::rows::{Source, Sources, conjuncts, where_text};
+use crate::strategy::inspect;
+use crate::strategy::rows::{self, conjuncts, where_text};
 use crate::strategy::subject::Subject;
 use crate::strategy::{NotApplicable, write};
 
@@ -75,7 +76,7 @@ impl Locker<'_> {
         inspect::each_query(statement, |query| self.note_left_out(query));
         if let ast::Statement::Query(query) = statement
             && query.locks.is_empty()
-            && inspect::row_by_row(query).is_some()
+            && self.is_row_by_row(query)
         {
             self.attach(query, self.locks);
         }
@@ -92,23 +93,23 @@ impl Locker<'_> {
         }
     }
 
+    /// Whether each row of a query comes from one row of each of its tables.
+    fn is_row_by_row(&self, query: &Query) -> bool {
+        self.subject.bindings.select(&query.body).is_some_and(|(_, block)| !block.merges_rows)
+    }
+
     /// The script's own lock clauses stay as they are, even if their `OF` skips a table.
     fn note_left_out(&mut self, query: &Query) {
-        let (SetExpr::Select(select), clauses @ [_, ..]) = (&*query.body, &RowLock::all_in(query)[..]) else {
-            return;
-        };
-        for source in Sources::of(&select.from, self.subject.catalog).tables {
-            let is_named = |name| source.is_called(name, self.subject.dialect());
-            if !clauses.iter().any(|clause| clause.of.is_empty() || clause.of.iter().any(is_named)) {
-                self.unlocked.push((source.table, "in a query whose own lock clause leaves it out"));
-            }
+        let Some((_, block)) = self.subject.bindings.select(&query.body) else { return };
+        for source in block.tables.iter().filter(|source| !query.locks.is_empty() && !source.is_locked) {
+            self.unlocked.push((source.table, "in a query whose own lock clause leaves it out"));
         }
     }
 
     /// A subquery, or a query that merges rows.
     fn inner(&mut self, query: &mut Query) {
         let is_mysql = self.subject.dialect() == Dialect::Mysql;
-        let picks_some = query.limit_clause.is_some() && inspect::row_by_row(query).is_some();
+        let picks_some = query.limit_clause.is_some() && self.is_row_by_row(query);
         if picks_some && self.locks.wait == WaitPolicy::SkipLocked {
             return self.attach(query, self.locks);
         }
@@ -121,8 +122,8 @@ impl Locker<'_> {
                 let mut own = Query { body: Box::new(operand.clone()), ..bare.clone() };
                 self.attach(&mut own, self.locks.on_all());
                 *operand = SetExpr::Query(Box::new(own));
-            } else if let SetExpr::Select(select) = operand {
-                self.lock_before(&select.from, select.selection.as_ref());
+            } else if let Some((select, block)) = self.subject.bindings.select(operand) {
+                self.lock_before(block, &select.from, select.selection.as_ref());
             }
         }
     }
@@ -133,50 +134,51 @@ impl Locker<'_> {
             ast::Statement::Delete(delete) => (write::deleted(delete), &delete.selection),
             _ => return,
         };
-        let others = write::also_read(statement);
-        if !Sources::of(others, self.subject.catalog).tables.is_empty() {
-            self.lock_before(&[target, others].concat(), selection.as_ref());
+        if let Some(block) = self.subject.bindings.write(statement).filter(|block| block.tables.len() > 1) {
+            self.lock_before(block, &[target, write::also_read(statement)].concat(), selection.as_ref());
         }
     }
 
     fn attach(&mut self, query: &mut Query, locks: Locks) {
-        let SetExpr::Select(select) = &*query.body else { return };
-        if let Some(of) = self.lockable(&Sources::of(&select.from, self.subject.catalog)) {
+        let Some((_, block)) = self.subject.bindings.select(&query.body) else { return };
+        if let Some(of) = self.lockable(block) {
             locks.clause(of).attach(query);
         }
     }
 
     /// The names for `OF`: none if all can be locked, and `None` if no table can.
-    fn lockable(&mut self, sources: &Sources) -> Option<Vec<ast::Ident>> {
+    fn lockable(&mut self, block: &QueryBlock) -> Option<Vec<ast::Ident>> {
         let is_postgres = self.subject.dialect() == Dialect::Postgres;
-        let (optional, lockable): (Vec<&Source>, Vec<_>) =
-            sources.tables.iter().partition(|source| source.optional && is_postgres);
+        let (nullable, lockable): (Vec<&TableRef>, Vec<_>) =
+            block.tables.iter().partition(|source| source.is_nullable && is_postgres);
         self.unlocked.extend(
-            optional
+            nullable
                 .iter()
                 .map(|source| (source.table, "through an outer join, where PostgreSQL cannot lock it")),
         );
-        let needs_of = is_postgres && (sources.has_others || !optional.is_empty());
+        let needs_of = is_postgres && (block.has_other_relations || !nullable.is_empty());
         let of = lockable.iter().filter(|_| needs_of).map(|source| source.qualifier());
         (!lockable.is_empty()).then(|| of.collect())
     }
 
     /// Locks at least the rows that are read: a condition that cannot stand alone is left out.
-    fn lock_before(&mut self, from: &[TableWithJoins], selection: Option<&Expr>) {
+    fn lock_before(&mut self, block: &QueryBlock, from: &[TableWithJoins], selection: Option<&Expr>) {
         let (catalog, dialect) = (self.subject.catalog, self.subject.dialect());
-        let sources = Sources::of(from, catalog);
-        let stands_alone = |expr: &Expr| sources.suffice_for(expr, catalog);
+        let stands_alone = |expr: &Expr| rows::is_local_to(block, expr);
         let joins_stand_alone =
             from.iter().all(|joined| !inspect::any_expr(joined, |expr| !stands_alone(expr)));
-        if joins_stand_alone && !sources.has_others && sources.tables.iter().all(|source| !source.optional) {
+        if joins_stand_alone
+            && !block.has_other_relations
+            && block.tables.iter().all(|source| !source.is_nullable)
+        {
             let conditions = conjuncts(selection).into_iter().filter(|expr| stands_alone(expr));
             let tables = from.iter().map(|joined| sql_text(joined, dialect)).join(", ");
             let rows = format!("{tables}{}", where_text(conditions, dialect));
             self.before.extend((!from.is_empty()).then(|| self.locks.statement(self.subject, &rows)));
             return;
         }
-        for source in &sources.tables {
-            let terms = source.terms(selection.filter(|_| !source.optional), catalog);
+        for source in &block.tables {
+            let terms = rows::terms(source, selection.filter(|_| !source.is_nullable), catalog);
             let conditions = terms.iter().filter(|term| term.is_local).map(|term| &term.expr);
             let rows = format!("{}{}", sql_text(&source.name, dialect), where_text(conditions, dialect));
             self.before.push(self.locks.statement(self.subject, &rows));

@@ -12,8 +12,8 @@ use std::slice;
 
 use super::NotApplicable;
 use super::flow::{Flow, Step, flatten};
+use super::inspect::writes;
 use super::subject::{Subject, contains, is_sql};
-use super::write::Write;
 use crate::schema::Timing;
 use crate::script::{Block, Control, Handler, Kind, Sql, Statement};
 use crate::sql::{Dialect, Isolation};
@@ -145,10 +145,6 @@ impl<'a, 'b> Walk<'a, 'b> {
         self.flow.from(start, |_| false).into_iter().any(|step| is_sql(self.flow.kind(step)))
     }
 
-    fn writes(&self, kind: &Kind) -> bool {
-        !Write::all_in(kind, self.subject.catalog).is_empty()
-    }
-
     fn begin(&self, path: &mut Path) {
         if path.open == Some(Open::No) {
             let isolation = self.framing.isolation.or(self.set_level.max(self.begin_level));
@@ -212,7 +208,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         if path.open == Some(Open::Unknown) {
             self.subject.warn("has SQL that its own transaction covers on some paths only, which stays so");
         }
-        path.note_writes(self.writes(kind));
+        path.note_writes(writes(kind));
         if within.an_own_try && path.has_added_writes() {
             return Err(self
                 .subject
@@ -287,13 +283,13 @@ impl<'a, 'b> Walk<'a, 'b> {
             path.commit_added();
         } else if is_work(kind) || contains(body, is_work) {
             self.work(kind, path, within)?;
-            path.note_writes(contains(body, |kind| self.writes(kind)));
+            path.note_writes(contains(body, writes));
             if path.is_added() && matches!(kind, Kind::While { .. }) && contains(body, is_outward) {
                 self.subject.warn("keeps its locks and any snapshot while it waits in a `WHILE` loop");
             }
         }
         let mut turn = path.branch(path.open);
-        if within.savepoints && self.writes(kind) {
+        if within.savepoints && writes(kind) {
             turn.add(Control::Savepoint(self.savepoint()));
         }
         let outer = (std::mem::take(&mut self.breaks), std::mem::take(&mut self.continues));
@@ -343,7 +339,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             tried.block.pop();
         }
 
-        path.note_writes(contains(body, |kind| self.writes(kind)));
+        path.note_writes(contains(body, writes));
         let on_error = if an_own_try { path.open.and(Some(Open::Unknown)) } else { path.open };
         let mut branches = vec![tried];
         for handler in handlers.iter() {

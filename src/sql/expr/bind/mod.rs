@@ -14,7 +14,7 @@ mod syntax;
 use itertools::Itertools;
 use sqlparser::ast::{self, BinaryOperator, CastKind, UnaryOperator};
 
-pub use naming::{UNNAMED_COLUMN, column_name, contains_aggregate};
+pub use naming::{UNNAMED_COLUMN, column_name};
 pub use operator::bind_binary;
 
 use super::{Case, CompareRules, Expr, Names, QueryId, SubqueryUse, Typed};

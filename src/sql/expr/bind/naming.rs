@@ -1,50 +1,11 @@
 //! What the planner asks about an expression before it is bound.
 
-use std::ops::ControlFlow;
+use sqlparser::ast::{self, DataType};
 
-use sqlparser::ast::{self, DataType, Visitor};
-
-use super::aggregate;
-use crate::sql::{Dialect, function_name, traverse};
+use crate::sql::{Dialect, function_name};
 
 /// What PostgreSQL calls an output that nothing names.
 pub const UNNAMED_COLUMN: &str = "?column?";
-
-/// Whether `expr` calls an aggregate outside its subqueries.
-pub fn contains_aggregate(expr: &ast::Expr) -> bool {
-    struct Search {
-        open_queries: usize,
-    }
-
-    impl Visitor for Search {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-            self.open_queries += 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-            self.open_queries -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
-            match expr {
-                ast::Expr::Function(function)
-                    if self.open_queries == 0
-                        && function.over.is_none()
-                        && aggregate::fold(&function_name(function)).is_some() =>
-                {
-                    ControlFlow::Break(())
-                }
-                _ => ControlFlow::Continue(()),
-            }
-        }
-    }
-
-    traverse::with(expr, &mut Search { open_queries: 0 }).is_break()
-}
 
 /// The name that PostgreSQL gives an output column without an alias.
 pub fn column_name(mut expr: &ast::Expr) -> String {
