@@ -14,6 +14,9 @@ pub struct Span {
     pub end: u32,
 }
 
+/// The file number of text that a flag gave. Its tokens have positions, but no error can point at them.
+const NO_FILE: u32 = u32::MAX;
+
 impl Span {
     pub fn new(file: u32, range: Range<usize>) -> Self {
         Self { file, start: range.start as u32, end: range.end as u32 }
@@ -38,7 +41,7 @@ impl Span {
     /// The inverse of [`Span::to_sql`].
     pub fn from_sql(span: tokenizer::Span) -> Option<Self> {
         Some(Self {
-            file: span.start.line.checked_sub(1)? as u32,
+            file: Some(span.start.line.checked_sub(1)? as u32).filter(|&file| file != NO_FILE)?,
             start: span.start.column.checked_sub(1)? as u32,
             end: span.end.column.checked_sub(1)? as u32,
         })
@@ -110,8 +113,18 @@ impl Snippet {
         Self { text: text.into(), ..Self::default() }
     }
 
+    /// The user's text from the command line.
+    pub fn from_flag(text: &str) -> Self {
+        Self { text: text.to_owned(), file: NO_FILE, anchors: vec![(0, 0)] }
+    }
+
     /// The place in the file of a range of `text`.
     pub fn span(&self, range: Range<usize>) -> Option<Span> {
+        self.position(range).filter(|span| span.file != NO_FILE)
+    }
+
+    /// Tells a range of the user's text from every other, whether or not the text is in a file.
+    pub fn position(&self, range: Range<usize>) -> Option<Span> {
         let shifted = |offset: usize, (text, file): (u32, u32)| file + (offset as u32 - text);
         let up_to = |offset: usize| &self.anchors[..self.anchors.partition_point(|a| a.0 as usize <= offset)];
         let start = shifted(range.start, *up_to(range.start).last()?);

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::bounds::Reader;
+use super::bounds::BoundsReader;
 use super::from::is_volatile;
 use super::planner::Planner;
-use super::{Access, Binder, Direction, Grouping, Pairing, Relation, Selection, Slot, SortKey, Source};
+use super::{Access, Binder, Direction, Grouping, HashJoin, Relation, Selection, Slot, SortKey, Source};
 use crate::schema::{IndexId, TableId};
 use crate::sql::Dialect;
 use crate::sql::expr::{Aggregate, ColumnRef, Comparison, Expr};
@@ -80,7 +80,7 @@ impl<'b> Binder<'b> {
                 }
                 scan.access = access;
             }
-            source.pairing = self.pairing(source, &slots[place..]);
+            source.hash_join = self.hash_join(source, &slots[place..]);
             source.is_anti = self.is_anti_join(source);
         }
         if is_sorted {
@@ -140,7 +140,7 @@ impl<'b> Binder<'b> {
             table,
             slot,
             indexes: (0..table.indexes.len()).filter(|index| !is_barred(index)).collect(),
-            reader: Reader { binder: self, slot, later },
+            reader: BoundsReader { binder: self, slot, later },
             conditions,
             order: Vec::new(),
             is_limited: false,
@@ -165,8 +165,8 @@ impl<'b> Binder<'b> {
         let key = SortKey { value: argument.expr.clone(), ty: argument.ty.clone(), descending, nulls_first };
         (planner.order, planner.is_limited) = (vec![key], true);
         let access = planner.best();
-        let [stretch] = &access.stretches[..] else { return None };
-        let answered = stretch.equal.len() + stretch.lower.iter().chain(&stretch.upper).count();
+        let [range] = &access.ranges[..] else { return None };
+        let answered = range.equal.len() + range.lower.iter().chain(&range.upper).count();
         // MySQL does not do this on a key that is stored descending.
         let direction = if descending { Direction::Backward } else { Direction::Forward };
         (access.direction == Some(direction) && answered == conditions).then(|| {
@@ -175,7 +175,7 @@ impl<'b> Binder<'b> {
         })
     }
 
-    fn pairing(&self, source: &Source, later: &[Slot]) -> Option<Pairing> {
+    fn hash_join(&self, source: &Source, later: &[Slot]) -> Option<HashJoin> {
         let is_same_each_time = match &source.relation {
             Relation::Table(scan) => scan.access.index.is_none(),
             Relation::Query(query) => !self.subqueries[*query].is_correlated(),
@@ -195,7 +195,7 @@ impl<'b> Binder<'b> {
             let (own, other) =
                 [(left, right), (right, left)].into_iter().find(|(own, other)| pairs(own, other))?;
             let filter = conditions.iter().filter(|condition| is_own(condition)).cloned().collect();
-            Some(Pairing { own: (**own).clone(), other: (**other).clone(), rules: *rules, filter })
+            Some(HashJoin { own: (**own).clone(), other: (**other).clone(), rules: *rules, filter })
         })
     }
 }

@@ -13,7 +13,7 @@ use crate::sql::{Dialect, TableLock, Type};
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
 /// A query and the columns that it yields.
-pub(super) type Bound = (Query, Vec<Output>);
+pub(super) type BoundQuery = (Query, Vec<Output>);
 
 /// A read-only table from outside the catalog, such as `lab.requests`.
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ pub(super) struct Scope {
     pub shadowed: Vec<ColumnRef>,
     /// Output names, where a clause may use them.
     pub aliases: Vec<(String, Typed)>,
-    /// Set while aggregates are allowed.
+    /// While aggregates are allowed, the slot for their results and the calls so far.
     pub aggregates: Option<(Slot, Vec<Aggregate>)>,
     /// The row that an upsert would have inserted.
     pub proposed: Option<Slot>,
@@ -110,7 +110,7 @@ impl<'a> Binder<'a> {
         Ok(self.finish((Query::Values(vec![row.into_iter().map(|value| value.expr).collect()]), columns)))
     }
 
-    pub(super) fn statement(&mut self, statement: &ast::Statement) -> Result<Bound> {
+    pub(super) fn statement(&mut self, statement: &ast::Statement) -> Result<BoundQuery> {
         self.stores_values |= matches!(statement, ast::Statement::Insert(_) | ast::Statement::Update(_));
         match statement {
             ast::Statement::Query(query) => self.query(query, None),
@@ -121,7 +121,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn finish(self, (root, columns): Bound) -> Plan {
+    fn finish(self, (root, columns): BoundQuery) -> Plan {
         let mut plan = Plan {
             root,
             subqueries: self.subqueries,
@@ -187,7 +187,7 @@ impl<'a> Binder<'a> {
         slot
     }
 
-    /// A slot for the rows of a subquery in `FROM`. Whoever reads it depends on the same outer rows.
+    /// A slot for the rows of a subquery in `FROM`. A query that reads the slot depends on the subquery's outer rows.
     pub(super) fn new_query_slot(&mut self, id: QueryId) -> Slot {
         let Subquery { columns, outer_slots, .. } = &self.subqueries[id];
         let (columns, outer_slots) = (columns.clone(), outer_slots.clone());
@@ -197,7 +197,7 @@ impl<'a> Binder<'a> {
         slot
     }
 
-    /// Gives a slot's origins slots of their own, but for those that the outer rows bring along.
+    /// Gives a slot's origins slots of their own, except the origins that come with the outer rows.
     pub(super) fn relay_origins(&mut self, via: Slot, outer_slots: &[Slot]) {
         let mut columns = std::mem::take(&mut self.slots[via].1);
         for origin in columns.iter_mut().flat_map(|column| &mut column.origins) {
@@ -232,7 +232,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds a query that runs on demand, and notes which outer rows it depends on.
-    pub(super) fn nested(&mut self, bind: impl FnOnce(&mut Self) -> Result<Bound>) -> Result<QueryId> {
+    pub(super) fn nested(&mut self, bind: impl FnOnce(&mut Self) -> Result<BoundQuery>) -> Result<QueryId> {
         let (first_slot, first_reference) = (self.slots.len(), self.referenced.len());
         let (query, columns) = bind(self)?;
         let named = self.referenced[first_reference..].iter().map(|column| column.slot);

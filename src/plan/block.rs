@@ -17,16 +17,16 @@ use crate::sql::{last_part, unnested};
 /// One `SELECT`, `INSERT`, `UPDATE` or `DELETE` of a statement, without its subqueries.
 #[derive(Clone, Debug, Default)]
 pub struct QueryBlock {
-    /// The position of its first keyword.
+    /// The position of the block's first keyword.
     pub keyword: Option<Span>,
     pub is_write: bool,
-    /// The catalog's tables that it names, in the order written.
+    /// The catalog's tables that the block names, in the order written.
     pub tables: Vec<TableRef>,
-    /// Whether it also reads a subquery, a `WITH` query, a function or an external table.
+    /// Whether the block also reads a subquery, a `WITH` query, a function or an external table.
     pub has_other_relations: bool,
     /// Whether a join has `USING`.
     pub merges_columns: bool,
-    /// Whether it has an aggregate, `GROUP BY`, `HAVING` or `DISTINCT`.
+    /// Whether the block has an aggregate, `GROUP BY`, `HAVING` or `DISTINCT`.
     pub merges_rows: bool,
     /// For an `INSERT`, the column that each value of a row goes to.
     pub inserted: Vec<ColumnId>,
@@ -39,21 +39,21 @@ pub struct TableRef {
     pub table: TableId,
     pub name: ObjectName,
     pub alias: Option<Ident>,
-    /// Whether it is on the nullable side of an outer join.
+    /// Whether the table is on the nullable side of an outer join.
     pub is_nullable: bool,
-    /// Whether a lock clause covers it.
+    /// Whether a lock clause covers the table.
     pub is_locked: bool,
-    /// The outputs that are a bare column of it, each with its name in lower case. Two outputs of one
-    /// name are left out.
+    /// The outputs that are a bare column of the table, each with its name in lower case. Two outputs
+    /// of one name are left out.
     pub selected: Vec<(ColumnId, String)>,
-    /// The indexes of the wildcards in the select or `RETURNING` list that stand for its columns.
+    /// The indexes of the wildcards in the select or `RETURNING` list that cover the table.
     pub wildcards: Vec<usize>,
-    /// Where each reference to one of its columns ends.
+    /// Where each reference to one of the table's columns ends.
     pub(super) references: Vec<(Location, ColumnId)>,
 }
 
 impl QueryBlock {
-    /// Whether one table is all that it reads.
+    /// Whether one table is all that the block reads.
     pub fn is_single_table(&self) -> bool {
         self.tables.len() == 1 && !self.has_other_relations
     }

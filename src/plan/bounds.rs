@@ -9,21 +9,21 @@ use crate::sql::{Dialect, Type};
 #[derive(Clone)]
 pub enum Bound<'a> {
     OneOf(Vec<Probe>),
-    /// With whether the value itself counts.
+    /// A lower bound, and whether it is inclusive.
     Above(&'a Expr, bool),
     Below(&'a Expr, bool),
     Like(&'a Expr),
 }
 
 /// Reads conditions for the table in one slot.
-pub struct Reader<'a, 'b> {
+pub struct BoundsReader<'a, 'b> {
     pub binder: &'a Binder<'b>,
     pub slot: Slot,
-    /// The slots that have no row yet, its own among them.
+    /// The slots that have no row yet, `slot` among them.
     pub later: &'a [Slot],
 }
 
-impl Reader<'_, '_> {
+impl BoundsReader<'_, '_> {
     /// The bounds that hold if all of `conditions` do.
     pub fn bounds<'c>(&self, conditions: &'c [Expr]) -> Vec<(ColumnId, Bound<'c>)> {
         let of_one = |condition: &'c Expr| match condition {
@@ -52,7 +52,7 @@ impl Reader<'_, '_> {
             Expr::AnyElement { op: Comparison::Eq, value, array, rules } if is_known(array) => {
                 one_of(self.own_under(value, *rules)?, Probe::Elements((**array).clone()))
             }
-            // PostgreSQL needs an index of a special class for this.
+            // PostgreSQL needs an index with a special operator class for `LIKE`.
             Expr::Call(call, arguments)
                 if call.name() == "LIKE" && self.binder.catalog.dialect == Dialect::Mysql =>
             {
@@ -119,7 +119,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// Only if `rules` compare as the column's keys do.
+    /// The column that `value` is, if `rules` compare values as an index on that column does.
     fn own_under(&self, value: &Expr, rules: CompareRules) -> Option<ColumnId> {
         self.own(value).filter(|&column| rules.suit(self.type_of(column)))
     }

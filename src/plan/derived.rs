@@ -7,7 +7,7 @@ use super::{Binder, Plan, Query, Relation, Selection, Slot, Source};
 use crate::sql::expr::{Expr, QueryId};
 
 impl Binder<'_> {
-    /// Gives a subquery the conditions that are about its own columns. One of `WITH` may be read elsewhere too.
+    /// Predicate pushdown: gives a subquery the conditions on its own columns. A `WITH` query gets none, as others may read it.
     pub(super) fn push_down(&mut self, source: &Source) {
         let (Relation::Query(id), None) = (&source.relation, &source.outer_on) else { return };
         let Query::Select(select) = &self.subqueries[*id].query else { return };

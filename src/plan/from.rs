@@ -346,7 +346,7 @@ fn split(condition: Expr, parts: &mut Vec<Expr>) {
     }
 }
 
-/// Whether evaluating it twice could give two answers, or do something twice.
+/// Whether evaluating an expression twice could give two answers, or do something twice.
 pub(super) fn is_volatile(expr: &Expr) -> bool {
     expr.calls(|function| !function.reads_clock())
 }

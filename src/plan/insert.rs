@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident, OnConflictAction, OnInsert, SetExpr};
 
-use super::binder::{Bound, Result, refuse};
+use super::binder::{BoundQuery, Result, refuse};
 use super::from::last_part;
 use super::{Binder, Insert, OnConflict, Query, TableRef};
 use crate::schema::{ColumnId, IndexId, TableId};
@@ -15,7 +15,7 @@ use crate::sql::expr::ColumnRef;
 type Given = (ColumnId, Vec<ColumnRef>);
 
 impl Binder<'_> {
-    pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<Bound> {
+    pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<BoundQuery> {
         refuse([
             (insert.or.is_some() || insert.overwrite || insert.by_name, "this `INSERT` syntax"),
             (insert.partitioned.is_some() || insert.output.is_some(), "this `INSERT` syntax"),

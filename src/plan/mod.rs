@@ -48,7 +48,7 @@ pub enum Command {
 pub struct Plan {
     pub root: Query,
     pub subqueries: Vec<Subquery>,
-    /// What it returns. Empty for a write without `RETURNING`.
+    /// The columns that the statement returns: none for a write without `RETURNING`.
     pub columns: Vec<Output>,
     /// For each slot, the table whose rows it holds.
     pub slots: Vec<Option<TableId>>,
@@ -57,16 +57,16 @@ pub struct Plan {
     pub blocks: Vec<QueryBlock>,
     /// The subqueries in `FROM` that run only as far as their rows are asked for.
     pub lazy: Vec<QueryId>,
-    /// The [`External`] tables that it reads.
+    /// The [`External`] tables that the statement reads.
     pub externals: Vec<usize>,
-    /// The table locks that it takes before it starts.
+    /// The table locks that the statement takes before it starts.
     pub tables: Vec<(TableId, TableLock)>,
     pub writes: bool,
-    /// Whether it neither writes nor asks for a lock.
+    /// Whether the statement neither writes nor asks for a lock.
     pub never_waits: bool,
-    /// Whether it releases an advisory lock.
+    /// Whether the statement releases an advisory lock.
     pub calls_unlock: bool,
-    /// Whether it does more than touch one row, so that others can get in half way.
+    /// Whether the statement does more than touch one row, so that other sessions can run in the middle of it.
     pub divisible: bool,
 }
 
@@ -83,7 +83,7 @@ pub struct Relay {
 pub struct Subquery {
     pub query: Query,
     pub columns: Vec<Output>,
-    /// The enclosing queries' slots that it reads. With none, it runs at most once.
+    /// The enclosing queries' slots that the subquery reads. With none, it runs at most once.
     pub outer_slots: Vec<Slot>,
 }
 
@@ -91,7 +91,7 @@ pub struct Subquery {
 pub struct Output {
     pub name: String,
     pub ty: Type,
-    /// The table columns that it is computed from, aggregates apart.
+    /// The table columns that the output is computed from, aggregates apart.
     pub origins: Vec<ColumnRef>,
 }
 
@@ -114,11 +114,11 @@ impl Default for Query {
 /// Which rows a statement works on, and in what order.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// Joined by nested loops, in this order.
+    /// The sources, which nested loops join in this order.
     pub sources: Vec<Source>,
     /// The parts of the `WHERE` that are decided before any source is read.
     pub filter: Vec<Expr>,
-    /// Empty when the access path gives the order already.
+    /// The sort keys, or none if the access path gives the order already.
     pub order: Vec<SortKey>,
     /// How many of the last sources are joined only after the sort, so that a limit spares them.
     pub joined_late: usize,
@@ -136,8 +136,8 @@ pub struct Source {
     pub outer_on: Option<Vec<Expr>>,
     /// The parts of the `WHERE` that can be decided once this source has a row.
     pub filter: Vec<Expr>,
-    pub pairing: Option<Pairing>,
-    /// Whether the `WHERE` wants only the rows that found no partner here, so that one partner settles it.
+    pub hash_join: Option<HashJoin>,
+    /// Whether this is an anti-join: the `WHERE` keeps only rows with no match here, so one match settles it.
     pub is_anti: bool,
 }
 
@@ -147,7 +147,7 @@ pub enum Relation {
     Query(QueryId),
     /// `generate_series(first, last, step)`.
     Series(Box<[Expr; 3]>),
-    /// The elements of arrays side by side, with `WITH ORDINALITY` their place too.
+    /// The elements of arrays side by side, with `WITH ORDINALITY` their position too.
     Unnest {
         arrays: Vec<Expr>,
         is_numbered: bool,
@@ -167,21 +167,21 @@ pub struct Scan {
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     pub index: Option<IndexId>,
-    /// The parts of the index to read: one for each side of an `OR`.
-    pub stretches: Vec<Stretch>,
-    /// The sides that read no row, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
+    /// The ranges of the index to read: one for each side of an `OR`.
+    pub ranges: Vec<IndexRange>,
+    /// The sides of that `OR` that name no column, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
     pub waivers: Vec<Expr>,
-    /// Only what also lies in each of these is read: the further conditions on the same keys.
-    pub within: Vec<Stretch>,
-    /// The conditions that InnoDB tests on an entry of the index, before it fetches the row.
+    /// Further ranges on the same keys. An entry is read only if it also lies in each of them.
+    pub within: Vec<IndexRange>,
+    /// Index condition pushdown: the conditions that InnoDB tests on an entry before it fetches the row.
     pub pushed_down: Vec<Expr>,
-    /// Whether it is one row, whatever else is joined. MySQL reads such a row while it plans.
+    /// Whether the scan finds one fixed row, whatever else is joined. MySQL reads such a row while it plans.
     pub is_constant: bool,
-    /// Whether each stretch is a list of whole unique keys.
+    /// Whether each range is a list of whole unique keys.
     pub unique: bool,
-    /// The key, if there is only one of those.
+    /// The key of a point look-up, if the scan looks up one whole unique key.
     pub point: Option<Vec<Expr>>,
-    /// Set when the query relies on the index for its order.
+    /// The direction of the scan, if the query relies on the index for its order.
     pub direction: Option<Direction>,
     /// Whether the index holds every column that the statement reads.
     pub covering: bool,
@@ -190,34 +190,34 @@ pub struct Access {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Stretch {
+pub struct IndexRange {
     /// For each leading key of the index, the values that it may have.
     pub equal: Vec<Vec<Probe>>,
-    /// Bounds on the key after those, and whether each is inclusive.
+    /// Bounds on the next key, and whether each is inclusive.
     pub lower: Option<(Expr, bool)>,
     pub upper: Option<(Expr, bool)>,
     /// A `LIKE` pattern for that key, whose first letters bound it.
     pub pattern: Option<Expr>,
 }
 
-/// What to look for in one key of an index.
+/// The values to look for in one key of an index.
 #[derive(Clone, Debug)]
 pub enum Probe {
     Value(Expr),
     Null,
     /// Each element of an array.
     Elements(Expr),
-    /// A column of each row of a subquery. Several of one subquery are of the same row.
+    /// A column of each row of a subquery. Probes into the same subquery read the same row.
     Rows(QueryId, usize),
 }
 
-/// An equality between a source that has no index for it and the rows before, which a hash table can answer.
+/// An equality between a source and the sources before it, which no index answers but a hash table can.
 #[derive(Clone, Debug)]
-pub struct Pairing {
+pub struct HashJoin {
     pub own: Expr,
     pub other: Expr,
     pub rules: CompareRules,
-    /// The conditions that are about its rows alone.
+    /// The conditions on this source's rows alone, which apply before they are hashed.
     pub filter: Vec<Expr>,
 }
 
@@ -240,7 +240,7 @@ pub struct Select {
     pub selection: Selection,
     pub grouping: Option<Grouping>,
     pub outputs: Vec<Expr>,
-    /// Only the first row with each value of these is kept.
+    /// The keys of `DISTINCT`. Only the first row with each value of them is kept.
     pub distinct: Option<Vec<(Expr, Type)>>,
 }
 
@@ -248,7 +248,7 @@ pub struct Select {
 pub struct Grouping {
     pub keys: Vec<(Expr, Type)>,
     pub aggregates: Vec<Aggregate>,
-    /// Holds the aggregates' results.
+    /// The slot that holds the aggregates' results.
     pub slot: Slot,
     pub having: Option<Expr>,
     /// For a lone `min` or `max` whose index gives the answer first, its argument.
@@ -276,7 +276,7 @@ pub struct Target {
 pub struct Insert {
     pub target: Target,
     pub rows: Query,
-    /// For each of the table's columns, its place in those rows.
+    /// For each of the table's columns, the position of its value in `rows`.
     pub places: Vec<Option<usize>>,
     pub on_conflict: OnConflict,
     /// The unique indexes that `on_conflict` applies to. `None` is all constraints.
@@ -296,9 +296,9 @@ pub enum OnConflict {
 pub struct Modify {
     pub target: Target,
     pub selection: Selection,
-    /// `None` deletes.
+    /// The `SET` list, or `None` for a `DELETE`.
     pub assignments: Option<Vec<Assignment>>,
-    /// Whether it could meet its own changes if it wrote rows as it found them.
+    /// The Halloween problem: whether the scan could meet rows again if they were written as they are found.
     pub finds_rows_first: bool,
 }
 
@@ -333,7 +333,7 @@ impl Subquery {
 
 impl Source {
     pub fn new(slot: Slot, relation: Relation) -> Self {
-        Self { slot, relation, outer_on: None, filter: Vec::new(), pairing: None, is_anti: false }
+        Self { slot, relation, outer_on: None, filter: Vec::new(), hash_join: None, is_anti: false }
     }
 
     pub fn scan(&self) -> Option<&Scan> {
@@ -354,14 +354,14 @@ impl Source {
         self.scan().is_some_and(|scan| scan.lock.is_some())
     }
 
-    /// Everything that its rows must satisfy.
+    /// Every condition that the source's rows must satisfy.
     pub fn conditions(&self) -> impl Iterator<Item = &Expr> {
         self.outer_on.iter().flatten().chain(&self.filter)
     }
 }
 
 impl Access {
-    /// Whether it finds one row at most.
+    /// Whether the scan finds one row at most.
     pub fn is_single_row(&self) -> bool {
         self.point.is_some()
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, AssignmentTarget, Ident, ObjectName};
 
-use super::binder::{Bound, Result, refuse};
+use super::binder::{BoundQuery, Result, refuse};
 use super::from::last_part;
 use super::{Assignment, Binder, Modify, Output, Query, Relation, Select, Selection, Slot, Target};
 use crate::schema::{Column, ColumnId, TableId};
@@ -26,7 +26,7 @@ struct Clauses<'a> {
 }
 
 impl Binder<'_> {
-    pub(super) fn update(&mut self, update: &ast::Update) -> Result<Bound> {
+    pub(super) fn update(&mut self, update: &ast::Update) -> Result<BoundQuery> {
         refuse([(update.or.is_some() || update.output.is_some(), "this `UPDATE` syntax")])?;
         let mut from = vec![&update.table];
         if let Some(ast::UpdateTableFromKind::AfterSet(more) | ast::UpdateTableFromKind::BeforeSet(more)) =
@@ -54,7 +54,7 @@ impl Binder<'_> {
         })
     }
 
-    pub(super) fn delete(&mut self, delete: &ast::Delete) -> Result<Bound> {
+    pub(super) fn delete(&mut self, delete: &ast::Delete) -> Result<BoundQuery> {
         refuse([
             (delete.tables.len() > 1, "a `DELETE` from several tables"),
             (delete.output.is_some(), "this `DELETE` syntax"),
@@ -72,7 +72,7 @@ impl Binder<'_> {
         })
     }
 
-    fn modify(&mut self, clauses: Clauses) -> Result<Bound> {
+    fn modify(&mut self, clauses: Clauses) -> Result<BoundQuery> {
         self.open_block(clauses.keyword, true);
         let mut selection = self.selection(&clauses.from, clauses.filter, &[])?;
         let (table, slot) = self.claim_target(&mut selection, clauses.named_target)?;

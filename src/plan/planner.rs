@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::bounds::{Bound, Reader};
-use super::{Access, Direction, Probe, Slot, SortKey, Stretch};
+use super::bounds::{Bound, BoundsReader};
+use super::{Access, Direction, IndexRange, Probe, Slot, SortKey};
 use crate::schema::{ColumnId, IndexId, Table};
 use crate::sql::expr::{ColumnRef, Expr};
 use crate::sql::{Dialect, Value};
@@ -14,18 +14,19 @@ pub struct Planner<'a, 'b> {
     pub dialect: Dialect,
     pub table: &'a Table,
     pub slot: Slot,
-    /// Those that it may use.
+    /// The indexes that no hint rules out.
     pub indexes: Vec<IndexId>,
-    pub reader: Reader<'a, 'b>,
+    pub reader: BoundsReader<'a, 'b>,
     pub conditions: &'a [Expr],
     pub order: Vec<SortKey>,
     pub is_limited: bool,
 }
 
-/// How narrow a stretch is: its keys that equal a value, those that may also be NULL, and whether a range follows.
+/// How narrow an index range is: how many keys equal a value, how many equal a value or NULL, and
+/// whether the next key has a bound.
 type Narrowness = (usize, usize, bool);
 
-impl Stretch {
+impl IndexRange {
     fn narrowness(&self) -> Narrowness {
         let is_range = self.lower.is_some() || self.upper.is_some() || self.pattern.is_some();
         let has_values = |probes: &&Vec<Probe>| !probes.iter().any(|probe| matches!(probe, Probe::Null));
@@ -41,18 +42,18 @@ impl Stretch {
     }
 }
 
-fn widest(stretches: &[Stretch]) -> Narrowness {
-    stretches.iter().map(Stretch::narrowness).min().unwrap_or_default()
+fn widest(ranges: &[IndexRange]) -> Narrowness {
+    ranges.iter().map(IndexRange::narrowness).min().unwrap_or_default()
 }
 
 impl Access {
     pub(super) fn is_bounded(&self) -> bool {
-        widest(&self.stretches) != Narrowness::default()
+        widest(&self.ranges) != Narrowness::default()
     }
 
     /// A unique look-up is best, then the longest run of equal keys, a range, and a free sort.
     pub(super) fn merit(&self) -> impl Ord + use<> {
-        let narrowness = if self.unique { Narrowness::default() } else { widest(&self.stretches) };
+        let narrowness = if self.unique { Narrowness::default() } else { widest(&self.ranges) };
         (self.is_single_row(), self.unique, narrowness, self.direction.is_some())
     }
 }
@@ -73,13 +74,13 @@ impl Planner<'_, '_> {
             let suffix = self.sorted_by(id).into_iter().map(|(column, _)| column).skip(columns.len());
             columns.extend(suffix.take_while(|column| !columns.contains(column)).collect_vec());
         }
-        let common = stretch(&columns, &bounds);
+        let common = index_range(&columns, &bounds);
         let split = self.conditions.iter().filter_map(|condition| {
             let Expr::Or(options) = condition else { return None };
             let (waivers, options): (Vec<_>, Vec<_>) =
                 options.iter().partition(|option| self.reader.is_known(option));
             let of_option = |option| {
-                stretch(
+                index_range(
                     &columns,
                     &[self.reader.bounds(std::slice::from_ref(option)), bounds.clone()].concat(),
                 )
@@ -91,18 +92,17 @@ impl Planner<'_, '_> {
         });
         let (fixed, within) = (common.fixed().count(), narrowings(&common, &columns, &bounds));
         let ways = std::iter::once((vec![common], Vec::new())).chain(split);
-        let (stretches, waivers) = ways.min_by_key(|(stretches, _)| Reverse(widest(stretches)))?;
+        let (ranges, waivers) = ways.min_by_key(|(ranges, _)| Reverse(widest(ranges)))?;
 
-        let unique = index.unique && widest(&stretches).0 == columns.len();
-        let point = match &stretches[..] {
+        let unique = index.unique && widest(&ranges).0 == columns.len();
+        let point = match &ranges[..] {
             [only] if unique && waivers.is_empty() && only.fixed().count() == columns.len() => only
                 .fixed()
                 .map(|probe| if let Probe::Value(value) = probe { Some(value.clone()) } else { None })
                 .collect(),
             _ => None,
         };
-        let access =
-            Access { index: Some(id), stretches, waivers, within, unique, point, ..Access::default() };
+        let access = Access { index: Some(id), ranges, waivers, within, unique, point, ..Access::default() };
         let is_bounded = access.is_bounded();
         // Sorting is cheaper than following an index, unless a limit cuts the walk short or
         // InnoDB would walk that index anyway.
@@ -172,10 +172,10 @@ impl Planner<'_, '_> {
 }
 
 /// The part of an index on these columns that lies within the bounds.
-fn stretch(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Stretch {
+fn index_range(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> IndexRange {
     let mut equal = Vec::new();
     for &column in columns {
-        let (mut range, mut lists) = (Stretch::default(), Vec::new());
+        let (mut range, mut lists) = (IndexRange::default(), Vec::new());
         for (_, bound) in bounds.iter().filter(|(other, _)| *other == column) {
             match *bound {
                 Bound::OneOf(ref probes) => lists.push(probes),
@@ -187,14 +187,16 @@ fn stretch(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Stretch {
         let length = |probes: &&Vec<Probe>| {
             (matches!(probes[..], [Probe::Elements(_) | Probe::Rows(..)]), probes.len())
         };
-        let Some(shortest) = lists.into_iter().min_by_key(length) else { return Stretch { equal, ..range } };
+        let Some(shortest) = lists.into_iter().min_by_key(length) else {
+            return IndexRange { equal, ..range };
+        };
         equal.push(shortest.clone());
     }
-    Stretch { equal, ..Stretch::default() }
+    IndexRange { equal, ..IndexRange::default() }
 }
 
-/// A stretch for each bound on a key that has more of them than `chosen` could take in.
-fn narrowings(chosen: &Stretch, columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Vec<Stretch> {
+/// A range for each bound on a key that has more of them than `chosen` could take in.
+fn narrowings(chosen: &IndexRange, columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> Vec<IndexRange> {
     let runs_a_query =
         |bound: &Bound| matches!(bound, Bound::OneOf(probes) if matches!(probes[..], [Probe::Rows(..)]));
     let mut narrowings = Vec::new();
@@ -207,8 +209,8 @@ fn narrowings(chosen: &Stretch, columns: &[ColumnId], bounds: &[(ColumnId, Bound
         };
         if own().count() > taken {
             narrowings.extend(own().filter(|(_, bound)| !runs_a_query(bound)).map(|bound| {
-                let last = stretch(&[column], std::slice::from_ref(bound));
-                Stretch { equal: [&chosen.equal[..place], &last.equal].concat(), ..last }
+                let last = index_range(&[column], std::slice::from_ref(bound));
+                IndexRange { equal: [&chosen.equal[..place], &last.equal].concat(), ..last }
             }));
         }
     }

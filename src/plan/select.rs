@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident, SetExpr, SetQuantifier};
 
-use super::binder::{Bound, Result, Scope, refuse};
+use super::binder::{BoundQuery, Result, Scope, refuse};
 use super::{Binder, Combine, Grouping, Output, Query, Relation, Select, Selection, SortKey, Source};
 use crate::script::RowLock;
 use crate::source::{Diagnostic, Span};
@@ -15,7 +15,7 @@ pub(super) type Item = (String, Typed);
 
 impl Binder<'_> {
     /// `inherited` is the row lock that an enclosing query puts on this one.
-    pub(super) fn query(&mut self, query: &ast::Query, inherited: Option<&RowLock>) -> Result<Bound> {
+    pub(super) fn query(&mut self, query: &ast::Query, inherited: Option<&RowLock>) -> Result<BoundQuery> {
         refuse([
             (query.for_clause.is_some() || query.format_clause.is_some(), "output formats"),
             (query.settings.is_some() || !query.pipe_operators.is_empty(), "this query syntax"),
@@ -44,7 +44,7 @@ impl Binder<'_> {
         bound
     }
 
-    fn body(&mut self, body: &SetExpr) -> Result<Bound> {
+    fn body(&mut self, body: &SetExpr) -> Result<BoundQuery> {
         match body {
             SetExpr::Select(select) => self.select(select, None, &[]),
             SetExpr::Query(query) => self.query(query, None),
@@ -77,7 +77,7 @@ impl Binder<'_> {
         &mut self,
         values: &ast::Values,
         bind: impl Fn(&mut Self, usize, &ast::Expr) -> Result<Typed>,
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         let width = values.rows.first().map_or(0, |row| row.content.len());
         let unnamed =
             |place| Output { name: format!("column{place}"), ty: Type::Unknown, origins: Vec::new() };
@@ -107,7 +107,7 @@ impl Binder<'_> {
     }
 
     /// Applies `ORDER BY` and `LIMIT` to a set operation by selecting from it.
-    fn sorted_body(&mut self, body: &SetExpr, clauses: &ast::Query) -> Result<Bound> {
+    fn sorted_body(&mut self, body: &SetExpr, clauses: &ast::Query) -> Result<BoundQuery> {
         let inner = self.nested(|binder| binder.body(body))?;
         let mut selection = self.rows_of(inner);
         let slot = selection.slots.start;
@@ -125,7 +125,7 @@ impl Binder<'_> {
         select: &ast::Select,
         clauses: Option<&ast::Query>,
         locks: &[RowLock],
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         let group_by = checked_group_by(select)?;
         self.open_block(&select.select_token, false);
         let totals = self.new_slot(Vec::new());

@@ -6,7 +6,7 @@ use crate::sql::Dialect;
 use crate::sql::expr::{Comparison, Expr, QueryId, SubqueryUse};
 
 impl Binder<'_> {
-    /// For a selection whose access paths are chosen.
+    /// Turns `IN` into a correlated `EXISTS` where that narrows a scan. The access paths must be chosen already.
     pub(super) fn correlate(&mut self, selection: &mut Selection) {
         let is_narrow = |source: &Source| source.scan().is_some_and(|scan| scan.access.is_bounded());
         if self.catalog.dialect != Dialect::Mysql || !selection.sources.iter().all(is_narrow) {
@@ -63,7 +63,7 @@ impl Binder<'_> {
 
 impl Access {
     fn looks_up(&self, query: QueryId) -> bool {
-        let mut probes = self.stretches.iter().flat_map(|stretch| stretch.equal.iter().flatten());
+        let mut probes = self.ranges.iter().flat_map(|range| range.equal.iter().flatten());
         probes.any(|probe| matches!(probe, Probe::Rows(id, _) if *id == query))
     }
 }

@@ -64,7 +64,7 @@ impl Plan {
         self.queries().into_iter().for_each(|query| query.visit(visitor));
     }
 
-    /// The columns that it reads of the rows in a slot.
+    /// The columns that the statement reads of the rows in a slot.
     pub fn columns_read(&self, slot: Slot) -> Vec<usize> {
         let mut columns = Vec::new();
         self.visit(&mut |node| match node {
@@ -74,7 +74,7 @@ impl Plan {
         columns
     }
 
-    /// The column defaults that its writes may evaluate.
+    /// The column defaults that the statement's writes may evaluate.
     pub fn defaults<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Expr> {
         self.queries().into_iter().flat_map(move |query| {
             let columns = query
@@ -88,7 +88,7 @@ impl Plan {
         })
     }
 
-    /// Whether it calls a function that `is_it` picks.
+    /// Whether the statement calls a function that `is_it` picks.
     pub fn calls(&self, is_it: impl Fn(Special) -> bool) -> bool {
         let mut found = false;
         self.visit(&mut |node| found |= matches!(node, Expr::Special(function, _) if is_it(*function)));
@@ -143,7 +143,7 @@ impl Query {
         }
     }
 
-    /// The expressions of its columns, where it has such a list.
+    /// The query's select or `RETURNING` list, if it has one.
     pub fn outputs(&self) -> &[Expr] {
         match self {
             Self::Select(select) => &select.outputs,
@@ -151,7 +151,7 @@ impl Query {
         }
     }
 
-    /// Whether its result can depend on the order in which it meets its rows.
+    /// Whether the query's result can depend on the order in which it meets its rows.
     pub fn shows_order(&self) -> bool {
         let Self::Select(select) = self else { return false };
         let Selection { limit, offset, order, .. } = &select.selection;
@@ -160,7 +160,7 @@ impl Query {
             || aggregates.any(Aggregate::depends_on_order)
     }
 
-    /// The expressions that fill one of its columns.
+    /// The expressions that fill one of the query's columns.
     pub fn column(&self, place: usize) -> Vec<&Expr> {
         match self {
             Self::Values(rows) => rows.iter().map(|row| &row[place]).collect(),

@@ -6,7 +6,7 @@ use super::ScenarioFile;
 
 static FOLDER: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 
-/// Each one's name and text.
+/// The name and text of each built-in scenario.
 pub fn all() -> Vec<(&'static str, &'static str)> {
     let folders = std::iter::once(&FOLDER).chain(FOLDER.dirs());
     let files = folders

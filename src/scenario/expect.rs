@@ -1,6 +1,6 @@
 //! What a scenario's `[expect]` tables say of its results.
 //!
-//! They stay a tree, because only the result tells whether `{ max = 6 }` is a range or a field named `max`.
+//! The tables stay a tree, because only the result tells whether `{ max = 6 }` is a range or a field named `max`.
 
 use super::node::{Data, Node};
 use crate::source::{Diagnostic, Span};
@@ -19,7 +19,7 @@ pub enum Wanted {
     /// A number, with how many decimals it was written with, if any.
     Number(f64, Option<usize>),
     Text(String),
-    /// Sorted.
+    /// A list of names, sorted.
     Names(Vec<String>),
     /// A range, or the fields of a nested result.
     Table(Vec<Expectation>),

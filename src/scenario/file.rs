@@ -101,7 +101,7 @@ impl ScenarioFile {
         &self.text
     }
 
-    /// What ends a line in the file itself.
+    /// The line ending that the file on disk uses.
     pub fn line_end(&self) -> &'static str {
         if self.has_crlf { "\r\n" } else { "\n" }
     }

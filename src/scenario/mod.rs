@@ -37,22 +37,22 @@ pub const JSON_SCHEMA: &str = include_str!("scenario.schema.json");
 pub struct Scenario {
     pub title: String,
     pub description: String,
-    /// What lists of scenarios group it under.
+    /// The heading under which `racelab list` shows the scenario.
     pub topic: Option<String>,
     pub engine: Engine,
     pub dialect: Dialect,
-    /// The name and version of the real database that it runs on, if it does.
+    /// The name and version of the real database that the scenario runs on, if any.
     pub server: Option<String>,
-    /// By lower-case name. A fixed duration is an interval; a distribution stays text.
+    /// The parameters, by lower-case name. A fixed duration is an interval; a distribution stays text.
     pub params: IndexMap<String, Value>,
     /// `[load]` itself, which setup and invariants read as `:workers` and `:repeat`.
     pub load: Load,
     pub scope: Scope,
-    /// `main` is the first.
+    /// The databases, with `main` first.
     pub databases: Vec<Database>,
     pub requests: Vec<Request>,
     pub invariants: Vec<Invariant>,
-    /// Those to run, in order.
+    /// The strategies to run, in order.
     pub strategies: Vec<Strategy>,
     /// The `[expect]` tables, each named after a strategy.
     pub expectations: Vec<Expectation>,
@@ -145,14 +145,14 @@ pub struct Scope {
     pub faults: u32,
     pub ticks: u32,
     pub retries: Option<u32>,
-    /// Only those that `[check.params]` changes.
+    /// Only the parameters that `[check.params]` changes.
     pub params: IndexMap<String, Value>,
 }
 
 impl Scope {
     /// The most workers of a kind that `check` explores, unless it is asked for more.
     const WORKERS: usize = 3;
-    /// The same for the requests of a worker.
+    /// The most requests of one worker that `check` explores, unless it is asked for more.
     const REPEAT: u64 = 2;
 }
 
@@ -183,13 +183,13 @@ pub struct Costs {
 pub struct Request {
     pub name: String,
     pub script: Block,
-    /// By lower-case name, in the order of evaluation.
+    /// The inputs, by lower-case name and in the order of evaluation.
     pub inputs: Vec<(String, ast::Expr)>,
     pub key: Option<ast::Expr>,
     pub load: Load,
     /// Whether `load.workers` holds whatever `[load]` and the flags say.
     pub has_own_workers: bool,
-    /// The same for `load.repeat`.
+    /// Whether `load.repeat` holds whatever `[load]` and the flags say.
     pub has_own_repeat: bool,
     pub trigger: Trigger,
     pub faults: Faults,
@@ -217,7 +217,7 @@ pub struct Faults {
     pub clock_step_by: Duration,
     pub drop: f64,
     pub duplicate: f64,
-    /// Added to the worker's `now()`, in microseconds.
+    /// The offset that is added to the worker's `now()`, in microseconds.
     pub clock_skew: i64,
 }
 

@@ -19,7 +19,7 @@ pub struct Node {
     /// The keys from the top of the file, with dots between them.
     pub path: String,
     pub data: Data,
-    /// Absent when a flag set the value.
+    /// The value's span in the file, or `None` if a flag set it.
     pub span: Option<Span>,
     pub key_span: Option<Span>,
 }
@@ -28,14 +28,14 @@ pub struct Node {
 pub enum Data {
     Text(Text),
     Integer(i64),
-    /// As written, so that no digit is lost.
+    /// The number as written, so that no digit is lost.
     Decimal(String),
     Bool(bool),
     List(Vec<Node>),
     Table(IndexMap<String, Node>),
     /// The content of the file that the value named.
     File(Snippet),
-    /// TOML that no key takes, in words.
+    /// A kind of TOML value that no key takes, as an error would describe it.
     Other(&'static str),
 }
 
@@ -48,7 +48,7 @@ pub struct Text {
 
 impl Data {
     pub fn text(text: &str) -> Self {
-        Self::Text(Text { snippet: Snippet::detached(text), control_escapes: Vec::new() })
+        Self::Text(Text { snippet: Snippet::from_flag(text), control_escapes: Vec::new() })
     }
 }
 
@@ -57,7 +57,7 @@ fn fold_word(word: &str) -> String {
     word.replace(['_', '-'], " ").split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 
-/// The one of `known` that `word` spells, in any case and with any of ` `, `_` and `-` between its parts.
+/// The word among `known` that `word` spells, in any case and with any of ` `, `_` and `-` between its parts.
 pub fn find_word<'a>(kind: &str, word: &str, known: &[&'a str]) -> Result<&'a str, Diagnostic> {
     let exact = known.iter().find(|other| **other == word);
     let found = exact.or_else(|| known.iter().find(|other| fold_word(other) == fold_word(word)));

@@ -7,16 +7,16 @@ use super::{Engine, Scenario, document};
 use crate::source::Diagnostic;
 use crate::sql::{Dialect, Isolation};
 
-/// More than any path into a scenario file has.
+/// More keys than any dotted path into a scenario file has.
 const MOST_KEYS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
-    /// Those to run. When empty, the file chooses.
+    /// The strategies to run. If there are none, the file chooses.
     pub strategies: Vec<String>,
-    /// Of both the load and the scope of `check`.
+    /// The number of workers, in both the load and the scope of `check`.
     pub workers: Option<usize>,
-    /// Of both the load and the scope of `check`.
+    /// The requests of each worker, in both the load and the scope of `check`.
     pub repeat: Option<u64>,
     pub model: Option<Dialect>,
     pub isolation: Option<Isolation>,

@@ -11,7 +11,7 @@ use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type, Value};
 
-/// What a scenario may call its own schema.
+/// The names by which a scenario may refer to its own schema.
 pub(super) const OWN_SCHEMAS: [&str; 2] = ["public", "main"];
 
 /// The name without its `public.` or `main.`. Any other schema is refused.
@@ -37,7 +37,7 @@ pub(super) fn same_name(dialect: Dialect, a: &str, b: &str) -> bool {
     }
 }
 
-/// The place of the name that `ident` refers to.
+/// The index of the name that `ident` refers to.
 pub(super) fn position<'a>(
     ident: &Ident,
     mut names: impl Iterator<Item = &'a String>,
@@ -47,7 +47,7 @@ pub(super) fn position<'a>(
     names.position(|known| same_name(dialect, known, &name))
 }
 
-/// The same, or else the error for an unknown `kind` of thing.
+/// The index of the name that `ident` refers to, or the error for an unknown `kind` of object.
 pub(super) fn resolve<'a>(
     kind: &str,
     ident: &Ident,
@@ -63,7 +63,7 @@ pub(super) fn name_in_text(text: &str) -> Result<Ident, Diagnostic> {
         .try_with_sql(text)
         .and_then(|mut parser| parser.parse_multipart_identifier())
         .map_err(|_| Diagnostic::new(format!("`{text}` is not a name")))?;
-    // Their places are in `text`, not in a file.
+    // The parts' spans point into `text`, not into a file.
     let parts =
         parts.into_iter().map(|part| Ident { quote_style: part.quote_style, ..Ident::new(part.value) });
     local_name(&ObjectName::from(parts.collect::<Vec<_>>()), Dialect::Postgres).cloned()
@@ -118,7 +118,7 @@ impl Table {
         resolve("column", name, self.columns.iter().map(|column| &column.name), dialect)
     }
 
-    /// Whether a write to it must be checked against other rows, unique keys apart.
+    /// Whether a write to the table must be checked against other rows, unique keys apart.
     pub fn has_row_checks(&self) -> bool {
         self.foreign_keys.len() + self.referenced_by.len() + self.exclusions.len() > 0
     }
@@ -145,7 +145,7 @@ impl Table {
         keys.min_by_key(|&(id, _)| !self.indexes[id].primary)
     }
 
-    /// The indexes whose keys make up an entry of this one. InnoDB ends each with the primary key.
+    /// The indexes whose keys make up an entry of this index. InnoDB ends each entry with the primary key.
     #[inline]
     pub fn entry_of(&self, index: IndexId, dialect: Dialect) -> impl Iterator<Item = &Index> {
         let primary = self.primary_key().filter(|&primary| dialect == Dialect::Mysql && primary != index);
@@ -158,7 +158,7 @@ impl Table {
 }
 
 impl Index {
-    /// Its columns, unless some key is an expression.
+    /// The index's columns, unless some key is an expression.
     pub fn columns(&self) -> Option<Vec<ColumnId>> {
         let column = |(key, _): &(Expr, Type)| match key {
             Expr::Column(reference) => Some(reference.column),

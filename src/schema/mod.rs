@@ -1,6 +1,6 @@
 //! The catalog: the tables, keys and sequences that a scenario's setup defines.
 //!
-//! Expressions in it read the table's own row as slot 0.
+//! The catalog's expressions read the table's own row as slot 0.
 
 mod build;
 mod lookup;
@@ -16,9 +16,9 @@ use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};
 
 pub type TableId = usize;
-/// A column's place in its table.
+/// A column's position in its table.
 pub type ColumnId = usize;
-/// An index's place in its table.
+/// An index's position in its table.
 pub type IndexId = usize;
 
 /// Tells a table, column, sequence or the like from all others that its catalog ever held, whatever is
@@ -39,12 +39,12 @@ pub struct Table {
     pub identity: Identity,
     pub name: String,
     pub columns: Vec<Column>,
-    /// In the order in which the server maintains them. On MySQL the clustered one is first.
+    /// The indexes, in the order in which the server maintains them. On MySQL the clustered index is first.
     pub indexes: Vec<Index>,
     pub checks: Vec<Check>,
     pub exclusions: Vec<Exclusion>,
     pub foreign_keys: Vec<ForeignKey>,
-    /// The foreign keys that point here, as a table and a place in its `foreign_keys`.
+    /// The foreign keys that point here, as a table and a position in its `foreign_keys`.
     pub referenced_by: Vec<(TableId, usize)>,
 }
 
@@ -69,7 +69,7 @@ pub struct Column {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Index {
     pub name: String,
-    /// What it is sorted by: columns or expressions, each with its type.
+    /// The sort keys: columns or expressions, each with its type.
     pub keys: Vec<(Expr, Type)>,
     /// For each key, whether it is sorted downwards.
     pub descending: Vec<bool>,
@@ -108,7 +108,7 @@ pub struct Exclusion {
 pub struct ForeignKey {
     pub identity: Identity,
     pub name: String,
-    /// In the order of the keys of `parent_index`.
+    /// The referencing columns, in the order of the keys of `parent_index`.
     pub columns: Vec<ColumnId>,
     pub parent: TableId,
     pub parent_columns: Vec<ColumnId>,
@@ -122,7 +122,7 @@ pub struct ForeignKey {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sequence {
-    /// A restart gives it a new one.
+    /// A restart gives the sequence a new identity.
     pub identity: Identity,
     pub name: String,
     pub start: i64,
@@ -130,13 +130,13 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    /// Whether it gives 1, 2, 3 and so on.
+    /// Whether the sequence gives 1, 2, 3 and so on.
     pub fn counts_from_one(&self) -> bool {
         (self.start, self.increment) == (1, 1)
     }
 }
 
-/// What `CREATE TYPE … AS ENUM` made.
+/// A type that `CREATE TYPE … AS ENUM` made.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EnumType {
     pub identity: Identity,

@@ -17,7 +17,7 @@ pub(super) const TWO_PHASE: [(&str, TwoPhase); 3] = [
     ("ROLLBACK PREPARED", TwoPhase::Rollback),
 ];
 
-/// `None` if the next statement is of another kind. An error without a place is about all that was read.
+/// Returns `None` if the next statement is of another kind. An error without a span is about every token read.
 pub(super) fn parse(cursor: &mut Cursor) -> Result<Option<Sql>, Diagnostic> {
     if let Some((_, step)) = TWO_PHASE.into_iter().find(|(phrase, _)| cursor.eat(phrase)) {
         return Ok(Some(Sql::TwoPhase(step, cursor.expr()?)));

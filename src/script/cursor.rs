@@ -122,7 +122,7 @@ impl<'a> Cursor<'a> {
         Span::from_sql(self.rest().first()?.span)
     }
 
-    /// The place of what has been read from `start` on.
+    /// The span of the tokens that have been read from `start` on.
     pub fn span_since(&self, start: usize) -> Option<Span> {
         span_of(&self.tokens[start..self.position])
     }

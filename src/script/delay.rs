@@ -18,7 +18,7 @@ pub enum Delay {
 impl Delay {
     pub const ZERO: Self = Self::Fixed(Duration::ZERO);
 
-    /// The longest duration that can be written or drawn. A `u64` of nanoseconds holds 7,000 of them.
+    /// The longest duration that can be written or drawn. A `u64` of nanoseconds holds 7,000 times as much.
     pub const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 
     /// Whether every draw is zero.
@@ -60,7 +60,7 @@ fn nanos(duration: Duration) -> u64 {
     duration.as_nanos() as u64
 }
 
-/// Uniform in (0, 1], so that its logarithm is finite.
+/// A number drawn uniformly from (0, 1], so that its logarithm is finite.
 #[inline]
 fn unit(rng: &mut Xoshiro256PlusPlus) -> f64 {
     ((rng.next_u64() >> 11) + 1) as f64 / (1u64 << 53) as f64

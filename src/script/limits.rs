@@ -14,9 +14,9 @@ use super::tokens::is_one_of;
 use crate::source::{Diagnostic, Span};
 use crate::sql::traverse;
 
-/// Of parentheses and subqueries in SQL, and of `IF`, `WHILE`, `FOR EACH` and `TRY` in a script.
+/// The deepest nesting of parentheses and subqueries in SQL, and of `IF`, `WHILE`, `FOR EACH` and `TRY`.
 pub(super) const NESTING: usize = 50;
-/// Of operators that apply one to the result of another.
+/// The longest chain of operators in which each applies to the result of another.
 const CHAIN: usize = 200;
 /// How many operators a subquery or a `UNION` counts as, since its frames on the stack are larger.
 const QUERY_WEIGHT: usize = 4;
@@ -34,7 +34,7 @@ fn too_long() -> Diagnostic {
         .help("use a list, such as `IN (…)` or `VALUES (…), (…)`, or split it into several statements")
 }
 
-/// What stands between a pair of brackets, or between `CASE` and `END`.
+/// The tokens between a pair of brackets, or between `CASE` and `END`.
 #[derive(Default)]
 struct Group {
     is_case: bool,

@@ -36,8 +36,8 @@ pub type Block = Vec<Statement>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
     pub kind: Kind,
-    /// Without the semicolon, and for a statement with a body only its head, such as `IF c THEN`.
-    /// For a statement that a rewrite made, the place of the one that caused it, if any.
+    /// The statement's text without its semicolon, or only the head of one with a body, such as `IF c THEN`.
+    /// A statement that a rewrite added has the span of the statement that caused it, if any.
     pub span: Option<Span>,
 }
 
@@ -137,7 +137,7 @@ pub fn walk<'a>(block: &'a [Statement], visit: &mut dyn FnMut(&'a Statement)) {
 /// One `CATCH` clause.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Handler {
-    /// `None` stands for `others`.
+    /// The error conditions that the clause catches. `None` stands for `others`.
     pub conditions: Option<Vec<Condition>>,
     pub body: Block,
 }
@@ -188,7 +188,7 @@ pub enum Control {
         read_only: Option<bool>,
         session: bool,
     },
-    /// `None` waits for ever. A `local` one ends with the transaction.
+    /// A timeout of `None` waits for ever. A `local` setting ends with the transaction.
     SetLockTimeout {
         timeout: Option<Duration>,
         local: bool,

@@ -32,7 +32,7 @@ pub fn parse(snippet: &Snippet, dialect: Dialect) -> Result<Block, Diagnostic> {
     }
 }
 
-/// What surrounds a statement.
+/// The kinds of block that enclose a statement.
 #[derive(Clone, Copy, Default)]
 struct Within {
     depth: usize,
@@ -170,7 +170,7 @@ fn attempt(cursor: &mut Cursor, start: usize, inside: Within) -> Result<Statemen
     Ok(Statement { kind: Kind::Try { body, handlers }, span })
 }
 
-/// `None` for `others`.
+/// The error conditions of a `CATCH`, or `None` for `others`.
 fn condition(cursor: &mut Cursor) -> Result<Option<Condition>, Diagnostic> {
     const WHAT: &str = "a condition such as `unique_violation`, or `others`";
     if cursor.at_one_of("THEN") {

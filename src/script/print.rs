@@ -38,7 +38,7 @@ impl Printer {
         self.depth -= 1;
     }
 
-    /// Prints all but the last line, and returns that.
+    /// Prints all of a statement but its last line, and returns that line.
     fn statement(&mut self, kind: &Kind) -> String {
         let dialect = self.dialect;
         let text = |expr: &Expr| sql_text(expr, dialect);

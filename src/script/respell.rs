@@ -32,7 +32,7 @@ fn clauses(tokens: &[TokenWithSpan], dialect: Dialect) -> Vec<TokenWithSpan> {
     const OPENERS: &str = "SELECT FROM WHERE GROUP HAVING ORDER LIMIT UPDATE SET";
     let is_mysql = dialect == Dialect::Mysql;
     let mut respelt: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
-    // The word that opened the current clause, and those outside its parentheses.
+    // The keyword that opened the current clause, and the keywords of the enclosing clauses.
     let (mut clause, mut outer) = (&Token::EOF, Vec::new());
     for (at, written) in tokens.iter().enumerate() {
         let words = |words: [&str; 2]| words.map(|word| standing_for(Token::make_keyword(word), written));
@@ -122,7 +122,7 @@ fn conflict_keys(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     respelt
 }
 
-/// `None` for a key that is no expression.
+/// An expression key of `ON CONFLICT` as one name token, or `None` if the key is no expression.
 fn as_one_name(key: &[TokenWithSpan]) -> Option<TokenWithSpan> {
     let last = key.last().filter(|last| last.token == Token::RParen)?;
     let piece = |(at, written): (usize, &TokenWithSpan)| {

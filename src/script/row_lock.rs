@@ -27,7 +27,7 @@ const SPELLINGS: [(&str, LockStrength, Option<Dialect>); 5] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct RowLock {
     pub strength: LockStrength,
-    /// The tables or aliases to lock. Empty for all of them.
+    /// The tables or aliases to lock. An empty list locks every table.
     pub of: Vec<Ident>,
     pub wait: WaitPolicy,
 }

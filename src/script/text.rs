@@ -88,7 +88,7 @@ pub fn name_text(name: &str, dialect: Dialect) -> String {
 }
 
 impl Sql {
-    /// Its text, with the values of its variables in their places.
+    /// The statement's text, with each variable replaced by its value.
     pub fn filled_in(
         &self,
         value_of: &dyn Fn(&str) -> Option<crate::sql::Value>,
@@ -173,7 +173,7 @@ fn begin_text(isolation: Option<Isolation>, read_only: bool, snapshot: bool, dia
 }
 
 fn timeout_text(timeout: Option<Duration>, local: bool, dialect: Dialect) -> String {
-    /// The most that MariaDB takes: three years.
+    /// The longest lock timeout that MariaDB takes: three years.
     const INNODB_FOREVER: u128 = 100_000_000;
     let in_units = |nanos: u128| timeout.map(|timeout| timeout.as_nanos().div_ceil(nanos).max(1));
     match dialect {

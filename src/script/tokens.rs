@@ -25,18 +25,18 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
     }
     let text = snippet.text.trim_start_matches('\u{feff}');
     let offsets = Offsets::new(text, snippet.text.len() - text.len());
-    let place = |start, end| snippet.span(offsets.of(start)..offsets.of(end));
+    let range = |start, end| offsets.of(start)..offsets.of(end);
     let raw = Tokenizer::new(grammar(dialect), text)
         .with_unescape(dialect == Dialect::Postgres)
         .tokenize_with_location()
         .map_err(|error| {
             let next = Location::new(error.location.line, error.location.column + 1);
-            unreadable(&error.message).at(place(error.location, next))
+            unreadable(&error.message).at(snippet.span(range(error.location, next)))
         })?;
 
     let placed = |token, start, end| TokenWithSpan {
         token,
-        span: place(start, end).map_or(tokenizer::Span::empty(), Span::to_sql),
+        span: snippet.position(range(start, end)).map_or(tokenizer::Span::empty(), Span::to_sql),
     };
     let mut tokens = Vec::new();
     let mut raw = raw.into_iter().peekable();
@@ -156,13 +156,13 @@ pub(super) fn is_one_of(token: &Token, words: &str) -> bool {
     bare_word(token).is_some_and(|word| words.split(' ').any(|known| known.eq_ignore_ascii_case(word)))
 }
 
-/// If the tokens start with the words of `phrase`, how many those are.
+/// The number of words in `phrase`, if the tokens start with those words.
 pub(super) fn phrase_length(tokens: &[TokenWithSpan], phrase: &str) -> Option<usize> {
     bare_word(&tokens.first()?.token)?;
     phrase.split(' ').try_fold(0, |at, word| is_one_of(&tokens.get(at)?.token, word).then_some(at + 1))
 }
 
-/// From the first token to the last.
+/// The span from the first token to the last.
 pub(super) fn span_of(tokens: &[TokenWithSpan]) -> Option<Span> {
     Span::from_sql(tokenizer::Span::new(tokens.first()?.span.start, tokens.last()?.span.end))
 }

@@ -2,7 +2,7 @@
 
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
-/// What `CATCH`, `allow` and `retry_on` can name.
+/// An error condition, which `CATCH`, `allow` and `retry_on` can name.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString, IntoStaticStr, VariantNames,
 )]
@@ -53,7 +53,7 @@ pub enum Condition {
 pub struct SqlError(Box<(Condition, String)>);
 
 impl Condition {
-    /// Whether it is about what racelab can do, and so says nothing of the handler.
+    /// Whether the error is about racelab's own limits, and so says nothing of the handler.
     pub fn is_a_refusal(self) -> bool {
         matches!(self, Self::ProgramLimitExceeded | Self::FeatureNotSupported)
     }

@@ -7,7 +7,7 @@ pub fn last_part(name: &ObjectName) -> Option<&Ident> {
     name.0.last()?.as_ident()
 }
 
-/// In lower case, and without its schema.
+/// A function's name, in lower case and without its schema.
 pub fn function_name(function: &Function) -> String {
     last_part(&function.name).map(|name| name.value.to_lowercase()).unwrap_or_default()
 }

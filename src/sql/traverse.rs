@@ -19,7 +19,7 @@ pub const GO_ON: ControlFlow<Infallible> = Continue(());
 /// The one visitor that sqlparser sees.
 struct Shared<'a, V: ?Sized>(&'a mut V);
 
-/// Lets any visitor stand behind it, by keeping what that one broke off with.
+/// Lets any visitor stand behind it, by keeping the value with which that visitor broke off.
 struct Catching<'a, V, B>(&'a mut V, Option<B>);
 
 /// A closure on every expression.
@@ -88,12 +88,12 @@ pub fn expressions_mut<B>(
     with_mut(node, &mut OnExpressions(visit))
 }
 
-/// Visits a statement, and then those in its `WITH`.
+/// Visits a statement, and then the statements in its `WITH`.
 pub fn statements<B>(node: &Statement, visit: impl FnMut(&Statement) -> ControlFlow<B>) -> ControlFlow<B> {
     with(node, &mut OnStatements(visit))
 }
 
-/// Visits those in its `WITH` first.
+/// Visits the statements in a statement's `WITH`, and then the statement.
 pub fn statements_mut<B>(
     node: &mut Statement,
     visit: impl FnMut(&mut Statement) -> ControlFlow<B>,

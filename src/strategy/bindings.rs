@@ -12,8 +12,8 @@ use sqlparser::ast::{self, SetExpr, Spanned};
 use sqlparser::tokenizer::{Location, Span};
 
 use super::flow::flatten;
+use super::rows;
 use super::write::Write;
-use super::{inspect, rows};
 use crate::plan::{Binder, External, Plan, QueryBlock};
 use crate::scenario::Scenario;
 use crate::schema::{Catalog, TableId};
@@ -24,10 +24,12 @@ use crate::sql::traverse::{self, GO_ON};
 
 #[derive(Default)]
 pub struct Bindings {
-    /// By the position where the statement starts.
+    /// The usage of each statement, by the position where it starts.
     statements: HashMap<Location, Usage>,
-    /// By the position of the block's keyword.
+    /// Each query block, by the position of its keyword.
     blocks: HashMap<Span, QueryBlock>,
+    /// The usage of a statement that has no bindings.
+    nothing: Usage,
     /// The error of the first statement that the binder refused.
     pub refusal: Option<Diagnostic>,
 }
@@ -35,26 +37,17 @@ pub struct Bindings {
 /// The tables and variables that one statement uses.
 #[derive(Default)]
 pub struct Usage {
-    /// Its writes, with those in its `WITH`.
+    /// The statement's writes, with those in its `WITH`.
     pub writes: Vec<Write>,
-    /// The tables that it names, once for each mention.
+    /// The tables that the statement names, once for each mention.
     pub tables: Vec<TableId>,
-    /// The tables whose rows its queries return or test.
+    /// The tables whose rows the statement's queries return or test.
     pub tables_read: Vec<TableId>,
-    /// Whether it gives any table an alias.
+    /// Whether the statement gives any table an alias.
     pub has_aliases: bool,
     assigned: Vec<String>,
     reassigned: Vec<String>,
 }
-
-static NO_USAGE: Usage = Usage {
-    writes: Vec::new(),
-    tables: Vec::new(),
-    tables_read: Vec::new(),
-    has_aliases: false,
-    assigned: Vec::new(),
-    reassigned: Vec::new(),
-};
 
 impl Bindings {
     pub fn new(script: &Block, scenario: &Scenario, catalog: &Catalog) -> Self {
@@ -102,15 +95,17 @@ impl Bindings {
     fn kept_variables(&self, data: &ast::Statement, catalog: &Catalog) -> Vec<String> {
         let ast::Statement::Query(query) = data else { return Vec::new() };
         let Some((select, block)) = self.select(&query.body) else { return Vec::new() };
-        let pins = block.tables.iter().flat_map(|source| {
-            let terms = rows::terms(source, select.selection.as_ref(), catalog);
-            terms.into_iter().filter_map(|term| term.pin).filter(|pin| pin.is_selected_from(source))
-        });
-        pins.filter_map(|pin| inspect::plain_variable(&pin.value).map(str::to_owned)).collect()
+        let mut kept = Vec::new();
+        for source in &block.tables {
+            let conjuncts = rows::conjuncts(source, select.selection.as_ref(), catalog);
+            let equalities = conjuncts.iter().filter_map(|conjunct| conjunct.equality.as_ref());
+            kept.extend(equalities.filter_map(|equality| equality.selected_variable(source)).cloned());
+        }
+        kept
     }
 
     pub fn of(&self, kind: &Kind) -> &Usage {
-        kind.data().and_then(|data| self.statements.get(&data.span().start)).unwrap_or(&NO_USAGE)
+        kind.data().and_then(|data| self.statements.get(&data.span().start)).unwrap_or(&self.nothing)
     }
 
     /// The variables that a statement sets, apart from `:rows`.

@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 
-use super::flow::{Flow, Step, flatten};
+use super::flow::{Flow, Step};
 use super::inspect;
 use super::subject::{Subject, is_sql};
 use crate::script::{Control, Kind, Sql};
 
-/// For a strategy that starts a request again when any statement fails.
+/// Warns of what a retry repeats, for a strategy that starts a request again when any statement fails.
 pub fn of_retrying(subject: &mut Subject) {
     let script = subject.script.clone();
     let flow = Flow::new(&script);
@@ -18,7 +18,7 @@ pub fn of_retrying(subject: &mut Subject) {
     }
 }
 
-/// Names what no rollback undoes, if it comes before a step at which the request `may_retry`.
+/// Warns of each effect or message, which no rollback undoes, that comes before a step at which the request `may_retry`.
 pub fn of_repeating(subject: &mut Subject, flow: &Flow, may_retry: impl Fn(Step) -> bool) {
     for step in flow.steps() {
         let action = match flow.kind(step) {
@@ -45,10 +45,7 @@ pub fn commits_before(flow: &Flow, goal: impl Fn(Step) -> bool) -> bool {
 pub fn of_absent_rows(subjects: &mut [Subject], guards: &str) {
     let growing = subjects.iter().flat_map(Subject::growing_tables).collect_vec();
     for subject in subjects {
-        let statements = flatten(&subject.script).into_iter();
-        let read =
-            statements.flat_map(|statement| &subject.bindings.of(&statement.kind).tables_read).collect_vec();
-        for &table in read {
+        for table in subject.usages().flat_map(|usage| usage.tables_read.clone()).collect_vec() {
             if growing.contains(&(subject.database_index, table)) {
                 let name = subject.table_name(table);
                 subject

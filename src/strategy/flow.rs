@@ -1,11 +1,11 @@
-//! Which statements of a script can run after which.
+//! A script's control-flow graph: which statements can run after which.
 
 use std::ops::Range;
 
 use crate::script::{self, Block, Kind, Statement};
 use crate::source::Span;
 
-/// A statement's place in the order written, where each comes before those inside it.
+/// A statement's index in the order written, where each statement comes before the ones in its bodies.
 pub type Step = usize;
 
 pub struct Flow<'a> {
@@ -160,7 +160,7 @@ pub fn edit<E>(
     edit_block(script.clone(), &mut 0, &mut replace)
 }
 
-/// Gives added statements the place of the one that caused them.
+/// Gives added statements the span of the statement that caused them.
 fn place(statement: &mut Statement, cause: Option<Span>) {
     if statement.span.is_none() {
         statement.span = cause;

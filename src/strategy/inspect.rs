@@ -78,7 +78,7 @@ impl Words {
         words
     }
 
-    /// Those of a statement itself, outside any body.
+    /// The names and variables of a statement itself, outside any body.
     pub fn of_statement(kind: &Kind) -> Self {
         let mut words = kind.data().map(Self::of).unwrap_or_default();
         for expr in kind.expressions() {
@@ -126,7 +126,7 @@ pub fn calls(node: &impl Visit, test: impl Fn(&str) -> bool) -> bool {
     any_expr(node, |expr| matches!(expr, Expr::Function(_)) && test(&column_name(expr).to_lowercase()))
 }
 
-/// Whether evaluating it once more, on the same row, is harmless and gives the same value.
+/// Whether evaluating an expression once more, on the same row, is harmless and gives the same value.
 pub fn is_stable(expr: &Expr) -> bool {
     let mut queries = 0;
     each_query(expr, |_| queries += 1);

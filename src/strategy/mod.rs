@@ -22,14 +22,13 @@ use crate::scenario::{Base, Scenario, SetupStatement, Strategy, Trigger};
 use crate::schema::Catalog;
 use crate::script::Block;
 use crate::sql::Isolation;
-use bindings::Bindings;
 use subject::Subject;
 use transaction::Framing;
 
 /// A scenario's scripts under one strategy.
 #[derive(Clone, Debug)]
 pub struct Rewrite {
-    /// One for each request, in the scenario's order.
+    /// A script for each request, in the scenario's order.
     pub scripts: Vec<Block>,
     /// For each database, the statements to run after its own setup and the strategy's.
     pub setup: Vec<Vec<SetupStatement>>,
@@ -42,7 +41,7 @@ pub struct Rewrite {
 #[error("{0}")]
 pub struct NotApplicable(pub String);
 
-/// `catalogs` has one for each database, after its own setup and the strategy's.
+/// `catalogs` has each database's catalog, after its own setup and the strategy's.
 pub fn rewrite(
     scenario: &Scenario,
     strategy: &Strategy,
@@ -57,17 +56,10 @@ pub fn rewrite(
         setup: vec![Vec::new(); scenario.databases.len()],
         caveats: Vec::new(),
     };
-    if matches!(strategy.base, Base::Naive | Base::Queue { batch: 1 }) {
-        return Ok(rewrite);
-    }
-    let databases = subject::databases(scenario, &rewrite.scripts)?;
-    let bindings = rewrite
-        .scripts
-        .iter()
-        .zip(&databases)
-        .map(|(script, &id)| Bindings::new(script, scenario, &catalogs[id]));
-    let bindings = bindings.collect_vec();
-    let mut subjects = Subject::all(scenario, strategy, catalogs, &rewrite.scripts, &databases, &bindings);
+    let mut subjects = match strategy.base {
+        Base::Naive | Base::Queue { batch: 1 } => Vec::new(),
+        _ => Subject::all(scenario, strategy, catalogs, &rewrite.scripts)?,
+    };
     match strategy.base {
         Base::Naive => {}
         Base::Queue { .. } => {

@@ -19,24 +19,24 @@ pub fn is_local_to(block: &QueryBlock, expr: &Expr) -> bool {
 }
 
 /// The conditions that a `WHERE` joins with `AND`, as they bear on one of its tables.
-pub fn terms(source: &TableRef, selection: Option<&Expr>, catalog: &Catalog) -> Vec<Term> {
-    conjuncts(selection).into_iter().map(|expr| term(source, expr, catalog)).collect()
+pub fn conjuncts(source: &TableRef, selection: Option<&Expr>, catalog: &Catalog) -> Vec<Conjunct> {
+    split_at_and(selection).into_iter().map(|expr| conjunct(source, expr, catalog)).collect()
 }
 
-fn term(source: &TableRef, expr: &Expr, catalog: &Catalog) -> Term {
+fn conjunct(source: &TableRef, expr: &Expr, catalog: &Catalog) -> Conjunct {
     let (table, dialect) = (&catalog.tables[source.table], catalog.dialect);
-    let pin = |column: &Expr, value: &Expr| Pin::new(source.column(column)?, value);
-    let pin = match expr {
+    let equality = |column: &Expr, value: &Expr| Equality::new(source.column(column)?, value);
+    let equality = match expr {
         Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
-            pin(left, right).or_else(|| pin(right, left))
+            equality(left, right).or_else(|| equality(right, left))
         }
         Expr::In { expr, target: ast::InTarget::List(list), negated: false, .. } if list.len() == 1 => {
-            pin(expr, &list[0])
+            equality(expr, &list[0])
         }
         _ => None,
     };
-    if let Some(pin) = pin {
-        return pin.into_term(table, dialect);
+    if let Some(equality) = equality {
+        return equality.into_conjunct(table, dialect);
     }
     let mut is_local = inspect::is_stable(expr);
     let mut expr = expr.clone();
@@ -50,41 +50,42 @@ fn term(source: &TableRef, expr: &Expr, catalog: &Catalog) -> Term {
         }
         GO_ON
     });
-    Term { expr, pin: None, is_local }
+    Conjunct { expr, equality: None, is_local }
 }
 
 /// One condition of a `WHERE`, with the columns of one table spelt so that equal conditions compare equal.
 #[derive(Clone, PartialEq)]
-pub struct Term {
+pub struct Conjunct {
     pub expr: Expr,
-    pub pin: Option<Pin>,
-    /// Whether it reads that table alone, and can be evaluated again.
+    pub equality: Option<Equality>,
+    /// Whether the condition reads that table alone, and can be evaluated again.
     pub is_local: bool,
 }
 
 /// `column = value`, where the value is the same for every row.
 #[derive(Clone, PartialEq)]
-pub struct Pin {
+pub struct Equality {
     pub column: ColumnId,
     pub value: Expr,
 }
 
-impl Pin {
+impl Equality {
     pub fn new(column: ColumnId, value: &Expr) -> Option<Self> {
         (inspect::is_stable(value) && !inspect::any_expr(value, is_column))
             .then(|| Self { column, value: value.clone() })
     }
 
-    /// Whether the value is the variable that a query on `source` selects the column into.
-    pub fn is_selected_from(&self, source: &TableRef) -> bool {
-        let variable = inspect::plain_variable(&self.value);
-        source.selected.iter().any(|(column, name)| *column == self.column && variable == Some(name))
+    /// The variable that the value is, if a query on `source` selects the column into that variable.
+    pub fn selected_variable<'a>(&self, source: &'a TableRef) -> Option<&'a String> {
+        let variable = inspect::plain_variable(&self.value)?;
+        let mut selected = source.selected.iter();
+        selected.find(|(column, name)| *column == self.column && name == variable).map(|(_, name)| name)
     }
 
-    pub fn into_term(self, table: &Table, dialect: Dialect) -> Term {
+    pub fn into_conjunct(self, table: &Table, dialect: Dialect) -> Conjunct {
         let left = Box::new(Expr::Identifier(column_ident(table, self.column, dialect)));
         let expr = Expr::BinaryOp { left, op: BinaryOperator::Eq, right: Box::new(self.value.clone()) };
-        Term { expr, pin: Some(self), is_local: true }
+        Conjunct { expr, equality: Some(self), is_local: true }
     }
 }
 
@@ -102,17 +103,23 @@ pub fn keys(table: &Table) -> Vec<Vec<ColumnId>> {
     unique.sorted_by_key(|index| !index.primary).filter_map(|index| index.columns()).collect()
 }
 
-/// One term for each column of the key, if each has one that pins it and passes the test.
-pub fn pinning(key: &[ColumnId], terms: &[Term], test: impl Fn(&Pin) -> bool) -> Option<Vec<Term>> {
-    let pins = |term: &Term, column| term.pin.as_ref().is_some_and(|pin| pin.column == column && test(pin));
-    key.iter().map(|&column| terms.iter().find(|term| pins(term, column)).cloned()).collect()
+/// An equality that passes the test for each column of the key, if every column has one.
+pub fn key_equalities(
+    key: &[ColumnId],
+    conjuncts: &[Conjunct],
+    test: impl Fn(&Equality) -> bool,
+) -> Option<Vec<Conjunct>> {
+    let equates = |conjunct: &Conjunct, column| {
+        conjunct.equality.as_ref().is_some_and(|equality| equality.column == column && test(equality))
+    };
+    key.iter().map(|&column| conjuncts.iter().find(|conjunct| equates(conjunct, column)).cloned()).collect()
 }
 
-pub fn conjuncts(selection: Option<&Expr>) -> Vec<&Expr> {
+pub fn split_at_and(selection: Option<&Expr>) -> Vec<&Expr> {
     match selection {
-        Some(Expr::Nested(inner)) => conjuncts(Some(inner)),
+        Some(Expr::Nested(inner)) => split_at_and(Some(inner)),
         Some(Expr::BinaryOp { left, op: BinaryOperator::And, right }) => {
-            [conjuncts(Some(left)), conjuncts(Some(right))].concat()
+            [split_at_and(Some(left)), split_at_and(Some(right))].concat()
         }
         other => other.into_iter().collect(),
     }

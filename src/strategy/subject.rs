@@ -6,7 +6,7 @@ use std::fmt::Display;
 use sqlparser::ast::Expr;
 
 use super::NotApplicable;
-use super::bindings::Bindings;
+use super::bindings::{Bindings, Usage};
 use super::flow::{Flow, Step, flatten};
 use super::inspect::{self, Words};
 use super::write::Write;
@@ -17,17 +17,17 @@ use crate::source::{Diagnostic, Snippet};
 use crate::sql::{Dialect, Isolation, same_name};
 
 pub struct Subject<'a> {
-    /// The request's place in the scenario.
+    /// The request's index in the scenario.
     pub index: usize,
     pub request: &'a Request,
     pub strategy: &'a Strategy,
-    /// The one database that the script uses, and its place in the scenario.
+    /// The one database that the script uses, and its index in the scenario.
     pub database: &'a Database,
     pub database_index: usize,
     pub catalog: &'a Catalog,
     pub script: Block,
     /// The bindings of the script as the user wrote it.
-    pub bindings: &'a Bindings,
+    pub bindings: Bindings,
     pub caveats: Vec<String>,
     /// Every word of the scenario, in lower case, which nothing that is added may be called.
     taken: HashSet<String>,
@@ -40,12 +40,16 @@ impl<'a> Subject<'a> {
         strategy: &'a Strategy,
         catalogs: &'a [Catalog],
         scripts: &[Block],
-        databases: &[usize],
-        bindings: &'a [Bindings],
-    ) -> Vec<Self> {
+    ) -> Result<Vec<Self>, NotApplicable> {
         let taken = words(scenario, catalogs, scripts);
         let mut subjects = Vec::new();
-        for (index, (request, &database_index)) in scenario.requests.iter().zip(databases).enumerate() {
+        for (index, (request, script)) in scenario.requests.iter().zip(scripts).enumerate() {
+            let database_index = only_database(script, scenario).ok_or_else(|| {
+                let name = &request.name;
+                NotApplicable(format!(
+                    "`{name}` switches between databases, and no transaction or lock spans them"
+                ))
+            })?;
             subjects.push(Self {
                 index,
                 request,
@@ -53,14 +57,14 @@ impl<'a> Subject<'a> {
                 database: &scenario.databases[database_index],
                 database_index,
                 catalog: &catalogs[database_index],
-                script: scripts[index].clone(),
-                bindings: &bindings[index],
+                script: script.clone(),
+                bindings: Bindings::new(script, scenario, &catalogs[database_index]),
                 caveats: Vec::new(),
                 taken: taken.clone(),
             });
         }
         subjects.retain(|subject| subject.database.follows.is_none());
-        subjects
+        Ok(subjects)
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -71,23 +75,21 @@ impl<'a> Subject<'a> {
         self.strategy.isolation.unwrap_or(self.database.isolation)
     }
 
-    /// The tables to which it can add rows, each with its database.
+    /// The tables to which the script can add rows, each with its database.
     pub fn growing_tables(&self) -> impl Iterator<Item = (usize, TableId)> {
-        self.writes()
-            .into_iter()
-            .filter(|write| write.adds_rows())
-            .map(|write| (self.database_index, write.target.table))
+        self.writes().filter(|write| write.adds_rows()).map(|write| (self.database_index, write.target.table))
     }
 
     pub fn table_name(&self, table: TableId) -> &'a str {
         &self.catalog.tables[table].name
     }
 
-    pub fn writes(&self) -> Vec<&'a Write> {
-        flatten(&self.script)
-            .into_iter()
-            .flat_map(|statement| &self.bindings.of(&statement.kind).writes)
-            .collect()
+    pub fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.usages().flat_map(|usage| &usage.writes)
+    }
+
+    pub fn usages(&self) -> impl Iterator<Item = &Usage> {
+        flatten(&self.script).into_iter().map(|statement| self.bindings.of(&statement.kind))
     }
 
     /// Whether a statement can change rows that a table already has.
@@ -173,19 +175,6 @@ pub fn is_sql(kind: &Kind) -> bool {
 /// Whether the block has such a statement, at any depth.
 pub fn contains(block: &[Statement], test: impl Fn(&Kind) -> bool) -> bool {
     flatten(block).into_iter().any(|statement| test(&statement.kind))
-}
-
-/// The one database that each request's script uses.
-pub fn databases(scenario: &Scenario, scripts: &[Block]) -> Result<Vec<usize>, NotApplicable> {
-    let database = |(request, script): (&Request, &Block)| {
-        only_database(script, scenario).ok_or_else(|| {
-            let name = &request.name;
-            NotApplicable(format!(
-                "`{name}` switches between databases, and no transaction or lock spans them"
-            ))
-        })
-    };
-    scenario.requests.iter().zip(scripts).map(database).collect()
 }
 
 fn only_database(script: &Block, scenario: &Scenario) -> Option<usize> {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::*;
+use crate::scenario::{Overrides, ScenarioFile};
 use crate::script;
 use crate::source::Snippet;
 use crate::sql::Dialect::{self, Mysql, Postgres};
@@ -68,6 +69,32 @@ fn naive_and_queue_change_nothing() {
     let written = script::print(&script::parse(&Snippet::detached(TRANSFER), Postgres).unwrap(), Postgres);
     for base in ["naive", "queue"] {
         assert_eq!(shown(Postgres, &format!("base = '{base}'"), TRANSFER), written);
+    }
+}
+
+#[test]
+fn a_script_from_a_flag_is_rewritten_as_one_from_a_file_is() {
+    let text = format!(
+        "setup = '''{SETUP}'''\nrequest.r = {{ inputs = {{ x = '1', y = '2' }}, script = 'RETURN' }}"
+    );
+    let set = vec![("request.r.script".to_owned(), TRANSFER.to_owned())];
+    for base in ["pessimistic", "occ"] {
+        let overrides =
+            Overrides { set: set.clone(), strategies: vec![base.to_owned()], ..Overrides::default() };
+        let scenario = ScenarioFile::from_text("a.toml", &text).scenario(&overrides).unwrap();
+        let rewrite = rewrite(&scenario, &scenario.strategies[0], &catalogs(&scenario)).unwrap();
+        let from_file = shown(Postgres, &format!("base = '{base}'"), TRANSFER);
+        assert!(from_file.ends_with(&script::print(&rewrite.scripts[0], Postgres)), "{from_file}");
+    }
+}
+
+#[test]
+fn a_with_query_that_hides_a_table_is_not_taken_for_it() {
+    let script = "WITH account AS (SELECT 1 AS id, 5 AS balance) SELECT balance FROM account WHERE id = :x;
+        UPDATE account SET balance = :balance + 1 WHERE id = :x;";
+    for (base, guard) in [("pessimistic", "FOR UPDATE"), ("occ", "version")] {
+        let rewritten = shown(Postgres, &format!("base = '{base}'"), script);
+        assert!(rewritten.contains("UPDATE account") && !rewritten.contains(guard), "{rewritten}");
     }
 }
 

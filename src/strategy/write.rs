@@ -4,7 +4,7 @@ use sqlparser::ast::{
     self, FromTable, OnConflictAction, OnInsert, ReferentialAction, SetExpr, TableWithJoins,
 };
 
-use super::rows::{self, Pin, Term};
+use super::rows::{self, Conjunct, Equality};
 use crate::plan::{QueryBlock, TableRef};
 use crate::schema::{Catalog, TableId};
 
@@ -22,11 +22,11 @@ pub enum Verb {
 pub struct Write {
     pub verb: Verb,
     pub target: TableRef,
-    /// Its `WHERE`, or for an `INSERT` of one row, the values of that row.
-    pub terms: Vec<Term>,
-    /// Whether its `WHERE` alone decides which rows it writes.
+    /// The conditions of the `WHERE`, or for an `INSERT` of one row, the values of that row.
+    pub conjuncts: Vec<Conjunct>,
+    /// Whether the `WHERE` alone decides which rows are written.
     pub is_plain: bool,
-    /// One of the tables that a multi-table write of MySQL's may change.
+    /// Whether the target is one of several tables that a joined write of MySQL's may change.
     pub is_joined: bool,
 }
 
@@ -43,7 +43,7 @@ impl Write {
         let write = |target: &TableRef| Self {
             verb,
             target: target.clone(),
-            terms: rows::terms(target, selection.as_ref(), catalog),
+            conjuncts: rows::conjuncts(target, selection.as_ref(), catalog),
             is_plain: block.is_single_table() && limit.is_none(),
             is_joined,
         };
@@ -65,12 +65,15 @@ impl Write {
             _ => &[],
         };
         let target = block.tables[0].clone();
-        let pins = block.inserted.iter().zip(values).filter_map(|(&column, value)| Pin::new(column, value));
-        let terms = pins.map(|pin| pin.into_term(&catalog.tables[target.table], catalog.dialect)).collect();
-        Self { verb, target, terms, is_plain: false, is_joined: false }
+        let equalities =
+            block.inserted.iter().zip(values).filter_map(|(&column, value)| Equality::new(column, value));
+        let conjuncts = equalities
+            .map(|equality| equality.into_conjunct(&catalog.tables[target.table], catalog.dialect))
+            .collect();
+        Self { verb, target, conjuncts, is_plain: false, is_joined: false }
     }
 
-    /// Whether it can change rows that `table` has, itself or through a foreign key.
+    /// Whether the write can change rows that `table` has, directly or through a foreign key.
     pub fn may_change(&self, table: TableId, catalog: &Catalog) -> bool {
         self.verb != Verb::Insert && self.target.table == table || self.cascades_to(table, catalog)
     }

@@ -100,7 +100,6 @@ fn with_a_database() {
 fn where_a_strategy_does_not_apply() {
     let rewrite = "SELECT n FROM t WHERE id = 1; UPDATE t SET n = :n + 1 WHERE id = 1;";
     assert_snapshot!(transcripts(&[
-        ("request.a.script = 'WITH t AS (SELECT 1 AS n) SELECT n FROM t;'", "show a.toml -s occ"),
         (&format!("request.a.script = 'SELECT * FROM t, (SELECT 1) s; {rewrite}'"), "show a.toml -s occ"),
         (
             "database.model = 'mysql'\nrequest.a.script = 'LOCK TABLES t READ; UNLOCK TABLES;'",

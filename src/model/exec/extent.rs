@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::query::check_size;
 use super::{Executor, Step};
 use crate::model::index::{Key, KeyRange, Part};
-use crate::plan::{Direction, Probe, Scan, Stretch};
+use crate::plan::{Direction, IndexRange, Probe, Scan};
 use crate::schema::{IndexId, TableId};
 use crate::sql::expr::QueryId;
 use crate::sql::{Row, Value};
@@ -70,7 +70,7 @@ impl Executor<'_, '_> {
                 return Ok(None);
             }
         }
-        let Some(mut ranges) = self.union(&scan.access.stretches, scan.table, index)? else {
+        let Some(mut ranges) = self.union(&scan.access.ranges, scan.table, index)? else {
             return Ok(None);
         };
         for stretch in &scan.access.within {
@@ -87,7 +87,7 @@ impl Executor<'_, '_> {
     /// The ranges of all the alternatives, in ascending order and without overlaps.
     fn union(
         &mut self,
-        stretches: &[Stretch],
+        stretches: &[IndexRange],
         table: TableId,
         index: IndexId,
     ) -> Step<Option<Vec<KeyRange>>> {
@@ -105,7 +105,7 @@ impl Executor<'_, '_> {
     }
 
     /// Each row of the first subquery that a stretch looks up, or one turn without any.
-    fn driving_rows(&mut self, stretch: &Stretch) -> Step<Vec<Option<Given>>> {
+    fn driving_rows(&mut self, stretch: &IndexRange) -> Step<Vec<Option<Given>>> {
         let query = stretch.equal.iter().flatten().find_map(|probe| match *probe {
             Probe::Rows(query, _) => Some(query),
             _ => None,
@@ -116,7 +116,7 @@ impl Executor<'_, '_> {
 
     fn ranges_of(
         &mut self,
-        stretch: &Stretch,
+        stretch: &IndexRange,
         given: Option<&Given>,
         table: TableId,
         index: IndexId,
@@ -180,7 +180,7 @@ impl Executor<'_, '_> {
     }
 
     /// The lowest and the highest value of the key after the equal ones.
-    fn limits_of(&mut self, stretch: &Stretch) -> Step<[Option<(Value, bool)>; 2]> {
+    fn limits_of(&mut self, stretch: &IndexRange) -> Step<[Option<(Value, bool)>; 2]> {
         if let Some(pattern) = &stretch.pattern
             && let Some(start) =
                 pattern.eval(self)?.as_str().and_then(|text| text.split(['%', '_', '\\']).next())

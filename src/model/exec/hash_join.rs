@@ -9,7 +9,7 @@ use triomphe::Arc;
 use super::query::Visitor;
 use super::scan::Filter;
 use super::{Current, Executor, Step};
-use crate::plan::{Pairing, Slot, Source};
+use crate::plan::{HashJoin, Slot, Source};
 use crate::sql::Value;
 use crate::sql::expr::{CompareRules, Expr, QueryId};
 
@@ -66,7 +66,7 @@ impl Executor<'_, '_> {
     /// The only rows of a source that can pass its conditions, if a hash table tells.
     #[inline]
     pub fn partners(&mut self, source: &Source) -> Step<Option<Arc<Vec<Partner>>>> {
-        match &source.pairing {
+        match &source.hash_join {
             Some(pairing) if self.may_hash() && !self.reads_lock() => self.paired_by(pairing, source),
             _ => Ok(None),
         }
@@ -74,7 +74,7 @@ impl Executor<'_, '_> {
 
     fn paired_by(
         &mut self,
-        Pairing { own, other, rules, filter }: &Pairing,
+        HashJoin { own, other, rules, filter }: &HashJoin,
         source: &Source,
     ) -> Step<Option<Arc<Vec<Partner>>>> {
         // An error is left to the scan, whose other conditions may keep it from arising.

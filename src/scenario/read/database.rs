@@ -59,7 +59,7 @@ pub fn setup(table: &Node, dialect: Dialect) -> Result<Arc<[SetupStatement]>, Di
     Ok(from_file.into_iter().chain(inline).flatten().collect())
 }
 
-/// The place among `names` of the database that `node` names.
+/// The index in `names` of the database that `node` names.
 pub fn find(node: &Node, names: &[&str]) -> Result<usize, Diagnostic> {
     let name = node.one_of("database", names)?;
     Ok(names.iter().take_while(|other| **other != name).count())

@@ -17,7 +17,7 @@ const DETAILS: [(&str, &str); 4] = [
 /// Keys that are no chance, and so may stand beside `faults` as well as in it.
 pub const BESIDE: &[&str] = &["on_crash", "clock_skew"];
 
-/// `request` is the table that `table` stands in, unless that is a strategy's.
+/// Reads a `faults` table. `request` is the request's table around it, unless the faults are a strategy's.
 pub fn read(
     table: &Node,
     request: Option<&Node>,

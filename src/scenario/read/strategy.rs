@@ -45,7 +45,7 @@ pub fn names(root: &Node) -> Vec<&str> {
     built_ins().into_iter().chain(own_names(root)).unique().collect()
 }
 
-/// The strategies to run: those `asked` for, or else the file's choice. Each gets the `options` that it takes.
+/// The strategies to run: the ones `asked` for, or else the file's choice. Each gets the `options` that it takes.
 pub fn read(
     root: &Node,
     context: &Context,

@@ -83,7 +83,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Gives a declared column its options, and returns those that are constraints of the table.
+    /// Gives a declared column its options, and returns the options that are constraints of the table.
     pub(super) fn complete_column(
         &mut self,
         table: TableId,
@@ -129,7 +129,7 @@ impl Builder<'_> {
                 let options = sequence_options.as_deref().unwrap_or_default();
                 self.add_identity(table, place, *generated_as == GeneratedAs::Always, None, options)?;
             }
-            // `AUTO_INCREMENT`, the only one in these dialects. It goes on counting after a `MODIFY`.
+            // `AUTO_INCREMENT` is the only such option in these dialects. Its counter goes on counting after a `MODIFY`.
             ColumnOption::DialectSpecific(_) => {
                 let owner = Some(self.table(table).columns[place].identity);
                 let sequence =

@@ -245,7 +245,7 @@ impl Builder<'_> {
         if self.is_taken(table, &name, rule) { Err(already_exists(ident)) } else { Ok(name) }
     }
 
-    /// The place of a constraint among those of its table. `kind` describes the ones that are `wanted`.
+    /// The position of a constraint in its table. `kind` describes the constraints that are `wanted`.
     pub(super) fn constraint_named(
         &self,
         table: TableId,

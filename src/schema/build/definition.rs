@@ -11,9 +11,9 @@ use crate::sql::expr::SequenceId;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::schema) struct Definitions {
-    /// One for each of the catalog's tables, in the same order.
+    /// A definition for each of the catalog's tables, in the same order.
     pub(super) tables: Vec<TableDefinition>,
-    /// One for each of the catalog's sequences, in the same order.
+    /// A definition for each of the catalog's sequences, in the same order.
     pub(super) sequences: Vec<SequenceDefinition>,
     /// MySQL's foreign keys whose parent does not exist yet, each with its own table.
     pub(super) waiting: Vec<(Identity, ForeignKeyConstraint)>,
@@ -22,11 +22,11 @@ pub(in crate::schema) struct Definitions {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct SequenceDefinition {
-    /// Unlike the catalog's, this outlasts a restart.
+    /// Unlike the identity in the catalog, this one outlasts a restart.
     pub identity: Identity,
-    /// The column that it is dropped with.
+    /// The column that owns the sequence, and with which it is dropped.
     pub owner: Option<Identity>,
-    /// Where a plain `RESTART` goes.
+    /// The value that a plain `RESTART` goes back to.
     pub start: i64,
 }
 
@@ -34,10 +34,10 @@ pub(super) struct SequenceDefinition {
 pub(super) struct TableDefinition {
     pub identity: Identity,
     pub name: String,
-    /// What MySQL gives to text columns that name none.
+    /// The collation that MySQL gives to text columns that name none.
     pub collation: Option<String>,
     pub columns: Vec<ColumnDefinition>,
-    /// Indexes too, in the server's order.
+    /// The constraints and indexes, in the server's order.
     pub constraints: Vec<Constraint>,
 }
 
@@ -153,7 +153,7 @@ impl TableDefinition {
         &self.columns[self.place(column)]
     }
 
-    /// Its B-tree indexes.
+    /// The table's B-tree indexes.
     pub fn keys(&self) -> impl Iterator<Item = (&Constraint, &Key)> {
         self.constraints.iter().filter(|known| known.active).filter_map(|known| Some((known, known.key()?)))
     }
@@ -202,7 +202,7 @@ impl Constraint {
 }
 
 impl Rule {
-    /// Whether an index stands behind it, and bears its name.
+    /// Whether an index of the same name enforces the constraint.
     pub fn is_index(&self) -> bool {
         matches!(self, Self::Key(_) | Self::Exclusion { .. })
     }
@@ -234,12 +234,12 @@ impl Key {
         matches!(self.kind, KeyKind::Primary | KeyKind::Unique)
     }
 
-    /// The whole columns that it starts with.
+    /// The whole columns that the key starts with.
     pub fn leading_columns(&self) -> Vec<Identity> {
         self.parts.iter().map_while(|part| part.value.column().filter(|_| part.prefix.is_none())).collect()
     }
 
-    /// Its columns, unless some part is an expression or a prefix.
+    /// The key's columns, unless some part is an expression or a prefix.
     pub fn columns(&self) -> Option<Vec<Identity>> {
         Some(self.leading_columns()).filter(|columns| columns.len() == self.parts.len())
     }

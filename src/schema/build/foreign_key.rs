@@ -78,7 +78,7 @@ impl Builder<'_> {
         }
         let [on_delete, on_update] =
             [sql.on_delete, sql.on_update].map(|action| match (action, self.dialect) {
-                // InnoDB accepts it, and then refuses the change as it does by default.
+                // InnoDB accepts `SET DEFAULT`, and then treats it as `NO ACTION`.
                 (None, _) | (Some(ReferentialAction::SetDefault), Dialect::Mysql) => {
                     ReferentialAction::NoAction
                 }
@@ -127,7 +127,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Puts them back, in the order in which the server acts on them.
+    /// Puts a table's foreign keys back into the catalog, in the order in which the server acts on them.
     pub(super) fn link(&mut self, table: TableId) -> Result {
         let constraints = self.table(table).constraints.iter().filter(|constraint| constraint.active);
         let mut keys: Vec<ForeignKey> = constraints

@@ -37,12 +37,12 @@ impl Formula {
         self.meanings.iter().any(|meaning| meaning.identity == target)
     }
 
-    /// The columns that it reads.
+    /// The columns that the expression reads.
     pub fn columns(&self) -> impl Iterator<Item = Identity> {
         self.meanings.iter().filter(|meaning| meaning.kind == Kind::Column).map(|meaning| meaning.identity)
     }
 
-    /// The column, if it is nothing more than one.
+    /// The column, if the expression is a bare column.
     pub fn column(&self) -> Option<Identity> {
         self.columns().next().filter(|_| matches!(unnested(&self.sql), ast::Expr::Identifier(_)))
     }
@@ -74,7 +74,7 @@ impl Builder<'_> {
         Err(error.at(Span::of(sql)))
     }
 
-    /// Binds it to the table as it is now, reading the row in `slot`.
+    /// Binds the expression to the table as it is now, reading the row in `slot`.
     pub(super) fn bind(&self, table: TableId, formula: &Formula, slot: usize) -> Result<Typed> {
         expr::bind(&formula.sql, &mut self.scope(table, formula, slot))
     }

@@ -1,11 +1,11 @@
 //! Applies a setup's statements to a catalog.
 //!
-//! Places in a catalog shift whenever something is dropped or reordered, so statements do not edit
+//! Positions in a catalog shift whenever something is dropped or reordered, so statements do not edit
 //! it. They edit *definitions*, which refer to one another by identity, and after each statement the
 //! tables that changed are lowered afresh:
 //!
 //! ```text
-//! statement ──edits──▶ definitions (identities, SQL) ──lower──▶ catalog (places, bound expressions)
+//! statement ──edits──▶ definitions (identities, SQL) ──lower──▶ catalog (positions, bound expressions)
 //! ```
 
 mod column;
@@ -119,7 +119,7 @@ impl Builder<'_> {
         self.catalog.tables.binary_search_by_key(&identity, |table| table.identity).ok()
     }
 
-    /// Marks the tables that depend on something whose place or meaning is about to change.
+    /// Marks the tables that depend on an object whose position or meaning is about to change.
     fn refresh_users_of(&mut self, target: Identity) {
         let users = self.catalog.definitions.tables.iter().filter(|table| table.uses(target));
         self.changed.extend(users.map(|table| table.identity));

@@ -139,7 +139,7 @@ fn word_for(formula: &Formula) -> String {
     }
 }
 
-/// Joins the three, after cutting the longer of the first two until the whole fits.
+/// Joins the table, columns and label of a name, cutting the longer of the first two until the name fits.
 fn shortened(table: &str, columns: &str, label: &str) -> String {
     let room = LONGEST_NAME - label.len() - if columns.is_empty() { 1 } else { 2 };
     let for_columns = columns.len().min((room / 2).max(room.saturating_sub(table.len())));

@@ -127,7 +127,7 @@ fn sequence_change(tokens: &[TokenWithSpan], name: &TokenWithSpan) -> Result<Seq
         }
         return Ok(SequenceChange { options: sequence_options(tokens, name)?, restart: None });
     };
-    // With a value it is written as `START` is, so sqlparser can read it as that.
+    // `RESTART` with a value has the syntax of `START`, so sqlparser can read it as `START`.
     let (before, rest) = (&tokens[..word.start], &tokens[word.end..]);
     let value = length(rest, "WITH?").unwrap_or(0);
     let end = (value..rest.len()).find(|&at| ident(&rest[at]).is_some()).unwrap_or(rest.len());
@@ -177,7 +177,7 @@ impl Alteration {
 }
 
 impl SequenceChange {
-    /// With a space in front, as sqlparser prints each option.
+    /// The text has a space in front, as sqlparser prints each option.
     fn to_text(&self) -> String {
         let restart = match &self.restart {
             Some(Some(value)) => format!(" RESTART WITH {value}"),

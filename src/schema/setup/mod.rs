@@ -42,7 +42,7 @@ impl SetupStatement {
         Self { sql, span, alteration: None }
     }
 
-    /// Whether it reads or writes rows, and so is run by a database and not applied to a catalog.
+    /// Whether the statement reads or writes rows, and so is run by a database and not applied to a catalog.
     pub fn is_data(&self) -> bool {
         matches!(
             self.sql,

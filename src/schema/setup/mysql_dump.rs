@@ -23,7 +23,7 @@ pub(super) fn arrange(statements: Vec<(SetupStatement, Modes)>) -> Result<Vec<Se
         }
     }
     let mut counters = HashMap::new();
-    // Each with the place of the last of the tables that it refers to.
+    // The postponed statements, each with the position of the last table that it refers to.
     let mut postponed: Vec<(usize, SetupStatement)> = Vec::new();
     let mut arranged = Vec::with_capacity(statements.len());
     for (place, (mut statement, modes)) in statements.into_iter().enumerate() {
@@ -76,7 +76,7 @@ fn parent(constraint: &TableConstraint) -> Option<&ObjectName> {
     }
 }
 
-/// The statement that adds them back.
+/// The statement that adds the foreign keys back.
 fn take_foreign_keys(table: &mut CreateTable) -> Statement {
     let keys = table.constraints.extract_if(.., |constraint| parent(constraint).is_some());
     let operations =
@@ -84,7 +84,7 @@ fn take_foreign_keys(table: &mut CreateTable) -> Statement {
     alter_table(table.name.clone(), operations.collect()).into()
 }
 
-/// The place and name of the `AUTO_INCREMENT` column.
+/// The position and name of the `AUTO_INCREMENT` column.
 fn counter(table: &CreateTable) -> Option<(usize, Ident)> {
     let mut columns = table.columns.iter().enumerate();
     let (place, column) = columns.find(|(_, column)| {

@@ -22,7 +22,7 @@ const POSTGRES: &[Rewrite] = &[
     (")|DISTINCT|KEY|UNIQUE", "USING INDEX TABLESPACE _", ""),
     (")|DISTINCT", "TABLESPACE _", ""),
     ("ALWAYS AS (…)", "STORED|VIRTUAL?", "STORED"),
-    // The same, without an extension.
+    // This function gives the same results and needs no extension.
     ("DEFAULT", "uuid_generate_v4", "gen_random_uuid"),
 ];
 

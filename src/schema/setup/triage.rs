@@ -24,7 +24,7 @@ const INERT: &[&str] = &[
     "DELIMITER $",
 ];
 
-/// What may follow `ALTER TABLE name` to the same effect.
+/// The operations of `ALTER TABLE name` that cannot change a result.
 const INERT_CHANGES: &[&str] = &[
     "OWNER TO _ $",
     "DISABLE|ENABLE KEYS $",
@@ -43,7 +43,7 @@ const INERT_CHANGES: &[&str] = &[
 const WRITE_IT_OUT: &str = "remove it, and write what it does into the request's script";
 const AS_ONE_TABLE: &str = "define it as one plain table";
 
-/// Words that name what a `CREATE` makes, with what to call that and the cure.
+/// The kinds of object whose `CREATE` is refused: the keyword, the name in the error, and the help.
 const UNMODELLED_OBJECTS: &[(&str, &str, &str)] = &[
     ("TRIGGER", "triggers", WRITE_IT_OUT),
     ("FUNCTION|PROCEDURE|AGGREGATE", "stored functions", WRITE_IT_OUT),
@@ -56,7 +56,7 @@ const UNMODELLED_OBJECTS: &[(&str, &str, &str)] = &[
     ("SCHEMA", "more than one schema", "put the tables in `public`, or use `[databases.NAME]`"),
 ];
 
-/// The start of a statement, a clause anywhere in it, what to call that and the cure.
+/// The refused clauses: the statement's start, the clause, the name in the error, and the help.
 const UNMODELLED_CLAUSES: &[(&str, &str, &str, &str)] = &[
     ("CREATE UNLOGGED? TABLE", "PARTITION BY|OF", "partitioned tables", AS_ONE_TABLE),
     (ALTER_TABLE, "ATTACH PARTITION", "partitioned tables", AS_ONE_TABLE),

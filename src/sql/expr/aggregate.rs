@@ -33,7 +33,7 @@ pub(super) enum Fold {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Aggregate {
     pub(super) fold: Fold,
-    /// Empty for `count(*)`.
+    /// The arguments, of which `count(*)` has none.
     pub(super) arguments: Vec<Typed>,
     pub(super) distinct: bool,
     pub(super) filter: Option<Expr>,
@@ -48,14 +48,14 @@ pub(super) struct SortKey {
     pub nulls_first: bool,
 }
 
-/// What an aggregate has made of its rows so far.
+/// An aggregate's running state over the rows so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Accumulator {
     count: i64,
     value: Value,
     /// The keys of the arguments met, under `DISTINCT`.
     seen: BTreeSet<Vec<Value>>,
-    /// For those that keep every row: its sort keys and its arguments.
+    /// For an aggregate that keeps every row, each row's sort keys and arguments.
     rows: Vec<(Vec<Value>, Vec<Value>)>,
 }
 

@@ -27,7 +27,7 @@ pub enum Operator {
 pub struct Arithmetic {
     pub op: Operator,
     pub(super) dialect: Dialect,
-    /// What a result must fit if it is an integer.
+    /// The type that an integer result must fit.
     pub(super) range: IntType,
     /// Whether division by zero fails, or gives NULL.
     pub(super) strict: bool,
@@ -41,7 +41,7 @@ pub(super) enum Digits {
     Plain,
     /// The result is rounded to the digits that MySQL shows.
     Hidden,
-    /// The result keeps them all, for the comparison, function, cast or column that reads them.
+    /// The result keeps all its digits, for the comparison, function, cast or column that reads it.
     Kept,
 }
 
@@ -179,7 +179,7 @@ impl Arithmetic {
             (Operator::Remainder, _) => (a.checked_rem(b)?, wider),
             (Operator::Quotient, _) => (a.checked_div(b)?.trunc(), 0),
             (Operator::Divide, Dialect::Mysql) if self.digits != Digits::Plain => {
-                // It works in groups of nine digits, and cuts the rest off.
+                // MySQL works in groups of nine digits, and cuts the rest off.
                 let needed = (a.scale() + b.scale() + EXTRA_QUOTIENT_DIGITS)
                     .max(a.scale().next_multiple_of(9) + b.scale().next_multiple_of(9));
                 let scale = needed.next_multiple_of(9).min(Decimal::MAX_SCALE);

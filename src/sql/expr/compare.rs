@@ -75,12 +75,12 @@ impl CompareRules {
         Self { as_text: false, ..self }
     }
 
-    /// Whether they tell texts apart as the keys of this type do.
+    /// Whether these rules tell texts apart as the keys of this type do.
     pub fn suit(self, ty: &Type) -> bool {
         ty.collation().is_none_or(|own| own == self.collation)
     }
 
-    /// For the commonest kinds of value, one that equals another's of its kind exactly when the two compare equal.
+    /// A hash key for the commonest kinds of value. Two values of one kind compare equal exactly if their keys do.
     pub fn hash_key(self, value: &Value) -> Option<Value> {
         match value {
             Value::Text(text) => Some(Value::from(&*self.collation.fold(text))),

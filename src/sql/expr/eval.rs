@@ -193,7 +193,7 @@ fn not(truth: Truth) -> Truth {
     truth.map(|truth| !truth)
 }
 
-/// Three-valued OR, which stops at the first that is true.
+/// Three-valued OR, which stops at the first true operand.
 #[inline]
 fn any<T, S>(
     items: impl IntoIterator<Item = T>,

@@ -21,11 +21,11 @@ pub use function::Call;
 use super::{Collation, Dialect, Row, SqlError, Type, Value};
 use crate::source::Diagnostic;
 
-/// A script variable's place among its worker's values.
+/// A script variable's index among its request's values.
 pub type VariableId = usize;
-/// A subquery's place in its statement.
+/// A subquery's index in its statement.
 pub type QueryId = usize;
-/// A sequence's place in its catalog.
+/// A sequence's index in its catalog.
 pub type SequenceId = usize;
 
 /// A column of the current row of one of a statement's relations.
@@ -153,7 +153,7 @@ impl Expr {
         }
     }
 
-    /// The value of this node in its place, if its children are constants and it does not fail.
+    /// Constant folding: replaces this node by its value, if its children are constants and it does not fail.
     fn folded(self) -> Self {
         let mut constant = !matches!(
             self,
@@ -172,7 +172,7 @@ impl Expr {
     }
 }
 
-/// A function whose answer comes from the world, not from its arguments alone.
+/// A function that is not pure: it depends on a clock, a random source, a sequence or a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
     /// `now()`: on PostgreSQL the start of the transaction, on MySQL that of the statement.
@@ -304,13 +304,13 @@ pub trait Env {
 }
 
 impl Expr {
-    /// The text that it only makes compare byte for byte.
+    /// The operand of a cast that only makes a text compare byte for byte.
     pub fn made_exact(&self) -> Option<&Self> {
         let Self::Cast(cast) = self else { return None };
         (cast.value.ty.is_text() && cast.to == Type::text(Collation::EXACT)).then_some(&cast.value.expr)
     }
 
-    /// The columns that it names, outside its subqueries.
+    /// The columns that the expression names, outside its subqueries.
     pub fn columns(&self) -> Vec<ColumnRef> {
         let mut columns = Vec::new();
         self.visit(&mut |node| {
@@ -321,7 +321,7 @@ impl Expr {
         columns
     }
 
-    /// Whether it calls a function that `is_it` picks, outside its subqueries.
+    /// Whether the expression calls a function that `is_it` picks, outside its subqueries.
     pub fn calls(&self, is_it: impl Fn(Special) -> bool) -> bool {
         let mut found = false;
         self.visit(&mut |node| found |= matches!(node, Self::Special(function, _) if is_it(*function)));

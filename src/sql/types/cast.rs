@@ -150,7 +150,7 @@ impl Conversion<'_> {
         }
     }
 
-    /// An integer, a decimal or a float with the worth of `value`.
+    /// An integer, a decimal or a float with the numeric value of `value`.
     fn number(self, value: &Value) -> Result<Value, SqlError> {
         match value {
             Value::Int(_) | Value::Decimal(_) | Value::Float(_) => Ok(value.clone()),

@@ -37,7 +37,7 @@ impl Collation {
                 ignores_trailing_spaces: !lower.contains("_0900_") && !lower.contains("_nopad_"),
             });
         }
-        // Those that PostgreSQL ships with hold two texts equal only if their bytes are.
+        // The collations that PostgreSQL ships with hold two texts equal only if their bytes are.
         let locale =
             lower.as_bytes().get(2) == Some(&b'_') || lower.ends_with("-x-icu") || lower.starts_with("c.");
         if locale
@@ -49,12 +49,12 @@ impl Collation {
             .help("for text that ignores case, use `citext` on PostgreSQL or a `_ci` collation on MySQL"))
     }
 
-    /// For `LIKE` and for searches, to which trailing spaces always count.
+    /// The collation for `LIKE` and for searches, to which trailing spaces always count.
     pub(crate) fn keeping_spaces(self) -> Self {
         Self { ignores_trailing_spaces: false, ..self }
     }
 
-    /// One text for all those that are equal to `text`.
+    /// The sort key of `text`, which all equal texts share.
     pub(crate) fn fold(self, text: &str) -> Cow<'_, str> {
         let text = if self.ignores_trailing_spaces { text.trim_end_matches(' ') } else { text };
         if !self.ignores_case || text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {

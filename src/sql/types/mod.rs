@@ -128,7 +128,7 @@ impl Type {
         }))
     }
 
-    /// This type under `COLLATE name`. One that holds no text is unchanged.
+    /// This type under `COLLATE name`. A type that holds no text is unchanged.
     pub fn with_collation(self, name: &str) -> Result<Self, Diagnostic> {
         let collation = Collation::named(name)?;
         Ok(match self {
@@ -199,7 +199,7 @@ impl Type {
         matches!(self, Self::Date | Self::Timestamp { .. })
     }
 
-    /// Whether PostgreSQL compares and mixes the two without a cast.
+    /// Whether PostgreSQL compares and mixes the two types without a cast.
     pub(super) fn matches(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Unknown, _) | (_, Self::Unknown) => true,

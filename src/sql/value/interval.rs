@@ -27,7 +27,7 @@ impl Interval {
         Self { days, ..Self::default() }
     }
 
-    /// One of the unit called `name`, in lower case.
+    /// The interval of one unit, given the unit's name in lower case.
     pub(crate) fn unit(name: &str) -> Option<Self> {
         let months = |months| Self { months, ..Self::default() };
         Some(match name {

@@ -19,11 +19,11 @@ pub enum Json {
     Number(Decimal),
     Bool(bool),
     Array(Vec<Json>),
-    /// Sorted by the keys' lengths and then their bytes, with no key twice.
+    /// The members, sorted by the keys' lengths and then their bytes, with no key twice.
     Object(Vec<(String, Json)>),
 }
 
-/// MySQL's own limit.
+/// The deepest nesting of a document, which is MySQL's own limit.
 const MAX_DEPTH: usize = 100;
 
 fn too_deep() -> SqlError {

@@ -30,7 +30,7 @@ use super::Enumeration;
 #[derive(Clone, Debug, Default)]
 #[repr(u64)]
 pub enum Value {
-    /// On MySQL, every operator and cast takes it for 0 or 1.
+    /// On MySQL, every operator and cast takes a boolean for 0 or 1.
     Bool(bool),
     Int(i64),
     /// Also a MySQL unsigned integer that is too large for `Int`.
@@ -40,7 +40,7 @@ pub enum Value {
     Bytes(Arc<Vec<u8>>),
     /// A PostgreSQL bit string, as its digits.
     Bits(ArcStr),
-    /// An enumeration, and a place among its labels.
+    /// An enumeration, and the index of one of its labels.
     Enum(Arc<(Arc<Enumeration>, u32)>),
     Uuid(Arc<u128>),
     /// Days since 1970.
@@ -151,7 +151,7 @@ impl Value {
             }
     }
 
-    /// The variant's place in the order, and what messages call it.
+    /// The variant's rank in the sort order, and its name in messages.
     fn kind(&self) -> (u8, &'static str) {
         match self {
             Self::Bool(_) => (0, "boolean"),

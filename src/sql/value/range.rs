@@ -13,7 +13,7 @@ enum Cut {
     AfterAll,
 }
 
-/// What lies between two cuts, or nothing.
+/// The values between two cuts, or the empty range.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Range(Option<[Cut; 2]>);
 

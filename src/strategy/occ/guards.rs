@@ -7,14 +7,14 @@
 use itertools::Itertools;
 use sqlparser::ast::{self, Expr, Ident, SelectItem, SetExpr};
 
-use super::Stamp;
+use super::GuardColumn;
 use super::pairs::{self, Guard, Pair, Read};
 use crate::plan::TableRef;
 use crate::schema::{Column, TableId};
 use crate::script::{Block, Control, Kind, Statement, name_text, sql_text};
 use crate::sql::Dialect;
 use crate::strategy::flow::{self, Flow, Step};
-use crate::strategy::rows::{self, Term, conjunction, where_text};
+use crate::strategy::rows::{self, Conjunct, conjunction, where_text};
 use crate::strategy::subject::{Subject, needs_rows};
 use crate::strategy::transaction::control;
 use crate::strategy::write;
@@ -23,19 +23,21 @@ use crate::strategy::{NotApplicable, inspect};
 /// `growing` names the tables that can gain rows.
 pub fn add(
     subject: &mut Subject,
-    stamp: Stamp,
+    guard_column: GuardColumn,
     reads: &[Read],
     growing: &[TableId],
 ) -> Result<(), NotApplicable> {
-    let names = reads.iter().map(|read| match stamp {
+    let names = reads.iter().map(|read| match guard_column {
         _ if read.is_set => subject.reserve("rows_read"),
-        Stamp::Version(column) => subject.reserve(column),
-        Stamp::Compared(_) => subject.reserve("seen"),
+        GuardColumn::Version(column) => subject.reserve(column),
+        GuardColumn::Compared(_) => subject.reserve("seen"),
     });
     let names = names.collect_vec();
     let flow = Flow::new(&subject.script);
-    let watches =
-        reads.iter().zip(names).map(|(read, seen)| Watch::new(subject, &flow, stamp, read, seen, growing));
+    let watches = reads
+        .iter()
+        .zip(names)
+        .map(|(read, seen)| Watch::new(subject, &flow, guard_column, read, seen, growing));
     let watches = watches.collect_vec();
     let unset = watches.iter().filter(|watch| watch.may_be_unset).map(Watch::declare).join(" ");
     let script =
@@ -77,7 +79,7 @@ fn guarded(
 struct Watch<'a> {
     subject: &'a Subject<'a>,
     flow: &'a Flow<'a>,
-    stamp: Stamp<'a>,
+    guard_column: GuardColumn<'a>,
     read: &'a Read,
     /// The variable with the row's version, or with the number of rows in a set.
     seen: String,
@@ -93,7 +95,7 @@ impl<'a> Watch<'a> {
     fn new(
         subject: &'a Subject,
         flow: &'a Flow,
-        stamp: Stamp<'a>,
+        guard_column: GuardColumn<'a>,
         read: &'a Read,
         seen: String,
         growing: &[TableId],
@@ -107,7 +109,8 @@ impl<'a> Watch<'a> {
         between.retain(|&step| !rereads(step) && has_pair(flow.beyond(step, renews)));
         let unread = flow.from([0], rereads);
         let may_be_unset = unread.iter().any(|step| between.contains(step)) || has_pair(unread);
-        let mut watch = Self { subject, flow, stamp, read, seen, between, may_be_unset, is_strict: false };
+        let mut watch =
+            Self { subject, flow, guard_column, read, seen, between, may_be_unset, is_strict: false };
         let is_forgotten =
             watch.between.iter().any(|&step| !watch.before(step).is_empty() || !watch.after(step).is_empty());
         let is_nullable = watch.compared().is_some_and(|column| !column.not_null);
@@ -120,7 +123,7 @@ impl<'a> Watch<'a> {
     }
 
     fn compared(&self) -> Option<&'a Column> {
-        let Stamp::Compared(name) = self.stamp else { return None };
+        let GuardColumn::Compared(name) = self.guard_column else { return None };
         self.subject.catalog.tables[self.read.source.table]
             .columns
             .iter()
@@ -130,18 +133,18 @@ impl<'a> Watch<'a> {
     /// The guarding column, qualified by a `source` where other tables are in scope.
     fn column(&self, source: Option<&TableRef>) -> String {
         let dialect = self.subject.dialect();
-        let (Stamp::Version(name) | Stamp::Compared(name)) = self.stamp;
+        let (GuardColumn::Version(name) | GuardColumn::Compared(name)) = self.guard_column;
         let name = name_text(self.compared().map_or(name, |column| &column.name), dialect);
         source.map(|source| format!("{}.{name}", sql_text(&source.qualifier(), dialect))).unwrap_or(name)
     }
 
     /// `table WHERE …`
-    fn rows(&self, identity: &[Term]) -> String {
+    fn rows(&self, identity: &[Conjunct]) -> String {
         let dialect = self.subject.dialect();
         format!(
             "{}{}",
             sql_text(&self.read.source.name, dialect),
-            where_text(identity.iter().map(|term| &term.expr), dialect)
+            where_text(identity.iter().map(|conjunct| &conjunct.expr), dialect)
         )
     }
 
@@ -204,7 +207,7 @@ impl<'a> Watch<'a> {
         format!("IF :rows = 0 AND :{} IS NOT NULL THEN {action} END IF;", self.seen)
     }
 
-    fn compare_row(&self, identity: &[Term], lock: bool) -> String {
+    fn compare_row(&self, identity: &[Conjunct], lock: bool) -> String {
         let (seen, latest) = (&self.seen, self.subject.unused("latest"));
         let (column, rows, lock) =
             (self.column(None), self.rows(identity), if lock { "FOR UPDATE" } else { "" });
@@ -242,15 +245,17 @@ impl<'a> Watch<'a> {
         )
     }
 
-    /// If the statement writes the row that was read exactly when some conditions hold, those.
+    /// The conditions under which a statement writes the row that was read, if its key tells them.
     fn hits_when(&self, step: Step) -> Option<Vec<String>> {
         let write = pairs::direct_write(self.flow.kind(step), self.subject)?;
         if self.read.is_set || write.target.table != self.read.source.table {
             return None;
         }
-        let ours = self.read.identity.iter().filter_map(|term| term.pin.as_ref()).collect_vec();
-        let key = ours.iter().map(|pin| pin.column).collect_vec();
-        let theirs = rows::pinning(&key, &write.terms, |_| true)?.into_iter().filter_map(|term| term.pin);
+        let ours = self.read.identity.iter().filter_map(|conjunct| conjunct.equality.as_ref()).collect_vec();
+        let key = ours.iter().map(|equality| equality.column).collect_vec();
+        let theirs = rows::key_equalities(&key, &write.conjuncts, |_| true)?
+            .into_iter()
+            .filter_map(|conjunct| conjunct.equality);
         let text = |value: &Expr| match value {
             Expr::Value(_) | Expr::Cast { .. } => sql_text(value, self.subject.dialect()),
             _ => format!("({})", sql_text(value, self.subject.dialect())),
@@ -287,7 +292,7 @@ impl<'a> Watch<'a> {
 
     /// The statements to add after a step, which forget what it has made out of date.
     fn after(&self, step: Step) -> String {
-        let (kind, bindings) = (self.flow.kind(step), self.subject.bindings);
+        let (kind, bindings) = (self.flow.kind(step), &self.subject.bindings);
         let is_own_set = step == self.read.step && self.read.is_set;
         if !is_own_set && !self.between.contains(&step) {
             return String::new();

@@ -20,10 +20,10 @@ use pairs::Read;
 
 /// The column that guards compare.
 #[derive(Clone, Copy)]
-enum Stamp<'a> {
-    /// One that is added, and that every write raises.
+enum GuardColumn<'a> {
+    /// A version column that the rewrite adds, and that every write raises.
     Version(&'a str),
-    /// One of the user's.
+    /// A column of the user's own.
     Compared(&'a str),
 }
 
@@ -35,7 +35,7 @@ pub fn rewrite(
     let Some(first) = subjects.first() else { return Ok(()) };
     let version =
         if first.unused("version") == "version" { "version".to_owned() } else { first.unused("occ_version") };
-    let stamp = compare.map_or(Stamp::Version(&version), Stamp::Compared);
+    let guard_column = compare.map_or(GuardColumn::Version(&version), GuardColumn::Compared);
     let single_rows =
         subjects.iter().map(|subject| pairs::single_row_tables(subject, subjects)).collect_vec();
     caveats::of_absent_rows(subjects, if compare.is_some() { "a comparison" } else { "versions" });
@@ -44,7 +44,7 @@ pub fn rewrite(
     let mut plans = Vec::new();
     for (subject, single_row) in subjects.iter_mut().zip(&single_rows) {
         subject.require_bindings()?;
-        let find = |subject: &Subject| pairs::find(subject, stamp, single_row);
+        let find = |subject: &Subject| pairs::find(subject, guard_column, single_row);
         if writes_twice(subject) || find(subject).iter().any(Read::needs_lock) {
             transaction::enclose(subject, Framing::default())?;
         }
@@ -66,11 +66,11 @@ pub fn rewrite(
             own.map(|&(_, table)| table).sorted().dedup().collect_vec()
         };
         let (tables, growing) = (here(&guarded), here(&growing));
-        if let Stamp::Version(column) = stamp {
+        if let GuardColumn::Version(column) = guard_column {
             setup[subject.database_index] = versions::add_column(subject, column, &tables)?;
             versions::keep_up(subject, column, &tables, &growing)?;
         }
-        guards::add(subject, stamp, &reads, &growing)?;
+        guards::add(subject, guard_column, &reads, &growing)?;
     }
     Ok(())
 }

@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use itertools::Itertools;
 use sqlparser::ast::{self, Query, Select, SetExpr};
 
-use super::Stamp;
+use super::GuardColumn;
 use crate::plan::{QueryBlock, TableRef};
 use crate::schema::{ColumnId, TableId};
 use crate::script::{Kind, Sql};
 use crate::sql::traverse::{self, GO_ON};
 use crate::strategy::flow::{Flow, Step};
 use crate::strategy::inspect::Words;
-use crate::strategy::rows::{self, Pin, Term};
+use crate::strategy::rows::{self, Conjunct, Equality};
 use crate::strategy::subject::Subject;
 use crate::strategy::write::{Verb, Write};
 
@@ -20,10 +20,10 @@ use crate::strategy::write::{Verb, Write};
 pub struct Read {
     pub step: Step,
     pub source: TableRef,
-    /// Whether it may be many rows, so that no one version stands for it.
+    /// Whether the read may cover many rows, so that no one version stands for it.
     pub is_set: bool,
     /// The conditions that find the same rows again.
-    pub identity: Vec<Term>,
+    pub identity: Vec<Conjunct>,
     /// Whether finding nothing means that there is no such row.
     pub is_lookup: bool,
     pub pairs: Vec<Pair>,
@@ -33,16 +33,16 @@ pub struct Pair {
     pub step: Step,
     pub guard: Guard,
     /// The write's conditions that tie it to the read.
-    pub identity: Vec<Term>,
+    pub identity: Vec<Conjunct>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
-    /// In the write's `WHERE`, where a miss can only mean that the row has changed.
+    /// The guard is in the write's `WHERE`, where a miss can only mean that the row has changed.
     Exact,
-    /// In the write's `WHERE`, beside conditions that can miss by themselves.
+    /// The guard is in the write's `WHERE`, beside conditions that can miss by themselves.
     Conditional,
-    /// Before the write, under a lock.
+    /// The guard is a read of its own before the write, under a lock.
     Locked,
 }
 
@@ -56,8 +56,8 @@ impl Read {
     }
 }
 
-pub fn variables(terms: &[Term]) -> Vec<String> {
-    terms.iter().flat_map(|term| Words::of(&term.expr).variables).unique().collect()
+pub fn variables(conjuncts: &[Conjunct]) -> Vec<String> {
+    conjuncts.iter().flat_map(|conjunct| Words::of(&conjunct.expr).variables).unique().collect()
 }
 
 /// The tables that setup gives one row and that never gain another. They need no key.
@@ -86,7 +86,7 @@ pub fn single_row_tables(subject: &Subject, all: &[Subject]) -> Vec<TableId> {
     most_rows.into_iter().positions(|rows| rows == 1).collect()
 }
 
-pub fn find(subject: &Subject, stamp: Stamp, single_row: &[TableId]) -> Vec<Read> {
+pub fn find(subject: &Subject, guard_column: GuardColumn, single_row: &[TableId]) -> Vec<Read> {
     let flow = Flow::new(&subject.script);
     let mut reads = Vec::new();
     for step in flow.steps() {
@@ -99,9 +99,9 @@ pub fn find(subject: &Subject, stamp: Stamp, single_row: &[TableId]) -> Vec<Read
                 keys.push(Vec::new());
             }
             let read = Candidate { subject, flow: &flow, step, query, select, block, source, keys }.pair_up();
-            reads.extend(read.filter(|read| match stamp {
-                Stamp::Version(_) => true,
-                Stamp::Compared(name) => {
+            reads.extend(read.filter(|read| match guard_column {
+                GuardColumn::Version(_) => true,
+                GuardColumn::Compared(name) => {
                     !read.is_set && table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
                 }
             }));
@@ -121,12 +121,12 @@ pub fn find(subject: &Subject, stamp: Stamp, single_row: &[TableId]) -> Vec<Read
 }
 
 /// The one `UPDATE` or `DELETE` that a statement is, if a guard can go in its `WHERE` and `:rows` tells the result.
-pub fn direct_write<'a>(kind: &Kind, subject: &Subject<'a>) -> Option<&'a Write> {
+pub fn direct_write<'a>(kind: &Kind, subject: &'a Subject) -> Option<&'a Write> {
     let Kind::Sql(Sql::Data(data)) = kind else { return None };
     let (ast::Statement::Update(_) | ast::Statement::Delete(_)) = **data else { return None };
     let write = subject.bindings.of(kind).writes.first()?;
     let returned = subject.bindings.assigned(kind);
-    let keeps_its_variables = !variables(&write.terms).iter().any(|name| returned.contains(name));
+    let keeps_its_variables = !variables(&write.conjuncts).iter().any(|name| returned.contains(name));
     let spreads = write.is_joined || write.cascades_to(write.target.table, subject.catalog);
     (!spreads && keeps_its_variables).then_some(write)
 }
@@ -144,23 +144,25 @@ struct Candidate<'a> {
 
 impl Candidate<'_> {
     fn pair_up(&self) -> Option<Read> {
-        let (catalog, bindings) = (self.subject.catalog, self.subject.bindings);
-        let terms = rows::terms(self.source, self.select.selection.as_ref(), catalog);
+        let (catalog, bindings) = (self.subject.catalog, &self.subject.bindings);
+        let conjuncts = rows::conjuncts(self.source, self.select.selection.as_ref(), catalog);
         let changed = bindings.reassigned(self.flow.kind(self.step));
-        let still_holds =
-            |term: &Term| !Words::of(&term.expr).variables.iter().any(|name| changed.contains(name));
-        let holding = terms.iter().filter(|term| still_holds(term)).cloned().collect_vec();
+        let still_holds = |conjunct: &Conjunct| {
+            !Words::of(&conjunct.expr).variables.iter().any(|name| changed.contains(name))
+        };
+        let holding = conjuncts.iter().filter(|conjunct| still_holds(conjunct)).cloned().collect_vec();
         let is_row_by_row = !self.block.merges_rows;
         let is_alone = self.block.is_single_table();
         let is_loop = matches!(self.flow.kind(self.step), Kind::ForEach { .. });
 
-        let was_read = |pin: &Pin| {
-            pin.is_selected_from(self.source) || holding.iter().any(|term| term.pin.as_ref() == Some(pin))
+        let was_read = |equality: &Equality| {
+            equality.selected_variable(self.source).is_some()
+                || holding.iter().any(|conjunct| conjunct.equality.as_ref() == Some(equality))
         };
         let same_row = |write: &Write| {
             self.keys
                 .iter()
-                .find_map(|key| rows::pinning(key, &write.terms, was_read))
+                .find_map(|key| rows::key_equalities(key, &write.conjuncts, was_read))
                 .filter(|_| is_row_by_row)
         };
         let row_pairs = self.pairs(|step, write| {
@@ -173,8 +175,9 @@ impl Candidate<'_> {
             let body = || self.flow.inside(self.step).map(|step| self.flow.kind(step));
             let changed = body().flat_map(|kind| bindings.reassigned(kind)).collect_vec();
             let keeps_to_its_row = |write: &Write| {
-                let is_own =
-                    |identity: Vec<Term>| !variables(&identity).iter().any(|name| changed.contains(&name));
+                let is_own = |identity: Vec<Conjunct>| {
+                    !variables(&identity).iter().any(|name| changed.contains(&name))
+                };
                 !write.cascades_to(self.source.table, catalog) && same_row(write).is_some_and(is_own)
             };
             let writes = body().flat_map(|kind| &bindings.of(kind).writes);
@@ -184,22 +187,24 @@ impl Candidate<'_> {
         let (step, source) = (self.step, self.source.clone());
         if let Some(first) = row_pairs.first().filter(|_| !is_loop || turns_are_apart()) {
             let identity = first.identity.clone();
-            let is_selected = |term: &Term| !holding.contains(term);
+            let is_selected = |conjunct: &Conjunct| !holding.contains(conjunct);
             let finds_any = is_alone
                 && self.query.limit_clause.is_none()
-                && terms.iter().all(|term| identity.contains(term));
+                && conjuncts.iter().all(|conjunct| identity.contains(conjunct));
             let is_lookup = row_pairs.iter().all(|pair| pair.identity == identity)
                 && (finds_any || identity.iter().any(is_selected));
             return Some(Read { step, source, is_set: false, identity, is_lookup, pairs: row_pairs });
         }
 
         let identity =
-            holding.iter().filter(|term| term.is_local && !source.is_nullable).cloned().collect_vec();
+            holding.iter().filter(|conjunct| conjunct.is_local && !source.is_nullable).cloned().collect_vec();
         let pairs = self.pairs(|step, write| {
-            let repeats_all =
-                is_alone && holding == terms && terms.iter().all(|term| write.terms.contains(term));
-            let may_add = is_row_by_row && !terms.is_empty();
-            let same_where = repeats_all && (may_add || write.terms.iter().all(|term| terms.contains(term)));
+            let repeats_all = is_alone
+                && holding == conjuncts
+                && conjuncts.iter().all(|conjunct| write.conjuncts.contains(conjunct));
+            let may_add = is_row_by_row && !conjuncts.is_empty();
+            let same_where = repeats_all
+                && (may_add || write.conjuncts.iter().all(|conjunct| conjuncts.contains(conjunct)));
             let is_paired =
                 row_pairs.iter().any(|pair| pair.step == step) || same_where && !write.adds_rows();
             is_paired.then(|| Pair { step, guard: Guard::Locked, identity: identity.clone() })
@@ -209,7 +214,7 @@ impl Candidate<'_> {
 
     /// The matching writes that can be the first to those rows since they were read.
     fn pairs(&self, matching: impl Fn(Step, &Write) -> Option<Pair>) -> Vec<Pair> {
-        let bindings = self.subject.bindings;
+        let bindings = &self.subject.bindings;
         let mut pairs: Vec<Pair> = Vec::new();
         for step in self.flow.steps() {
             let writes = &bindings.of(self.flow.kind(step)).writes;
@@ -229,10 +234,12 @@ impl Candidate<'_> {
         pairs
     }
 
-    fn guard(&self, step: Step, identity: &[Term]) -> Guard {
+    fn guard(&self, step: Step, identity: &[Conjunct]) -> Guard {
         match direct_write(self.flow.kind(step), self.subject) {
             None => Guard::Locked,
-            Some(write) if write.is_plain && write.terms.iter().all(|term| identity.contains(term)) => {
+            Some(write)
+                if write.is_plain && write.conjuncts.iter().all(|conjunct| identity.contains(conjunct)) =>
+            {
                 Guard::Exact
             }
             Some(_) => Guard::Conditional,

@@ -28,7 +28,7 @@ pub fn add_column(
     schema::parse_setup(&Snippet::detached(text), dialect).map_err(|error| subject.cannot_rewrite(&error))
 }
 
-/// `tables` are those with the column, and `growing` those that can gain rows.
+/// Makes every write raise the version. `tables` have the column, and the `growing` tables can gain rows.
 pub fn keep_up(
     subject: &mut Subject,
     column: &str,
@@ -42,8 +42,8 @@ pub fn keep_up(
         Ok(vec![statement])
     })?;
     subject.script = script;
-    for write in subject.writes().into_iter().filter(|write| write.verb == Verb::Delete) {
-        let table = write.target.table;
+    let deletes = subject.writes().filter(|write| write.verb == Verb::Delete);
+    for table in deletes.map(|write| write.target.table).collect_vec() {
         if tables.contains(&table) && growing.contains(&table) {
             let name = subject.table_name(table);
             subject.warn(format!(

@@ -5,7 +5,7 @@ mod reads;
 
 use itertools::Itertools;
 
-use super::flow::{self, Flow, flatten};
+use super::flow::{self, Flow};
 use super::subject::{Subject, contains, is_sql, needs_rows};
 use super::transaction::{self, Framing, control};
 use super::{NotApplicable, caveats};
@@ -41,9 +41,9 @@ pub fn rewrite(
 #[derive(Default)]
 struct Around {
     after_begin: String,
-    /// Releases what outlives the transaction.
+    /// The statements that release any lock that outlives the transaction.
     after_end: String,
-    /// Whether these set `:rows`.
+    /// Whether the added statements set `:rows`.
     are_queries: bool,
 }
 
@@ -85,9 +85,7 @@ fn lock_rows(
 fn lock_tables(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplicable> {
     subject.require_bindings()?;
     let dialect = subject.dialect();
-    let statements = flatten(&subject.script).into_iter();
-    let usages = statements.map(|statement| subject.bindings.of(&statement.kind)).collect_vec();
-    let tables = usages.iter().flat_map(|usage| &usage.tables).copied().sorted().dedup();
+    let tables = subject.usages().flat_map(|usage| &usage.tables).copied().sorted().dedup();
     let names = tables.map(|table| name_text(subject.table_name(table), dialect)).collect_vec();
     let around = match (dialect, wait) {
         _ if names.is_empty() => Around::default(),
@@ -98,7 +96,7 @@ fn lock_tables(subject: &mut Subject, wait: WaitPolicy) -> Result<(), NotApplica
         }
         (Dialect::Mysql, WaitPolicy::Wait) => {
             // Under `LOCK TABLES`, a statement may use a table only once, and by the name that was locked.
-            if usages.iter().any(|usage| usage.has_aliases || !usage.tables.iter().all_unique()) {
+            if subject.usages().any(|usage| usage.has_aliases || !usage.tables.iter().all_unique()) {
                 return Err(
                     subject.refuse("gives a table an alias or names it twice, which `LOCK TABLES` forbids")
                 );

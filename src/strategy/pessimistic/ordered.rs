@@ -11,7 +11,7 @@ use crate::script::{Kind, name_text, sql_text};
 use crate::strategy::NotApplicable;
 use crate::strategy::flow::flatten;
 use crate::strategy::inspect::{self, Words};
-use crate::strategy::rows::{self, Term, conjunction};
+use crate::strategy::rows::{self, Conjunct, conjunction};
 use crate::strategy::subject::{Subject, contains, is_sql};
 use crate::strategy::write::Verb;
 
@@ -21,19 +21,20 @@ pub fn first_locks(subject: &mut Subject, locks: Locks) -> Result<String, NotApp
     let first_sql = subject.script.iter().position(|statement| contains(slice::from_ref(statement), is_sql));
     let statements = flatten(&subject.script[first_sql.unwrap_or_default()..]);
     let mut unknown = vec!["rows".to_owned()];
-    let mut wanted: BTreeMap<TableId, Vec<Vec<Term>>> = BTreeMap::new();
+    let mut wanted: BTreeMap<TableId, Vec<Vec<Conjunct>>> = BTreeMap::new();
     let mut late = Vec::new();
     for statement in statements {
-        for (table, terms) in accesses(&statement.kind, subject) {
-            let is_known = |term: &Term| {
-                term.is_local && !Words::of(&term.expr).variables.iter().any(|name| unknown.contains(name))
+        for (table, conjuncts) in accesses(&statement.kind, subject) {
+            let is_known = |conjunct: &Conjunct| {
+                conjunct.is_local
+                    && !Words::of(&conjunct.expr).variables.iter().any(|name| unknown.contains(name))
             };
-            let known = terms.iter().filter(|term| is_known(term)).cloned().collect_vec();
+            let known = conjuncts.iter().filter(|conjunct| is_known(conjunct)).cloned().collect_vec();
             // A key is the best condition, since no other request can make it true or false.
             let by_key = rows::keys(&catalog.tables[table])
                 .iter()
-                .find_map(|key| rows::pinning(key, &known, |_| true));
-            if known.is_empty() && !terms.is_empty() {
+                .find_map(|key| rows::key_equalities(key, &known, |_| true));
+            if known.is_empty() && !conjuncts.is_empty() {
                 late.push(table);
             } else {
                 wanted.entry(table).or_default().push(by_key.unwrap_or(known));
@@ -57,14 +58,17 @@ pub fn first_locks(subject: &mut Subject, locks: Locks) -> Result<String, NotApp
             );
         };
         let column = |column: usize| name_text(&table.columns[column].name, dialect);
-        let pins: Option<Vec<_>> =
-            choices.iter().map(|terms| terms.iter().exactly_one().ok()?.pin.as_ref()).collect();
-        let conditions: Option<Vec<_>> =
-            choices.iter().map(|terms| conjunction(terms.iter().map(|term| &term.expr))).collect();
-        let selection = match (pins, conditions) {
-            (Some(pins), _) if pins.iter().map(|pin| pin.column).all_equal() => {
-                let values = pins.iter().map(|pin| sql_text(&pin.value, dialect)).unique().join(", ");
-                format!("WHERE {} IN ({values})", column(pins[0].column))
+        let equalities: Option<Vec<_>> =
+            choices.iter().map(|conjuncts| conjuncts.iter().exactly_one().ok()?.equality.as_ref()).collect();
+        let conditions: Option<Vec<_>> = choices
+            .iter()
+            .map(|conjuncts| conjunction(conjuncts.iter().map(|conjunct| &conjunct.expr)))
+            .collect();
+        let selection = match (equalities, conditions) {
+            (Some(equalities), _) if equalities.iter().map(|equality| equality.column).all_equal() => {
+                let values =
+                    equalities.iter().map(|equality| sql_text(&equality.value, dialect)).unique().join(", ");
+                format!("WHERE {} IN ({values})", column(equalities[0].column))
             }
             (_, Some(conditions)) => {
                 format!(
@@ -82,20 +86,22 @@ pub fn first_locks(subject: &mut Subject, locks: Locks) -> Result<String, NotApp
 }
 
 /// Each table whose existing rows the statement reads or writes, with its conditions on them.
-fn accesses(kind: &Kind, subject: &Subject) -> Vec<(TableId, Vec<Term>)> {
+fn accesses(kind: &Kind, subject: &Subject) -> Vec<(TableId, Vec<Conjunct>)> {
     let writes = subject
         .bindings
         .of(kind)
         .writes
         .iter()
         .filter(|write| matches!(write.verb, Verb::Update | Verb::Delete));
-    let mut accesses = writes.map(|write| (write.target.table, write.terms.clone())).collect_vec();
+    let mut accesses = writes.map(|write| (write.target.table, write.conjuncts.clone())).collect_vec();
     if let Some(data) = kind.data() {
         inspect::each_query(data, |query| {
             let Some((select, block)) = subject.bindings.select(&query.body) else { return };
             for source in &block.tables {
-                accesses
-                    .push((source.table, rows::terms(source, select.selection.as_ref(), subject.catalog)));
+                accesses.push((
+                    source.table,
+                    rows::conjuncts(source, select.selection.as_ref(), subject.catalog),
+                ));
             }
         });
     }

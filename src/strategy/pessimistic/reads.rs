@@ -16,7 +16,7 @@ use crate::sql::traverse::GO_ON;
 use crate::sql::{Dialect, LockStrength, WaitPolicy, traverse};
 use crate::strategy::flow::{self, Flow};
 use crate::strategy::inspect;
-use crate::strategy::rows::{self, conjuncts, where_text};
+use crate::strategy::rows::{self, split_at_and, where_text};
 use crate::strategy::subject::Subject;
 use crate::strategy::{NotApplicable, write};
 
@@ -27,7 +27,7 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// For rows that are all needed, so that none may be skipped.
+    /// These locks without `SKIP LOCKED`, for a query that needs all of its rows.
     fn on_all(self) -> Self {
         Self { wait: if self.wait == WaitPolicy::SkipLocked { WaitPolicy::Wait } else { self.wait }, ..self }
     }
@@ -65,7 +65,7 @@ pub fn lock_all(subject: &mut Subject, locks: Locks) -> Result<(), NotApplicable
 struct Locker<'a> {
     subject: &'a Subject<'a>,
     locks: Locks,
-    /// The statements that must run before the one in hand.
+    /// The statements that must run before the current statement.
     before: Vec<String>,
     /// The tables that are read without a lock, and where.
     unlocked: Vec<(TableId, &'static str)>,
@@ -106,7 +106,7 @@ impl Locker<'_> {
         }
     }
 
-    /// A subquery, or a query that merges rows.
+    /// Locks the rows of a subquery, or of a query that merges rows.
     fn inner(&mut self, query: &mut Query) {
         let is_mysql = self.subject.dialect() == Dialect::Mysql;
         let picks_some = query.limit_clause.is_some() && self.is_row_by_row(query);
@@ -171,15 +171,16 @@ impl Locker<'_> {
             && !block.has_other_relations
             && block.tables.iter().all(|source| !source.is_nullable)
         {
-            let conditions = conjuncts(selection).into_iter().filter(|expr| stands_alone(expr));
+            let conditions = split_at_and(selection).into_iter().filter(|expr| stands_alone(expr));
             let tables = from.iter().map(|joined| sql_text(joined, dialect)).join(", ");
             let rows = format!("{tables}{}", where_text(conditions, dialect));
             self.before.extend((!from.is_empty()).then(|| self.locks.statement(self.subject, &rows)));
             return;
         }
         for source in &block.tables {
-            let terms = rows::terms(source, selection.filter(|_| !source.is_nullable), catalog);
-            let conditions = terms.iter().filter(|term| term.is_local).map(|term| &term.expr);
+            let conjuncts = rows::conjuncts(source, selection.filter(|_| !source.is_nullable), catalog);
+            let conditions =
+                conjuncts.iter().filter(|conjunct| conjunct.is_local).map(|conjunct| &conjunct.expr);
             let rows = format!("{}{}", sql_text(&source.name, dialect), where_text(conditions, dialect));
             self.before.push(self.locks.statement(self.subject, &rows));
         }

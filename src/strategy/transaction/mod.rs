@@ -19,7 +19,7 @@ use crate::script::{Block, Control, Handler, Kind, Sql, Statement};
 use crate::sql::{Dialect, Isolation};
 use path::{Open, Path};
 pub use roles::control;
-use roles::{catches_deadlock, is_boundary, is_outward, is_work, reads_start_time};
+use roles::{catches_deadlock, is_boundary, is_observable, is_work, reads_start_time};
 
 #[derive(Clone, Copy, Default)]
 pub struct Framing {
@@ -42,7 +42,7 @@ pub fn enclose(subject: &mut Subject, framing: Framing) -> Result<(), NotApplica
     Ok(())
 }
 
-/// What surrounds a statement.
+/// The kinds of block that enclose a statement.
 #[derive(Clone, Copy, Default)]
 struct Within {
     a_block: bool,
@@ -51,7 +51,7 @@ struct Within {
     savepoints: bool,
     /// A `TRY` in which the script begins or ends transactions itself.
     an_own_try: bool,
-    /// A loop in which it does, so that no added transaction may outlast one turn.
+    /// A loop in which the script begins or ends transactions, so that no added transaction may outlast one turn.
     an_own_loop: bool,
 }
 
@@ -65,7 +65,7 @@ struct Walk<'a, 'b> {
     begin_level: Option<Isolation>,
     /// Whether a `TRY` could miss an error because a constraint now waits for a later commit.
     defers_errors: bool,
-    /// What is open at each `BREAK` and `CONTINUE` of the innermost loop.
+    /// The open transaction at each `BREAK` and `CONTINUE` of the innermost loop.
     breaks: Vec<Open>,
     continues: Vec<Open>,
 }
@@ -108,7 +108,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         for statement in block {
             let step = self.next_step;
             self.next_step += 1;
-            let shows = || contains(slice::from_ref(statement), is_outward);
+            let shows = || contains(slice::from_ref(statement), is_observable);
             if path.is_added()
                 && !within.a_try
                 && (!within.a_block || shows())
@@ -169,7 +169,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     ) -> Result<(), NotApplicable> {
         let is_work = is_work(&made.kind);
         match &mut made.kind {
-            // It must come first in its transaction, so the `BEGIN` says it instead.
+            // `SET TRANSACTION` must come first in its transaction, so the `BEGIN` names the level instead.
             Kind::Sql(Sql::Control(Control::SetTransaction { session: false, .. })) => return Ok(()),
             Kind::Sql(Sql::Control(Control::Begin { isolation, .. })) => {
                 *isolation = self.framing.isolation.or(self.set_level).or(*isolation);
@@ -284,7 +284,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         } else if is_work(kind) || contains(body, is_work) {
             self.work(kind, path, within)?;
             path.note_writes(contains(body, writes));
-            if path.is_added() && matches!(kind, Kind::While { .. }) && contains(body, is_outward) {
+            if path.is_added() && matches!(kind, Kind::While { .. }) && contains(body, is_observable) {
                 self.subject.warn("keeps its locks and any snapshot while it waits in a `WHILE` loop");
             }
         }

@@ -7,13 +7,13 @@ use crate::source::Span;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Open {
     No,
-    /// One that the rewrite began, where the script as written autocommits.
+    /// A transaction that the rewrite began, where the script as written autocommits.
     Added {
         wrote: bool,
     },
-    /// One that the script as written has open too.
+    /// A transaction that the script as written has open too.
     Own,
-    /// It depends on the way here, so statements stay as they are.
+    /// Whether one is open depends on the path taken, so statements stay as they are.
     Unknown,
 }
 
@@ -31,9 +31,9 @@ impl Open {
 /// A block as rewritten so far.
 pub struct Path {
     pub block: Block,
-    /// `None` once it has jumped away.
+    /// The open transaction, or `None` once the path has jumped away.
     pub open: Option<Open>,
-    /// The place that added statements are given.
+    /// The span that added statements are given.
     pub cause: Option<Span>,
 }
 
@@ -71,7 +71,7 @@ impl Path {
         }
     }
 
-    /// What is open where the branches meet. An added transaction goes on only if it does in all.
+    /// The transaction that is open where the branches meet. An added one goes on only if it does in all.
     pub fn meet(branches: &mut [Self]) -> Option<Open> {
         if !branches.iter().all(|branch| branch.is_added() || branch.open.is_none()) {
             branches.iter_mut().for_each(Self::commit_added);

@@ -11,7 +11,7 @@ pub fn control(kind: &Kind) -> Option<&Control> {
     }
 }
 
-/// Whether it begins or ends a transaction, or gives up a session's lock, which must follow the commit.
+/// Whether a statement begins or ends a transaction, or gives up a session's lock, which must follow the commit.
 pub fn is_boundary(kind: &Kind) -> bool {
     let unlocks = |name: &str| name.starts_with("pg_advisory_unlock") || name.starts_with("release_");
     match kind {
@@ -24,7 +24,7 @@ pub fn is_boundary(kind: &Kind) -> bool {
     }
 }
 
-/// Whether it belongs in the transaction. A wait for a session's lock must come before the snapshot.
+/// Whether a statement belongs in the transaction. A wait for a session's lock must come before the snapshot.
 pub fn is_work(kind: &Kind) -> bool {
     let locks_session = |name: &str| name == "get_lock" || name.contains("advisory_lock");
     match kind.data() {
@@ -33,8 +33,8 @@ pub fn is_work(kind: &Kind) -> bool {
     }
 }
 
-/// Whether others can tell if it comes before or after the commit.
-pub fn is_outward(kind: &Kind) -> bool {
+/// Whether other requests can tell if a statement comes before or after the commit.
+pub fn is_observable(kind: &Kind) -> bool {
     matches!(kind, Kind::Effect { .. } | Kind::Send { .. } | Kind::Sleep(_))
 }
 
@@ -42,7 +42,7 @@ pub fn catches_deadlock(handler: &Handler) -> bool {
     handler.conditions.as_ref().is_none_or(|conditions| conditions.contains(&Condition::DeadlockDetected))
 }
 
-/// Whether it reads the clock that PostgreSQL stops for the length of a transaction.
+/// Whether a statement reads the clock that PostgreSQL stops for the length of a transaction.
 pub fn reads_start_time(kind: &Kind) -> bool {
     let is_stopped = |name: &str| matches!(name, "now" | "current_timestamp" | "localtimestamp");
     kind.data().is_some_and(|data| inspect::calls(data, is_stopped))

@@ -1,4 +1,4 @@
-//! What the planner asks about an expression before it is bound.
+//! The names that PostgreSQL gives to output columns.
 
 use sqlparser::ast::{self, DataType};
 

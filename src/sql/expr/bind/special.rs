@@ -1,5 +1,5 @@
-//! Calls that are not plain functions of their arguments' values: those that ask the world, those
-//! that leave arguments unevaluated, and those whose arguments are not all expressions.
+//! Calls that are not plain functions of their arguments' values: calls that depend on state, calls
+//! that leave arguments unevaluated, and calls whose arguments are not all expressions.
 
 use std::ops::RangeInclusive;
 

@@ -28,7 +28,7 @@ use crate::sql::{Condition, Dialect, Json, SqlError, Type, Value};
 /// The most bytes in a text, or parts in an array or a document, that a function may return.
 const MAX_LENGTH: usize = 1 << 22;
 
-/// What an argument must be.
+/// The kind of value that an argument must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub(super) enum Kind {
@@ -94,7 +94,7 @@ type Outcome = Result<Value, SqlError>;
 type Run = fn(&Arguments<'_>) -> Outcome;
 
 pub(super) struct Function {
-    /// Its names or symbols, with spaces between.
+    /// The function's names or symbols, with spaces between.
     names: &'static str,
     only_in: Option<Dialect>,
     parameters: &'static [Kind],
@@ -169,7 +169,7 @@ impl Function {
             [if place < count { place } else { count - self.repeated + (place - count) % self.repeated }]
     }
 
-    /// Such as `(text, integer[, text])`.
+    /// The parameter list as an error shows it, such as `(text, integer[, text])`.
     pub fn signature(&self) -> String {
         let required = self.parameters.len() - self.optional;
         let parameters = self.parameters.iter().enumerate().map(|(place, kind)| {
