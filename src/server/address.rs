@@ -1,30 +1,24 @@
-//! A database URL, taken apart only as far as the client libraries do not do it themselves.
+//! A database URL, and the files in which the servers' own clients keep their options.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use percent_encoding::percent_decode_str;
 
 use super::Kind;
 use crate::source::Diagnostic;
 
+/// Connection options by name.
+pub type Options = HashMap<String, String>;
+
 pub struct Address {
     pub kind: Kind,
-    /// What may be shown of it. For SQLite, the path.
+    /// The part of the URL that may be shown. For SQLite, the path.
     pub place: String,
-    /// The URL without its TLS options.
-    pub url: String,
-    pub tls: Tls,
-    /// The authorities to trust, in place of the usual ones.
-    pub roots: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tls {
-    Off,
-    IfOffered,
-    /// Encrypted, whoever answers.
-    Required,
-    Verified,
+    /// The URL's options, and its other parts as `user`, `password`, `host`, `port` and `dbname`.
+    pub options: Options,
 }
 
 /// Says nothing of the URL itself, since any part of a malformed one may be a password.
@@ -35,6 +29,12 @@ pub fn malformed() -> Diagnostic {
     )
 }
 
+/// For an option that would make a connection safer, and so must not be passed over.
+pub fn unsupported(option: &str) -> Diagnostic {
+    Diagnostic::new(format!("racelab cannot honour the connection option `{option}`"))
+        .help("remove it from the URL, the environment or the client's option file")
+}
+
 impl Address {
     pub fn parse(url: &str) -> Result<Self, Diagnostic> {
         let (scheme, rest) = url.trim().split_once(':').ok_or_else(malformed)?;
@@ -43,56 +43,66 @@ impl Address {
             "mysql" | "mariadb" => (Kind::Mysql, "mysql"),
             "sqlite" => {
                 let place = rest.strip_prefix("//").unwrap_or(rest).to_owned();
-                return Ok(Self {
-                    kind: Kind::Sqlite,
-                    place,
-                    url: String::new(),
-                    tls: Tls::Off,
-                    roots: None,
-                });
+                return Ok(Self { kind: Kind::Sqlite, place, options: Options::new() });
             }
             _ => return Err(malformed()),
         };
-        let rest = rest.strip_prefix("//").ok_or_else(malformed)?;
-        let (user, host) = rest.rsplit_once('@').unwrap_or(("", rest));
-        if user.contains(['@', '/', '?', '#']) {
-            return Err(malformed());
-        }
-        let shown = host.split('?').next().unwrap_or_default();
-        // An option without its `?` would be taken for a part of the database's name, and printed.
-        if shown.contains('=') {
-            return Err(malformed());
-        }
-        let place = format!("{scheme}://{shown}");
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (mut tls, mut roots, mut options) = (None, None, Vec::new());
-        for option in query.split('&') {
-            let Some((name, value)) = url::form_urlencoded::parse(option.as_bytes()).next() else { continue };
-            match &*name {
-                "sslmode" | "ssl-mode" => tls = Some(Tls::named(&value)?),
-                "sslrootcert" | "ssl-ca" => roots = Some(PathBuf::from(&*value)),
-                _ => options.push(option),
-            }
-        }
-        let tls = match tls.unwrap_or(Tls::IfOffered) {
-            Tls::IfOffered | Tls::Required if roots.is_some() => Tls::Verified,
-            asked => asked,
-        };
-        let query = Some(options.join("&")).filter(|query| !query.is_empty());
-        let url = [format!("{scheme}://{path}")].into_iter().chain(query).join("?");
-        Ok(Self { kind, place, url, tls, roots })
+        let (shown, options) = rest.strip_prefix("//").and_then(take_apart).ok_or_else(malformed)?;
+        Ok(Self { kind, place: format!("{scheme}://{shown}"), options })
     }
 }
 
-impl Tls {
-    fn named(mode: &str) -> Result<Self, Diagnostic> {
-        match mode.to_lowercase().as_str() {
-            "disable" | "disabled" => Ok(Self::Off),
-            "allow" | "prefer" | "preferred" => Ok(Self::IfOffered),
-            "require" | "required" => Ok(Self::Required),
-            "verify-ca" | "verify-full" | "verify_ca" | "verify_identity" => Ok(Self::Verified),
-            _ => Err(Diagnostic::new("the URL names an unknown TLS mode")
-                .help("`sslmode` is disable, prefer, require or verify-full")),
+/// Reads libpq's grammar, which has several hosts and no `+` for a space, and so is not the web's.
+fn take_apart(url: &str) -> Option<(&str, Options)> {
+    let (head, query) = url.split_once('?').unwrap_or((url, ""));
+    let (login, shown) = head.split_once('@').unwrap_or(("", head));
+    // These are signs of a password, or of an option without its `?`, in the part that gets printed.
+    if login.contains(['/', '#']) || shown.contains(['@', '=']) || query.contains('@') && !shown.contains('/')
+    {
+        return None;
+    }
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (servers, dbname) = shown.split_once('/').unwrap_or((shown, ""));
+    let servers = servers.split(',').map(|server| {
+        let (host, port) = server.rsplit_once(':').filter(|_| !server.ends_with(']')).unwrap_or((server, ""));
+        (port.is_empty() || port.parse::<u16>().is_ok()).then_some((host.trim_matches(['[', ']']), port))
+    });
+    let (hosts, ports): (Vec<_>, Vec<_>) = servers.collect::<Option<_>>()?;
+    let (host, port) = (hosts.join(","), ports.join(","));
+    let parts =
+        [("user", user), ("password", password), ("host", &host), ("port", &port), ("dbname", dbname)];
+    let parts = parts.into_iter().filter(|(_, value)| !value.is_empty()).map(Some);
+    let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
+    let pairs = parts.chain(query.split_terminator('&').map(|option| option.split_once('=')));
+    let options = pairs.map(|pair| pair.and_then(|(name, value)| decode(name).zip(decode(value))));
+    Some((shown, options.collect::<Option<_>>()?))
+}
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn in_home(name: &str) -> PathBuf {
+    std::env::home_dir().unwrap_or_default().join(name)
+}
+
+/// The options in some sections of an INI file, with those of the files that it includes as MySQL's do.
+pub fn read_sections(path: &Path, sections: &[&str], depth: usize) -> Vec<(String, String)> {
+    let (mut options, mut is_wanted) = (Vec::new(), false);
+    let bytes = fs::read(path).unwrap_or_default();
+    for line in encoding_rs::UTF_8.decode(&bytes).0.lines().map(str::trim) {
+        if let Some((directive, path)) = line.split_once(' ').filter(|_| line.starts_with('!') && depth > 0) {
+            let files = walkdir::WalkDir::new(path.trim()).max_depth(1).sort_by_file_name();
+            let files = files.into_iter().flatten().map(walkdir::DirEntry::into_path);
+            let files =
+                files.filter(|file| directive == "!include" || file.extension() == Some("cnf".as_ref()));
+            options.extend(files.flat_map(|file| read_sections(&file, sections, depth - 1)));
+        } else if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            is_wanted = sections.iter().any(|wanted| wanted.eq_ignore_ascii_case(section.trim()));
+        } else if is_wanted && !line.is_empty() && !line.starts_with(['#', ';']) {
+            let parts = line.splitn(2, '=').map(|part| part.trim().to_owned());
+            options.extend(parts.chain([String::new()]).next_tuple::<(_, _)>());
         }
     }
+    options
 }

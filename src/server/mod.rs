@@ -10,6 +10,7 @@ mod sandbox;
 mod session;
 mod sql;
 mod sqlite;
+mod tls;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -190,8 +191,8 @@ impl Server {
     pub fn parse(url: &str) -> std::result::Result<Self, Diagnostic> {
         let address = Address::parse(url)?;
         let driver: Arc<dyn Driver> = match address.kind {
-            Kind::Postgres => Arc::new(postgres::Postgres::new(&address)?),
-            Kind::Mysql => Arc::new(mysql::Mysql::new(&address)?),
+            Kind::Postgres => Arc::new(postgres::Postgres::new(address.options)?),
+            Kind::Mysql => Arc::new(mysql::Mysql::new(address.options)?),
             Kind::Sqlite => Arc::new(sqlite::Sqlite::new(&address)),
         };
         Ok(Self { kind: address.kind, place: address.place, driver })

@@ -1,24 +1,24 @@
 //! PostgreSQL. A run has a database of its own. Each of a scenario's databases is a schema in it, so
 //! that an invariant can join them.
 
+mod options;
 mod tls;
 mod values;
 
 use std::error::Error as _;
 use std::time::Duration;
 
+use itertools::Itertools;
 use postgres::config::SslMode;
+use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Config, Row, Statement};
 use rustc_hash::FxHashMap;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::address::{Address, Tls, malformed};
 use super::{
-    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, PATIENCE, Result, lock_timeout_sql,
-    unreachable,
+    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, Result, lock_timeout_sql, unreachable,
 };
-use crate::source::Diagnostic;
 use crate::sql::{Condition, SqlError, Value};
 use values::{Received, Sent};
 
@@ -34,37 +34,34 @@ const LOCALE: &str = "SELECT format('ENCODING %s LC_COLLATE %L LC_CTYPE %L', enc
 
 pub struct Postgres {
     config: Config,
+    /// The ways to connect, in the order in which they are tried.
+    attempts: &'static [SslMode],
     tls: MakeRustlsConnect,
 }
 
 impl Postgres {
-    pub fn new(address: &Address) -> std::result::Result<Self, Diagnostic> {
-        let mut config: Config = address.url.parse().map_err(|_| malformed())?;
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
+    fn open(&self, login: &Login) -> Result<Client> {
+        let mut config = self.config.clone();
+        if login.schema.is_some() {
+            config.dbname(&login.run);
         }
-        config.ssl_mode(match address.tls {
-            Tls::Off => SslMode::Disable,
-            Tls::IfOffered => SslMode::Prefer,
-            Tls::Required | Tls::Verified => SslMode::Require,
-        });
-        config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE / 4).tcp_user_timeout(PATIENCE * 2);
-        Ok(Self { config, tls: tls::connector(address)? })
+        let mut causes = Vec::new();
+        for &mode in self.attempts {
+            match config.application_name(&login.run).ssl_mode(mode).connect(self.tls.clone()) {
+                Ok(client) => return Ok(client),
+                Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) => {
+                    return Err(failure(error));
+                }
+                Err(error) => causes.push(cause(&error)),
+            }
+        }
+        Err(unreachable(causes.iter().dedup().join("; then ")))
     }
 }
 
 impl Driver for Postgres {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
-        let mut config = self.config.clone();
-        if login.schema.is_some() {
-            config.dbname(&login.run);
-        }
-        let connected = config.application_name(&login.run).connect(self.tls.clone());
-        let client = connected.map_err(|error| match error.code().map(|code| code.code()) {
-            Some("53300") => failure(error),
-            _ => unreachable(cause(&error)),
-        })?;
-        let mut link = Link { client, prepared: FxHashMap::default(), id: 0 };
+        let mut link = Link { client: self.open(login)?, prepared: FxHashMap::default(), id: 0 };
         let path = login.schema.as_ref().map(|schema| format!("{schema}, ")).unwrap_or_default();
         link.run(&format!(
             "SET search_path = {path}pg_catalog; SET TIME ZONE 'UTC'; SET standard_conforming_strings = on"

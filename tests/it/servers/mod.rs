@@ -1,5 +1,6 @@
 //! racelab on real databases. SQLite always runs; `scripts/with-servers.sh` starts the others.
 
+mod connections;
 mod counts;
 mod replay;
 mod safety;

@@ -1,19 +1,19 @@
 //! MySQL and MariaDB. Each of a scenario's databases is a database.
 
+mod options;
+
 use std::thread;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use mysql::consts::{CapabilityFlags, ColumnType};
 use mysql::prelude::{Protocol, Queryable};
-use mysql::{Column, Conn, DriverError, Opts, OptsBuilder, QueryResult, SslOpts};
+use mysql::{Column, Conn, DriverError, OptsBuilder, QueryResult};
 
-use super::address::{Address, Tls, malformed};
 use super::{
     Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, PATIENCE, Result, lock_timeout_sql,
     unreachable,
 };
-use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
 /// The settings that the model and the quoting of strings assume, and no limit on a series.
@@ -29,24 +29,8 @@ const UNKNOWN_THREAD: &str = "Unknown thread id";
 
 pub struct Mysql {
     options: OptsBuilder,
-    tls: Tls,
-}
-
-impl Mysql {
-    pub fn new(address: &Address) -> std::result::Result<Self, Diagnostic> {
-        let given = Opts::from_url(&address.url).map_err(|_| malformed())?;
-        let password = given.get_pass().map(str::to_owned).or_else(|| std::env::var("MYSQL_PWD").ok());
-        let tls = SslOpts::default()
-            .with_root_cert_path(address.roots.clone())
-            .with_danger_accept_invalid_certs(address.tls != Tls::Verified);
-        let options = OptsBuilder::from_opts(given)
-            .pass(password)
-            .prefer_socket(false)
-            .stmt_cache_size(128)
-            .tcp_keepalive_time_ms(Some(PATIENCE.as_millis() as u32))
-            .ssl_opts((address.tls != Tls::Off).then_some(tls));
-        Ok(Self { options, tls: address.tls })
-    }
+    /// Whether a server that has no TLS will do.
+    may_be_plain: bool,
 }
 
 impl Driver for Mysql {
@@ -55,7 +39,7 @@ impl Driver for Mysql {
         found_rows.set(CapabilityFlags::CLIENT_FOUND_ROWS, !login.counts_changed_rows);
         let options = self.options.clone().db_name(login.schema.clone()).additional_capabilities(found_rows);
         let connected = match Conn::new(options.clone()) {
-            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if self.tls == Tls::IfOffered => {
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if self.may_be_plain => {
                 Conn::new(options.ssl_opts(None))
             }
             other => other,
@@ -226,6 +210,7 @@ fn cause(error: &mysql::Error) -> String {
         mysql::Error::DriverError(DriverError::CouldNotConnect(Some((_, cause, _)))) => cause.clone(),
         mysql::Error::DriverError(error) => error.to_string(),
         mysql::Error::IoError(error) => error.to_string(),
+        mysql::Error::TlsError(error) => error.to_string(),
         mysql::Error::CodecError(error) => error.to_string(),
         other => other.to_string(),
     }
