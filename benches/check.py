@@ -71,14 +71,14 @@ def spin(case: Case) -> Measurement | None:
 def stateright(case: Case) -> Measurement | None:
     if case.stateright is None:
         return None
-    return measure([str(PEERS / "rust" / "target" / "release" / case.model), *case.stateright.split()])
+    return measure([str(PEERS / "rust" / "target" / "release" / "examples" / case.model), *case.stateright.split()])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("racelab")
     racelab = parser.parse_args().racelab
-    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=PEERS / "rust", check=True)
+    subprocess.run(["cargo", "build", "--release", "--examples", "--quiet"], cwd=PEERS / "rust", check=True)
     print("| Model | racelab's states | racelab | Stateright | SPIN | Faster peer ÷ racelab |")
     print("|---|--:|--:|--:|--:|--:|")
     for case in CASES:

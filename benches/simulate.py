@@ -75,7 +75,7 @@ def simpy(case: Case) -> Measurement:
 
 def event_loop(case: Case, requests: int) -> Measurement:
     arguments = f"strategy={case.strategy} w={case.workers} k={case.rows} r={requests}"
-    return peer(requests, PEERS / "rust/target/release/event_loop", *arguments.split())
+    return peer(requests, PEERS / "rust/target/release/examples/event_loop", *arguments.split())
 
 
 def racelab(binary: Path, case: Case, requests: int) -> Measurement:
@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=LONG_RUN, help="for racelab and the loop")
     arguments = parser.parse_args()
     binary, requests = arguments.racelab.resolve(), arguments.requests
-    build = ["cargo", "build", "--release", "--bin", "event_loop", "--target-dir", "target"]
+    build = ["cargo", "build", "--release", "--example", "event_loop", "--target-dir", "target"]
     subprocess.run(build, cwd=PEERS / "rust", check=True)
     cases = [Case(strategy, *size) for size in SIZES for strategy in STRATEGIES]
     table = [
