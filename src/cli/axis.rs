@@ -37,7 +37,7 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(parts).map(str::trim)
 }
 
-/// Its values with both ends, but at most one more than the limit allows.
+/// The range's values with both ends, but at most one more than the limit allows.
 fn range(first: &str, rest: &str) -> Result<Vec<String>, String> {
     let (last, step) = rest.split_once(':').map_or((rest, None), |(last, step)| (last, Some(step.trim())));
     let unit = if Unit::Number.read(last).is_ok() { Unit::Number } else { Unit::Nanoseconds };

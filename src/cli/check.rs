@@ -118,7 +118,7 @@ pub fn levels(dialect: Dialect) -> impl Iterator<Item = Isolation> {
     Isolation::iter().filter(move |&level| dialect == Dialect::Mysql || level != Isolation::ReadUncommitted)
 }
 
-/// One strategy after another, since each search uses all cores and may use much memory.
+/// Checks one strategy after another, since each search uses all cores and may use much memory.
 pub fn check_all(scenario: &Scenario, options: &check::Options) -> Result<Vec<CheckResult>, Diagnostic> {
     let progress = Progress::cancelled_by(interrupt::defer());
     let check = |strategy: &crate::scenario::Strategy| {

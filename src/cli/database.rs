@@ -23,7 +23,7 @@ pub struct DatabaseFlag {
 /// A server that has answered.
 pub struct Database {
     pub server: Server,
-    /// Its name and version.
+    /// The server's name and version.
     pub product: String,
 }
 
@@ -33,7 +33,7 @@ impl DatabaseFlag {
         url.map(|url| Server::parse(&url).map_err(Failure::bad_input)).transpose()
     }
 
-    /// Also says what killed runs have left there. From here on, Ctrl-C leaves time to clean up.
+    /// Also reports the databases that killed runs have left on the server. From here on, Ctrl-C leaves time to clean up.
     pub fn connect(&self) -> Result<Option<Database>, Failure> {
         let Some(server) = self.server()? else { return Ok(None) };
         let greeting = server.greet().map_err(|error| failure(&Sources::default(), error))?;
@@ -59,7 +59,7 @@ pub fn overrides(server: Option<&Server>, overrides: Overrides) -> Result<Overri
         let error = Diagnostic::new(format!("{} takes the `{dialect}` dialect", server.kind));
         return Err(Failure::bad_input(error.help("leave out `--model`")));
     }
-    // SQLite has one level.
+    // SQLite has one isolation level.
     let isolation =
         if server.kind == Kind::Sqlite { Some(Isolation::Serializable) } else { overrides.isolation };
     Ok(Overrides { isolation, model: Some(dialect), engine: Some(Engine::Threads), ..overrides })

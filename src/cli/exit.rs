@@ -24,7 +24,7 @@ pub enum Exit {
 pub struct Failure {
     pub exit: Exit,
     pub message: String,
-    /// With its place and its cure, in colour.
+    /// The message with its source line and its help, in colour.
     pub rendered: String,
 }
 

@@ -93,7 +93,7 @@ impl Shared {
         Rerun { command, file: file.to_string_lossy().into_owned(), overrides: self.overrides_of_any_level() }
     }
 
-    /// For a command that has no report.
+    /// Refuses `--format` and `--html`, for a command that has no report.
     pub fn refuse_formats(&self, command: &str) -> Result<(), Failure> {
         if self.html.is_none() && self.format == Format::Table {
             return Ok(());

@@ -23,7 +23,7 @@ impl Input {
         Ok(Self { file, scenario })
     }
 
-    /// For work on a real database, if one is given. That picks the dialect.
+    /// Reads a scenario for a real database, if one is given. The server picks the dialect.
     pub fn for_database(
         path: &Path,
         flags: &Shared,
@@ -39,7 +39,7 @@ impl Input {
         Ok(input)
     }
 
-    /// For work on the virtual clock, whichever engine the file names.
+    /// Reads a scenario for the virtual clock, whichever engine the file names.
     pub fn simulated(path: &Path, flags: &Shared, overrides: Overrides) -> Result<Self, Failure> {
         Self::read(path, flags, &Overrides { engine: Some(Engine::Sim), ..overrides })
     }

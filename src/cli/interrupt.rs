@@ -22,7 +22,7 @@ pub fn defer() -> &'static AtomicBool {
     &HAS_COME
 }
 
-/// For work that stops tidily on a Ctrl-C that is deferred.
+/// A progress counter that a deferred Ctrl-C cancels.
 pub fn progress() -> Progress {
     Progress::cancelled_by(&HAS_COME)
 }

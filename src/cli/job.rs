@@ -44,7 +44,7 @@ impl<'a> Job<'a> {
         self.run(|experiment| scheduler::threads::run(experiment, seed, speed, &self.progress))
     }
 
-    /// They take turns, so that each has the server to itself.
+    /// The jobs take turns, so that each has the server to itself.
     pub fn all_on_server(
         jobs: &[Self],
         server: &Server,

@@ -53,7 +53,7 @@ impl Play {
         Ok(if leave == Leave::Interrupt { Exit::Interrupted } else { Exit::Done })
     }
 
-    /// One for each strategy that applies.
+    /// An experiment for each strategy that applies.
     fn experiments(&self, flags: &Shared) -> Result<Vec<Experiment>, Failure> {
         let input = Input::read(&self.file, flags, &flags.overrides()?)?;
         let scenario = input.scenario.at_check_scope();

@@ -98,7 +98,7 @@ impl Run {
         let jobs = Job::prepare_all(scenario)?;
         let on_model = || match scenario.engine {
             Engine::Sim => Job::simulate_all(&jobs, seed),
-            // These mostly sleep, so they all go at once, however few cores there are.
+            // These jobs mostly sleep, so they all go at once, however few cores there are.
             Engine::Threads => thread::scope(|scope| {
                 let threads =
                     jobs.iter().map(|job| scope.spawn(move || job.on_threads(seed, speed))).collect_vec();

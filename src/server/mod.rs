@@ -1,5 +1,5 @@
-//! Real databases. A [`Server`] is where one is; a [`Sandbox`] is an experiment set up in a private
-//! database there; a [`Session`] is one connection to that, which runs a worker's statements.
+//! Real databases. A [`Server`] is the address of one; a [`Sandbox`] is an experiment set up in a private
+//! database there; a [`Session`] is one connection to a sandbox, which runs a worker's statements.
 
 mod address;
 mod history;
@@ -26,7 +26,7 @@ use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, SqlError, Value};
 use address::Address;
 
-/// How long a server may take to let someone in, or to show that it is still there.
+/// How long a server may take to accept a connection, or to show that it is still there.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The names of racelab's databases: a run's name, and if the run has several, a number.
@@ -109,7 +109,7 @@ impl Answer {
         self.first_column().filter_map(Value::as_int).collect()
     }
 
-    /// Its only value, as text.
+    /// The answer's only value, as text.
     fn text(&self) -> String {
         self.first_column().map(Value::to_string).collect()
     }
@@ -122,10 +122,10 @@ trait Connection: Send {
     /// Runs a statement and returns its rows. On MySQL, text without values may hold several.
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer>;
 
-    /// How long it waits for any lock. `None` is for ever.
+    /// Sets how long the connection waits for any lock. `None` is for ever.
     fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()>;
 
-    /// What the server's lock views call it.
+    /// The connection's number in the server's lock views.
     fn id(&self) -> i64;
 }
 
@@ -149,7 +149,7 @@ struct Login {
 trait Driver: Send + Sync {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>>;
 
-    /// Such as "PostgreSQL 17.2".
+    /// The server's name and version, such as "PostgreSQL 17.2".
     fn product(&self, admin: &mut dyn Connection) -> Result<String>;
 
     fn create(&self, admin: &mut dyn Connection, run: &str, database: &str) -> Result<()>;
@@ -174,7 +174,7 @@ trait Driver: Send + Sync {
 #[derive(Clone)]
 pub struct Server {
     pub kind: Kind,
-    /// Its URL without user, password and options.
+    /// The server's URL without user, password and options.
     place: String,
     driver: Arc<dyn Driver>,
 }
@@ -187,7 +187,7 @@ pub struct Greeting {
 }
 
 impl Server {
-    /// No message of this, or of anything else here, holds the password.
+    /// No error message, here or elsewhere in this module, holds the password.
     pub fn parse(url: &str) -> std::result::Result<Self, Diagnostic> {
         let address = Address::parse(url)?;
         let driver: Arc<dyn Driver> = match address.kind {

@@ -79,7 +79,7 @@ impl<'s> Observer<'s> {
 
     fn ask(&mut self, invariant: &Invariant, plan: &Plan) -> Result<Vec<Row>> {
         let query = invariant.query_of(plan, self.sandbox.kind().dialect());
-        let template = self.sandbox.target(0).query(&query, &self.sandbox.notes)?;
+        let template = self.sandbox.target(0).query(&query, &self.sandbox.instrumentation)?;
         let rows = self.sandbox.send(&mut *self.connection, &template)?.rows;
         Ok(self.typed(rows, plan.columns.iter().map(|column| &column.ty)))
     }

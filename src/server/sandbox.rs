@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 
 use super::history::History;
-use super::sql::notes::Notes;
+use super::sql::instrumentation::Instrumentation;
 use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, quoted};
 use super::sqlite::Layout;
 use super::{Answer, Connection, Error, Kind, Login, Result, Server};
@@ -39,8 +39,8 @@ impl Purpose {
 pub struct Sandbox<'e> {
     pub experiment: &'e Experiment,
     pub(super) scripts: Scripts,
-    /// For each database, if lost updates are counted.
-    pub(super) notes: Vec<Notes<'e>>,
+    /// One entry for each database, or none if lost updates are not counted.
+    pub(super) instrumentation: Vec<Instrumentation<'e>>,
     history: Mutex<History>,
     purpose: Purpose,
     /// Whether some statement keeps lost updates from being counted.
@@ -51,7 +51,7 @@ pub struct Sandbox<'e> {
     run: Run<'e>,
 }
 
-/// What has been made on the server, and has to be removed.
+/// The databases that a run has made on the server, and has to remove.
 struct Run<'e> {
     server: &'e Server,
     name: String,
@@ -68,13 +68,14 @@ impl<'e> Sandbox<'e> {
         let binds_clock = purpose.binds_clock(kind);
         let main = Target { kind, scenario, schemas: &schemas, database: 0, binds_clock };
 
-        let mut notes = if purpose == Purpose::Load { notes_of(kind, experiment) } else { Vec::new() };
+        let mut instrumentation =
+            if purpose == Purpose::Load { instrument(kind, experiment) } else { Vec::new() };
         let mut is_uncountable = false;
         let scripts = loop {
-            match Scripts::new(experiment, main, &notes) {
+            match Scripts::new(experiment, main, &instrumentation) {
                 Ok(scripts) => break scripts,
                 Err(Obstacle::Refused(error)) => return Err(error.into()),
-                Err(Obstacle::Uncountable) => (notes, is_uncountable) = (Vec::new(), true),
+                Err(Obstacle::Uncountable) => (instrumentation, is_uncountable) = (Vec::new(), true),
             }
         };
 
@@ -86,8 +87,17 @@ impl<'e> Sandbox<'e> {
             run.databases.push(database);
         }
         let history = Mutex::default();
-        let mut sandbox =
-            Self { experiment, scripts, notes, history, purpose, is_uncountable, layout: None, schemas, run };
+        let mut sandbox = Self {
+            experiment,
+            scripts,
+            instrumentation,
+            history,
+            purpose,
+            is_uncountable,
+            layout: None,
+            schemas,
+            run,
+        };
         match kind {
             Kind::Sqlite => sandbox.copy_the_model()?,
             _ => (0..scenario.databases.len()).try_for_each(|id| sandbox.set_up(id))?,
@@ -114,7 +124,7 @@ impl<'e> Sandbox<'e> {
         })
     }
 
-    /// What `now()` says there, in microseconds since 1970.
+    /// What `now()` says in the sandbox, in microseconds since 1970.
     pub fn now(&self) -> i64 {
         match (&self.layout, self.purpose) {
             (Some(layout), _) => layout.now(),
@@ -154,7 +164,8 @@ impl<'e> Sandbox<'e> {
             let template = target.setup(statement).map_err(|error| error.at(statement.span))?;
             self.send(connection, &template).map_err(|error| in_setup(error).at(statement.span))?;
         }
-        let mut alterations = self.notes.get(database).into_iter().flat_map(Notes::alterations);
+        let mut alterations =
+            self.instrumentation.get(database).into_iter().flat_map(Instrumentation::alterations);
         alterations.try_for_each(|alteration| connection.run(&alteration).map_err(in_setup))
     }
 
@@ -173,7 +184,7 @@ impl<'e> Sandbox<'e> {
         ))?;
         let tables = &self.experiment.settings(database).catalog.tables;
         if tables.iter().any(|table| !table.exclusions.is_empty()) {
-            // If it cannot be made, a constraint that needs it says so.
+            // If the extension cannot be made, a constraint that needs it gives the error.
             connection.run("CREATE EXTENSION IF NOT EXISTS btree_gist").ok();
         }
         Ok(())
@@ -197,8 +208,12 @@ impl<'e> Sandbox<'e> {
     fn copy_the_model(&mut self) -> Result<()> {
         let (settings, storage) = &self.experiment.databases[0];
         let tables = &settings.catalog.tables;
-        let extras = (0..tables.len())
-            .map(|id| self.notes.first().map(|notes| notes.extra_columns(id)).unwrap_or_default());
+        let extras = (0..tables.len()).map(|id| {
+            self.instrumentation
+                .first()
+                .map(|instrumentation| instrumentation.extra_columns(id))
+                .unwrap_or_default()
+        });
         let (layout, statements) = Layout::new(&settings.catalog, &extras.collect_vec())?;
         self.layout = Some(Arc::new(layout));
         let (connection, model) = (&mut *self.connect(0)?, Database::new(settings, storage.clone()));
@@ -289,7 +304,7 @@ impl<'e> Sandbox<'e> {
         }
     }
 
-    /// Removes it, and gives the outcome of what was done in it unless that fails.
+    /// Removes the sandbox, and passes on the outcome of the work in it unless the removal fails.
     pub fn remove<T>(mut self, outcome: Result<T>) -> Result<T> {
         match (outcome, self.run.remove()) {
             (outcome, Ok(())) => outcome,
@@ -304,7 +319,7 @@ impl Run<'_> {
         self.admin.lock().expect("no session has panicked")
     }
 
-    /// Tries a new connection if the old one is lost.
+    /// Does `work` on the administrative connection, or on a new one if that is lost.
     fn with_admin(&self, work: impl Fn(&mut dyn Connection) -> Result<()>) -> Result<()> {
         let mut admin = self.admin();
         work(&mut **admin).or_else(|_| {
@@ -313,7 +328,7 @@ impl Run<'_> {
         })
     }
 
-    /// On failure, says what is left.
+    /// On failure, names the databases that are left.
     fn remove(&mut self) -> std::result::Result<(), String> {
         let (names, driver) = (std::mem::take(&mut self.databases), &self.server.driver);
         if names.is_empty() {
@@ -330,23 +345,23 @@ impl Run<'_> {
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        // This is the way out of a failure, which is the news. The next run reports what is left.
+        // An earlier error is on its way to the user. The next run reports any database that is left.
         self.remove().ok();
     }
 }
 
-fn notes_of(kind: Kind, experiment: &Experiment) -> Vec<Notes<'_>> {
-    let notes = experiment.databases.iter().enumerate().map(|(id, (settings, _))| {
+fn instrument(kind: Kind, experiment: &Experiment) -> Vec<Instrumentation<'_>> {
+    let instrumentation = experiment.databases.iter().enumerate().map(|(id, (settings, _))| {
         let forms =
             experiment.programs.iter().flat_map(Program::forms).filter(|&(database, _)| database == id);
-        Notes::new(
+        Instrumentation::new(
             kind,
             &experiment.scenario.databases[id].name,
             &settings.catalog,
             forms.map(|(_, form)| form),
         )
     });
-    notes.collect()
+    instrumentation.collect()
 }
 
 fn in_setup(error: Error) -> Error {

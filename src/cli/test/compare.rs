@@ -14,9 +14,9 @@ const CHECKED: [&str; 2] = ["check", "check_violations"];
 #[derive(Clone, Debug)]
 pub struct Difference {
     pub error: Diagnostic,
-    /// What would make it hold. There are none if only the user can say.
+    /// The edits that would make the expectation hold. There are none if only the user can say.
     pub edits: Vec<Edit>,
-    /// What to say once they are made, if not the error itself.
+    /// The message for when the edits are made, if not the error itself.
     pub when_blessed: Option<String>,
 }
 

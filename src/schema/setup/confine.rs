@@ -1,5 +1,5 @@
-//! Keeps a setup inside its own schema. On a server that has another name, and beside it are the
-//! user's databases (on MySQL) or the catalogs that all databases share (on PostgreSQL).
+//! Keeps a setup inside its own schema. On a server the schema has another name, and beside it are
+//! the user's databases (on MySQL) or the catalogs that all databases share (on PostgreSQL).
 
 use std::ops::ControlFlow;
 
@@ -91,7 +91,7 @@ fn refuse_reserved(name: &Ident, dialect: Dialect) -> Result {
         .help("a table cannot be called `public` or `main`, nor on PostgreSQL start with `pg_`"))
 }
 
-/// Elsewhere a dot may follow a table, so only the tree tells.
+/// Outside a definition a dot may follow a table, so only the syntax tree shows which names have a schema.
 pub(super) fn check_names(statement: &Statement, dialect: Dialect) -> Result {
     traverse::with(statement, &mut Guard(dialect)).break_value().map_or(Ok(()), Err)
 }

@@ -89,7 +89,7 @@ impl Driver for Mysql {
     }
 
     fn removal(&self, admin: &mut dyn Connection, schema: &str) -> Result<Vec<String>> {
-        // A user who may not list them has not been allowed to make any.
+        // A user who may not list prepared transactions has not been allowed to make any.
         let prepared = admin.query("XA RECOVER", &[]).unwrap_or_default().rows;
         let names = prepared.iter().filter_map(|row| Some(row.last()?.to_text(Dialect::Mysql)));
         let own = names.filter(|name| name.starts_with(&format!("{schema}:")));
@@ -115,7 +115,7 @@ fn mariadb_row_waits(admin: &mut dyn Connection) -> Result<Vec<i64>> {
         .collect())
 }
 
-/// Those of a run's connections that meet a condition.
+/// The ids of the run's connections that meet a condition.
 fn threads(admin: &mut dyn Connection, run: &str, condition: &str) -> Result<Vec<i64>> {
     let sql = format!(
         "SELECT id FROM information_schema.processlist WHERE instr(db, '{run}') = 1 AND ({condition})"

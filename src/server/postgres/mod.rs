@@ -61,13 +61,14 @@ impl Postgres {
 
 impl Driver for Postgres {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
-        let mut link = Link { client: self.open(login)?, prepared: FxHashMap::default(), id: 0 };
+        let mut connection =
+            PostgresConnection { client: self.open(login)?, prepared: FxHashMap::default(), id: 0 };
         let path = login.schema.as_ref().map(|schema| format!("{schema}, ")).unwrap_or_default();
-        link.run(&format!(
+        connection.run(&format!(
             "SET search_path = {path}pg_catalog; SET TIME ZONE 'UTC'; SET standard_conforming_strings = on"
         ))?;
-        link.id = link.query("SELECT pg_backend_pid()", &[])?.ids()[0];
-        Ok(Box::new(link))
+        connection.id = connection.query("SELECT pg_backend_pid()", &[])?.ids()[0];
+        Ok(Box::new(connection))
     }
 
     fn product(&self, admin: &mut dyn Connection) -> Result<String> {
@@ -127,13 +128,13 @@ fn rollbacks(admin: &mut dyn Connection, database: &str) -> Result<Vec<String>> 
     Ok(admin.query(sql, &[database.into()])?.first_column().map(Value::to_string).collect())
 }
 
-struct Link {
+struct PostgresConnection {
     client: Client,
     prepared: FxHashMap<String, Statement>,
     id: i64,
 }
 
-impl Link {
+impl PostgresConnection {
     fn ask(&mut self, sql: &str, values: &[Value]) -> std::result::Result<Answer, postgres::Error> {
         let statement = match self.prepared.get(sql) {
             Some(statement) => statement,
@@ -148,7 +149,7 @@ impl Link {
     }
 }
 
-impl Connection for Link {
+impl Connection for PostgresConnection {
     fn run(&mut self, sql: &str) -> Result<()> {
         self.client.batch_execute(sql).map_err(failure)
     }

@@ -27,7 +27,7 @@ impl<'s> Session<'s> {
     ) {
         for (place, row) in rows.iter().enumerate() {
             let mut rest = &row[plan.columns.len()..];
-            for &slot in &prepared.noted {
+            for &slot in &prepared.recorded {
                 let (columns, width) = self.shape(plan, slot);
                 let cells = rest.split_off(..Note::HEAD + columns.len()).expect("it was asked for");
                 let Some(note) = Note::new(cells, columns, width) else { continue };
@@ -70,7 +70,7 @@ impl<'s> Session<'s> {
     fn shape(&self, plan: &Plan, slot: Slot) -> (&'s BTreeSet<ColumnId>, usize) {
         let table = plan.slots[slot].expect("only tables have notes");
         let width = self.sandbox.experiment.settings(self.database).catalog.tables[table].columns.len();
-        (&self.sandbox.notes[self.database].columns[table], width)
+        (&self.sandbox.instrumentation[self.database].columns[table], width)
     }
 
     fn note_read(&self, Note { version, mut values }: Note, slot: Slot, form: &Form, scratch: &mut Response) {

@@ -8,7 +8,7 @@ use std::sync::MutexGuard;
 use std::time::Duration;
 
 use super::history::{History, Write};
-use super::sql::notes::{MYSQL_END, MYSQL_START};
+use super::sql::instrumentation::{MYSQL_END, MYSQL_START};
 use super::sql::{Prepared, as_typed};
 use super::{Answer, Connection, Error, Kind, Result, Sandbox};
 use crate::handler::program::Form;
@@ -146,7 +146,7 @@ impl<'s> Session<'s> {
     ) -> Result<Response> {
         let kind = self.sandbox.kind();
         let values = prepared.template.values(worker, random).map_err(Error::Statement)?;
-        let is_noted = !self.sandbox.notes.is_empty() && !form.tracking.writes.is_empty();
+        let is_noted = !self.sandbox.instrumentation.is_empty() && !form.tracking.writes.is_empty();
         // Several statements in one round trip cannot have bound values.
         let gathers = is_noted && kind == Kind::Mysql;
         let (mut text, bound) = prepared.template.fill(&values, kind, !gathers);
@@ -162,7 +162,7 @@ impl<'s> Session<'s> {
         scratch.reply.count = count;
         if gathers {
             scratch.reply.count = self.judge_gathered(&rows.remove(0)[0], count - 1, form, plan, worker);
-        } else if !prepared.noted.is_empty() {
+        } else if !prepared.recorded.is_empty() {
             self.judge_returned(&rows, prepared, form, plan, worker, &mut scratch);
         }
         for row in rows {

@@ -1,7 +1,7 @@
 //! The SQL that is sent. It is always printed from what racelab has parsed, with every name kept
 //! inside the run's own schemas.
 
-pub mod notes;
+pub mod instrumentation;
 mod scripts;
 mod template;
 mod translate;

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::notes::{Notes, hide};
+use super::instrumentation::{Instrumentation, hide};
 use super::translate::{Target, Translator, Variables};
 use super::{Template, quoted};
 use crate::experiment::Experiment;
@@ -20,13 +20,13 @@ type Result<T> = std::result::Result<T, Diagnostic>;
 #[derive(Clone, Debug, Default)]
 pub struct Prepared {
     pub template: Template,
-    /// The slots whose notes follow its own columns.
-    pub noted: Vec<Slot>,
-    /// Whether it leaves something in the session that a later statement may need.
+    /// The slots whose version records follow the statement's own columns.
+    pub recorded: Vec<Slot>,
+    /// Whether the statement leaves something in the session that a later statement may need.
     pub marks_session: bool,
-    /// Whether it takes a lock that outlasts transactions.
+    /// Whether the statement takes a lock that outlasts transactions.
     pub takes_named_lock: bool,
-    /// Whether a `FOR EACH` goes through its rows.
+    /// Whether a `FOR EACH` goes through the statement's rows.
     pub is_loop: bool,
 }
 
@@ -47,24 +47,24 @@ pub struct Needs {
 /// Why a statement cannot be prepared.
 pub enum Obstacle {
     Refused(Diagnostic),
-    /// It would run, but not with notes.
+    /// The statement would run, but cannot be instrumented.
     Uncountable,
 }
 
 impl Scripts {
-    /// With `notes`, one for each database, lost updates can be counted.
+    /// With `instrumentation` for each database, lost updates can be counted.
     pub fn new(
         experiment: &Experiment,
         main: Target,
-        notes: &[Notes],
+        instrumentation: &[Instrumentation],
     ) -> std::result::Result<Self, Obstacle> {
         let recalls_ids = experiment.databases.iter().any(|(settings, _)| settings.recalls_ids);
         let instruction = |program: &Program, instruction: &Instruction| {
             let Op::Sql(statement) = &instruction.op else { return Ok(Vec::new()) };
             let forms = statement.forms.iter().enumerate().map(|(database, form)| {
                 let Some(form) = form else { return Ok(None) };
-                let place = Place { target: Target { database, ..main }, program, instruction };
-                match place.prepare(&statement.sql, form, notes.get(database), recalls_ids) {
+                let context = Context { target: Target { database, ..main }, program, instruction };
+                match context.prepare(&statement.sql, form, instrumentation.get(database), recalls_ids) {
                     Ok(Some(prepared)) => Ok(Some(Prepared { is_loop: statement.is_loop, ..prepared })),
                     Ok(None) => Err(Obstacle::Uncountable),
                     Err(error) => Err(Obstacle::Refused(error.at(instruction.span))),
@@ -104,19 +104,20 @@ fn asks_for_locks(program: &Program) -> bool {
     })
 }
 
-struct Place<'a> {
+/// A statement's place in its script, and where it is to run.
+struct Context<'a> {
     target: Target<'a>,
     program: &'a Program,
     instruction: &'a Instruction,
 }
 
-impl Place<'_> {
-    /// `None` if it cannot have the notes that it needs.
+impl Context<'_> {
+    /// `None` if the statement needs instrumentation and cannot have it.
     fn prepare(
         &self,
         sql: &Sql,
         form: &Form,
-        notes: Option<&Notes>,
+        instrumentation: Option<&Instrumentation>,
         recalls_ids: bool,
     ) -> Result<Option<Prepared>> {
         let (kind, dialect) = (self.target.kind, self.target.kind.dialect());
@@ -137,12 +138,12 @@ impl Place<'_> {
             Ok(used.map_or_else(|| Expr::Const(constant()), |&variable| Expr::Variable(variable)))
         };
         let mut translator = Translator::new(self.target, Variables(dialect, &lookup), has_one_row(plan));
-        let noted = match notes {
-            Some(notes) => hide(std::slice::from_ref(notes), &mut statement)
-                .and_then(|()| notes.ask(&mut statement, plan, &form.tracking)),
+        let recorded = match instrumentation {
+            Some(instrumentation) => hide(std::slice::from_ref(instrumentation), &mut statement)
+                .and_then(|()| instrumentation.instrument(&mut statement, plan, &form.tracking)),
             None => Some(Vec::new()),
         };
-        let Some(noted) = noted else { return Ok(None) };
+        let Some(recorded) = recorded else { return Ok(None) };
         translator.translate(&mut statement);
         let holds_lock =
             |function| matches!(function, Special::GetLock | Special::Lock { until_commit: false, .. });
@@ -150,7 +151,7 @@ impl Place<'_> {
         let marks_session = takes_named_lock || (recalls_ids && (plan.writes || plan.calls(|_| true)));
         Ok(Some(Prepared {
             template: translator.finish(&sql_text(&statement, dialect))?,
-            noted,
+            recorded,
             marks_session,
             takes_named_lock,
             is_loop: false,
@@ -174,10 +175,10 @@ impl Target<'_> {
         })
     }
 
-    /// One of an invariant's queries.
-    pub fn query(self, query: &str, notes: &[Notes]) -> Result<Template> {
+    /// Translates one of an invariant's queries.
+    pub fn query(self, query: &str, instrumentation: &[Instrumentation]) -> Result<Template> {
         let mut query = unqualified(query, self.kind.dialect())?;
-        if hide(notes, &mut query).is_none() {
+        if hide(instrumentation, &mut query).is_none() {
             return Err(
                 Diagnostic::new("on a server, `*` cannot stand for this join").help("name the columns")
             );

@@ -27,7 +27,7 @@ pub struct Template {
 #[derive(Clone, Debug)]
 pub struct Hole {
     pub value: Expr,
-    /// Whether nothing around it tells PostgreSQL its type.
+    /// Whether nothing around the hole tells PostgreSQL the value's type.
     pub is_bare: bool,
 }
 
@@ -57,7 +57,7 @@ impl Template {
         template
     }
 
-    /// Its `EXPLAIN`, with NULL in every hole. `None` if it has no text.
+    /// The statement's `EXPLAIN`, with NULL in every hole. `None` for an empty template.
     pub fn explanation(&self) -> Option<String> {
         let pieces =
             self.pieces.iter().map(|(piece, hole)| format!("{piece}{}", hole.map_or("", |_| "NULL")));
@@ -68,7 +68,7 @@ impl Template {
         self.holes.iter().map(|hole| worker.evaluate(&hole.value, random)).collect()
     }
 
-    /// The text to send and the values to bind. If it `binds` none, they are all in the text.
+    /// The text to send and the values to bind. Unless `binds` is set, all values are in the text.
     pub fn fill(&self, values: &[Value], kind: Kind, binds: bool) -> (String, Values) {
         let length = self.pieces.iter().map(|(piece, _)| piece.len() + USUAL_HOLE).sum();
         let (mut text, mut bound) = (String::with_capacity(length), Values::new());

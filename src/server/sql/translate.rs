@@ -185,7 +185,7 @@ impl VisitorMut for Translator<'_> {
                     *written = verbatim(text);
                 }
             }
-            // SQLite keeps these as text, and would take a type that it does not know for a number.
+            // SQLite keeps these types as text, and would take a type that it does not know for a number.
             ast::Expr::Cast { expr, data_type, kind, .. } if self.target.kind == Kind::Sqlite => {
                 match data_type {
                     DataType::Uuid
@@ -217,7 +217,7 @@ impl VisitorMut for Translator<'_> {
         GO_ON
     }
 
-    /// Only PostgreSQL has `generate_series`. The others count in a recursive query.
+    /// Only PostgreSQL has `generate_series`. The other servers count in a recursive query.
     fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
         let TableFactor::Table { name, alias, args, .. } = table else { return GO_ON };
         let (function, dialect) = (Ident::new("generate_series"), self.target.kind.dialect());

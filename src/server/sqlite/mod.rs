@@ -26,7 +26,7 @@ pub const SQLITE_LOCKS: &str = "SQLite has no row, table or advisory locks, so a
 /// SQLite tells nobody when its lock comes free.
 const POLL: Duration = Duration::from_micros(500);
 
-/// Held locked by the run that owns the folder.
+/// The file that a run keeps locked while it owns the folder.
 const OWNER_FILE: &str = "owner";
 
 pub struct Sqlite {
@@ -40,7 +40,7 @@ struct Runs(Mutex<FxHashMap<String, Run>>);
 
 struct Run {
     waiting: Vec<i64>,
-    is_cut: bool,
+    is_disconnected: bool,
     _owner: File,
 }
 
@@ -78,9 +78,10 @@ impl Driver for Sqlite {
             layout.install(&database).map_err(failure)?;
         }
         let (id, run) = (self.last_id.fetch_add(1, Relaxed), login.run.clone());
-        let mut link = Link { database, id, run, runs: self.runs.clone(), timeout: None };
-        link.run("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA case_sensitive_like = ON")?;
-        Ok(Box::new(link))
+        let mut connection = SqliteConnection { database, id, run, runs: self.runs.clone(), timeout: None };
+        connection
+            .run("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA case_sensitive_like = ON")?;
+        Ok(Box::new(connection))
     }
 
     fn product(&self, _: &mut dyn Connection) -> Result<String> {
@@ -92,7 +93,9 @@ impl Driver for Sqlite {
         let owner = fs::create_dir(&folder).and_then(|()| File::create(folder.join(OWNER_FILE)));
         let owner =
             owner.and_then(|file| file.lock().map(|()| file)).map_err(|error| self.trouble(&error))?;
-        self.runs.lock().insert(run.to_owned(), Run { waiting: Vec::new(), is_cut: false, _owner: owner });
+        self.runs
+            .lock()
+            .insert(run.to_owned(), Run { waiting: Vec::new(), is_disconnected: false, _owner: owner });
         Ok(())
     }
 
@@ -101,7 +104,7 @@ impl Driver for Sqlite {
     }
 
     fn disconnect(&self, _: &mut dyn Connection, run: &str) -> Result<()> {
-        self.runs.lock().entry(run.to_owned()).and_modify(|run| run.is_cut = true);
+        self.runs.lock().entry(run.to_owned()).and_modify(|run| run.is_disconnected = true);
         Ok(())
     }
 
@@ -125,7 +128,7 @@ impl Driver for Sqlite {
     }
 }
 
-struct Link {
+struct SqliteConnection {
     database: rusqlite::Connection,
     id: i64,
     run: String,
@@ -133,9 +136,9 @@ struct Link {
     timeout: Option<Duration>,
 }
 
-impl Link {
+impl SqliteConnection {
     /// Waits here, and not in SQLite's own handler, so that the wait can be seen and cut short.
-    fn patiently<T>(&self, attempt: impl Fn() -> rusqlite::Result<T>) -> Result<T> {
+    fn retry_while_busy<T>(&self, attempt: impl Fn() -> rusqlite::Result<T>) -> Result<T> {
         let is_busy = |result: &rusqlite::Result<T>| {
             matches!(result, Err(rusqlite::Error::SqliteFailure(error, _))
                 if error.code == ErrorCode::DatabaseBusy && error.extended_code.get() != ffi::SQLITE_BUSY_SNAPSHOT)
@@ -145,7 +148,7 @@ impl Link {
             self.runs.lock().entry(self.run.clone()).and_modify(|run| run.waiting.push(self.id));
             while is_busy(&result)
                 && self.timeout.is_none_or(|timeout| start.elapsed() < timeout)
-                && self.runs.lock().get(&self.run).is_some_and(|run| !run.is_cut)
+                && self.runs.lock().get(&self.run).is_some_and(|run| !run.is_disconnected)
             {
                 thread::sleep(POLL);
                 result = attempt();
@@ -159,9 +162,9 @@ impl Link {
     }
 }
 
-impl Connection for Link {
+impl Connection for SqliteConnection {
     fn run(&mut self, sql: &str) -> Result<()> {
-        self.patiently(|| self.database.execute_batch(sql))
+        self.retry_while_busy(|| self.database.execute_batch(sql))
     }
 
     fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
@@ -170,13 +173,13 @@ impl Connection for Link {
     }
 
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
-        // As text they would take part in sums and joins, and give wrong results without a word.
+        // As text, these values would take part in sums and joins, and give wrong results without a word.
         if values.iter().any(|value| {
             matches!(value, Value::Interval(_) | Value::Array(_) | Value::Json(_) | Value::Range(_))
         }) {
             return Err(Error::rejected(Kind::Sqlite, "it has no intervals, arrays, JSON or ranges"));
         }
-        self.patiently(|| {
+        self.retry_while_busy(|| {
             let mut statement = self.database.prepare_cached(sql)?;
             let width = statement.column_count();
             let read =

@@ -1,4 +1,4 @@
-//! Spells out the user's `*` and `INSERT`s, so that they meet none of the columns that notes add.
+//! Spells out the user's `*` and `INSERT`s, so that they meet none of the columns that instrumentation adds.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
@@ -10,16 +10,16 @@ use sqlparser::ast::{
     VisitorMut,
 };
 
-use super::{Notes, inserted_name, relations, visible_name};
+use super::{Instrumentation, inserted_name, relations, visible_name};
 use crate::server::Kind;
 use crate::server::sql::quoted_ident;
 use crate::sql::traverse::GO_ON;
 use crate::sql::{last_part, same_name, traverse};
 
-/// Keeps the extra columns from a statement, or fails. A bare name is a table of the first of the `notes`.
-pub fn hide(notes: &[Notes], statement: &mut Statement) -> Option<()> {
-    let Some(home) = notes.first() else { return Some(()) };
-    let mut hider = Hider { home, notes, has_failed: false };
+/// Keeps the extra columns from a statement, or fails. A bare name is a table of the first of the `databases`.
+pub fn hide(databases: &[Instrumentation], statement: &mut Statement) -> Option<()> {
+    let Some(home) = databases.first() else { return Some(()) };
+    let mut hider = Hider { home, databases, has_failed: false };
     let ControlFlow::Continue(()) = traverse::with_mut(statement, &mut hider);
     (!hider.has_failed).then_some(())
 }
@@ -28,12 +28,12 @@ pub fn hide(notes: &[Notes], statement: &mut Statement) -> Option<()> {
 type Relation = (Option<Ident>, Option<Vec<Ident>>);
 
 struct Hider<'n> {
-    home: &'n Notes<'n>,
-    notes: &'n [Notes<'n>],
+    home: &'n Instrumentation<'n>,
+    databases: &'n [Instrumentation<'n>],
     has_failed: bool,
 }
 
-/// A join on common columns lists those once, and first.
+/// A join on common columns lists those columns once, and first.
 fn merges_columns(join: &ast::Join) -> bool {
     use JoinOperator::{CrossJoin, Inner, Join, Left, LeftOuter, Right, RightOuter, StraightJoin};
     match &join.join_operator {
@@ -47,17 +47,17 @@ fn merges_columns(join: &ast::Join) -> bool {
 
 impl Hider<'_> {
     fn own_columns(&self, table: &ObjectName) -> Option<Vec<Ident>> {
-        let notes = match &table.0[..] {
+        let instrumentation = match &table.0[..] {
             [_] => self.home,
             [database, ..] => {
                 let database = &database.as_ident()?.value;
-                self.notes.iter().find(|notes| same_name(notes.database, database))?
+                self.databases.iter().find(|instrumentation| same_name(instrumentation.database, database))?
             }
             [] => return None,
         };
-        let table = notes.table_named(&last_part(table)?.clone().into())?;
-        let columns = notes.catalog.tables[table].columns.iter();
-        Some(columns.map(|column| quoted_ident(&column.name, notes.kind.dialect())).collect())
+        let table = instrumentation.table_named(&last_part(table)?.clone().into())?;
+        let columns = instrumentation.catalog.tables[table].columns.iter();
+        Some(columns.map(|column| quoted_ident(&column.name, instrumentation.kind.dialect())).collect())
     }
 
     fn spell_out(&mut self, items: &mut Vec<SelectItem>, relations: &[Relation]) {

@@ -1,9 +1,9 @@
-//! Makes statements tell which version of a row they read or replace, so that lost updates can be
-//! counted on a server.
+//! Version instrumentation: makes statements tell which version of a row they read or replace, so that
+//! lost updates can be counted on a server.
 //!
-//! A table that could lose an update gets a number for each row and a count of its writes. A *note*
-//! is those two and the row's values. A query returns its rows' notes in further columns, and a write
-//! also the values that it replaced, in the same round trip and under the locks that it takes anyway.
+//! A table that could lose an update gets a number for each row and a count of its writes. A *version
+//! record* is those two and the row's values. A query returns its rows' records in further columns, and
+//! a write also the values that it replaced, in the same round trip and under the locks that it takes anyway.
 
 mod hide;
 
@@ -32,20 +32,20 @@ const VERSION: &str = "racelab_version";
 /// Starts the names of the columns that keep old values for `RETURNING`, which sees only the new row.
 const BEFORE: &str = "racelab_before_";
 
-/// MySQL has no `RETURNING`, so there a write gathers its notes in a variable, between these two.
-pub const MYSQL_START: &str = "SET @racelab_notes = '', @racelab_before = ''";
-pub const MYSQL_END: &str = "SELECT @racelab_notes";
+/// MySQL has no `RETURNING`, so there a write gathers its records in a variable, between these two statements.
+pub const MYSQL_START: &str = "SET @racelab_records = '', @racelab_before = ''";
+pub const MYSQL_END: &str = "SELECT @racelab_records";
 
-/// The notes of one database.
-pub struct Notes<'a> {
+/// The instrumentation of one database.
+pub struct Instrumentation<'a> {
     kind: Kind,
     database: &'a str,
     catalog: &'a Catalog,
-    /// For each table, the columns in its notes. With none, it has no notes.
+    /// For each table, the columns in its version records. A table with none is not instrumented.
     pub columns: Vec<BTreeSet<ColumnId>>,
 }
 
-impl<'a> Notes<'a> {
+impl<'a> Instrumentation<'a> {
     pub fn new<'f>(
         kind: Kind,
         database: &'a str,
@@ -82,7 +82,7 @@ impl<'a> Notes<'a> {
             .collect()
     }
 
-    /// The statements that add them on a server, once the setup has run.
+    /// The statements that add the extra columns on a server, once the setup has run.
     pub fn alterations(&self) -> Vec<String> {
         let mut statements = Vec::new();
         for (id, table) in
@@ -101,9 +101,14 @@ impl<'a> Notes<'a> {
         statements
     }
 
-    /// Makes a statement return its notes, and gives the slots whose notes follow its own columns.
+    /// Makes a statement return version records, and gives the slots whose records follow its own columns.
     /// Fails for a statement whose reads or writes do not reach its result one for one.
-    pub fn ask(&self, statement: &mut Statement, plan: &Plan, tracking: &Tracking) -> Option<Vec<Slot>> {
+    pub fn instrument(
+        &self,
+        statement: &mut Statement,
+        plan: &Plan,
+        tracking: &Tracking,
+    ) -> Option<Vec<Slot>> {
         let read = tracking.reads.iter().map(|watch| watch.slot).unique().collect_vec();
         let written = tracking.writes.iter().map(|site| site.slot).collect_vec();
         if !tracking.inline_reads.is_empty() {
@@ -112,7 +117,10 @@ impl<'a> Notes<'a> {
             return Some(read);
         }
         let Some(target) = plan.root.target() else {
-            return self.ask_query(statement, plan, &read).filter(|()| written.is_empty()).map(|()| read);
+            return self
+                .instrument_query(statement, plan, &read)
+                .filter(|()| written.is_empty())
+                .map(|()| read);
         };
         if read.iter().chain(&written).any(|&slot| slot != target.slot) {
             return None;
@@ -143,7 +151,7 @@ impl<'a> Notes<'a> {
             return Some(read);
         }
         let returning = returning.get_or_insert_default();
-        returning.extend(self.note(target.table, &name).map(output));
+        returning.extend(self.record(target.table, &name).map(output));
         if is_write {
             let assignments = assignments?;
             assignments.push(assign(VERSION, format!("{name}.{VERSION} + 1")));
@@ -156,7 +164,7 @@ impl<'a> Notes<'a> {
         Some(vec![target.slot])
     }
 
-    fn ask_query(&self, statement: &mut Statement, plan: &Plan, slots: &[Slot]) -> Option<()> {
+    fn instrument_query(&self, statement: &mut Statement, plan: &Plan, slots: &[Slot]) -> Option<()> {
         let (Statement::Query(query), Query::Select(bound)) = (statement, &plan.root) else { return None };
         let SetExpr::Select(select) = &mut *query.body else { return None };
         let (written, sources) = (relations(&select.from).collect_vec(), &bound.selection.sources);
@@ -171,7 +179,7 @@ impl<'a> Notes<'a> {
                 return None;
             }
             let name = sql_text(&visible_name(relation)?, self.kind.dialect());
-            select.projection.extend(self.note(table, &name).map(output));
+            select.projection.extend(self.record(table, &name).map(output));
         }
         Some(())
     }
@@ -185,9 +193,9 @@ impl<'a> Notes<'a> {
     }
 
     fn gather(&self, assignments: &mut Vec<Assignment>, plan: &Plan, table: TableId, name: &str) {
-        let note = format!("concat_ws(',', {}, '')", self.note(table, name).format(", "));
+        let record = format!("concat_ws(',', {}, '')", self.record(table, name).format(", "));
         assignments
-            .insert(0, assign(ROW, format!("if(length(@racelab_before := {note}) > 0, {name}.{ROW}, 0)")));
+            .insert(0, assign(ROW, format!("if(length(@racelab_before := {record}) > 0, {name}.{ROW}, 0)")));
         // The new version must not set off `ON UPDATE` where the user's own write would not.
         for (id, column) in self.catalog.tables[table].columns.iter().enumerate() {
             let is_assigned =
@@ -196,21 +204,22 @@ impl<'a> Notes<'a> {
                 (&column.on_update, &column.ty, is_assigned)
             {
                 let (column, digits) = (self.quoted(&column.name), precision.unwrap_or(0));
-                let value = format!("if(hex(@racelab_before) = hex({note}), {name}.{column}, now({digits}))");
+                let value =
+                    format!("if(hex(@racelab_before) = hex({record}), {name}.{column}, now({digits}))");
                 assignments.push(assign(&column, value));
             }
         }
-        let gathered = format!("@racelab_notes := concat(@racelab_notes, @racelab_before, {note})");
+        let gathered = format!("@racelab_records := concat(@racelab_records, @racelab_before, {record})");
         assignments.push(assign(VERSION, format!("{name}.{VERSION} + sign(length({gathered}))")));
     }
 
-    /// The cells of the note of the row that goes by `name`.
-    fn note(&self, table: TableId, name: &str) -> impl Iterator<Item = String> {
+    /// The cells of the version record of the row that goes by `name`.
+    fn record(&self, table: TableId, name: &str) -> impl Iterator<Item = String> {
         let values = self.columns[table].iter().map(move |&column| self.value(table, column, name));
         [ROW, VERSION].map(|column| format!("{name}.{column}")).into_iter().chain(values)
     }
 
-    /// Values are only compared, so any exact form will do. MySQL's must hold no comma.
+    /// Values are only compared, so any exact form will do. On MySQL the form must hold no comma.
     fn value(&self, table: TableId, column: ColumnId, name: &str) -> String {
         let column = &self.catalog.tables[table].columns[column];
         let value = format!("{name}.{}", self.quoted(&column.name));
@@ -227,7 +236,7 @@ impl<'a> Notes<'a> {
         quoted(name, self.kind.dialect())
     }
 
-    /// The table that a relation is, if it has notes.
+    /// The table that a relation is, if it is instrumented.
     fn table_of(&self, relation: &TableFactor) -> Option<TableId> {
         let TableFactor::Table { name, .. } = relation else { return None };
         self.table_named(name)
