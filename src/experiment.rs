@@ -218,14 +218,11 @@ impl Experiment {
             && self.scenario.requests[request].trigger == Trigger::Load
     }
 
-    /// `submit.2`, or just `submit` for the only one.
-    pub fn worker_name(&self, request: usize, number: usize) -> String {
-        let request = &self.scenario.requests[request];
-        match request.trigger {
-            Trigger::Message { .. } => format!("{}#{number}", request.name),
-            _ if request.load.workers > 1 => format!("{}.{number}", request.name),
-            _ => request.name.clone(),
-        }
+    /// Whether requests of this kind may have to wait before they run.
+    #[inline]
+    pub fn controls_admission(&self, request: usize) -> bool {
+        (self.strategy.admit.is_some() || matches!(self.strategy.base, Base::Queue { .. }))
+            && self.scenario.requests[request].trigger == Trigger::Load
     }
 
     pub fn settings(&self, database: usize) -> &Settings {
@@ -237,7 +234,7 @@ impl Experiment {
         let is_passing = |finding: &&Finding| {
             let passing =
                 [Condition::DeadlockDetected, Condition::SerializationFailure, Condition::LockNotAvailable];
-            finding.violation.parse().is_ok_and(|condition| passing.contains(&condition))
+            finding.condition.is_some_and(|condition| passing.contains(&condition))
         };
         let names =
             findings.iter().filter(is_passing).map(|finding| format!("\"{}\"", finding.violation)).join(", ");

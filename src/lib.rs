@@ -10,6 +10,7 @@
 //! ```
 
 mod analysis;
+mod backend;
 mod cli;
 mod experiment;
 mod fingerprint;
@@ -20,6 +21,7 @@ mod model;
 mod plan;
 mod play;
 mod report;
+mod runtime;
 mod scenario;
 mod scheduler;
 mod schema;

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::timeline::{Step, Touch, Write};
+use super::timeline::{Step, StepOutcome, Touch, Write};
 use super::{Finding, LOST_UPDATE};
 use crate::sql::Condition;
 
@@ -66,7 +66,8 @@ pub fn name(steps: &[Step], findings: &[Finding]) -> Option<Anomaly> {
 }
 
 fn deadlock(steps: &[Step]) -> Option<Anomaly> {
-    let end = steps.iter().position(|step| step.outcome == <&str>::from(Condition::DeadlockDetected))?;
+    let end =
+        steps.iter().position(|step| step.outcome == StepOutcome::Failed(Condition::DeadlockDetected))?;
     let end = steps[end].waited_until.unwrap_or(end);
     let waits =
         steps[..=end].iter().enumerate().filter(|(place, step)| step.waited_until.unwrap_or(*place) >= end);

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Outcome};
+use super::Finding;
 use crate::handler::{Ending, Failure};
-use crate::source::Diagnostic;
-use crate::sql::{Condition, Value};
+use crate::source::{Diagnostic, Span};
+use crate::sql::Condition;
 
 pub const LOST_UPDATE: &str = "lost_update";
 pub const STUCK: &str = "stuck";
@@ -19,8 +19,16 @@ pub fn refuse_past_limits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -
 }
 
 impl Finding {
-    pub fn is_a_refusal(&self) -> bool {
-        self.violation.parse().is_ok_and(Condition::is_a_refusal)
+    pub(crate) fn new(violation: impl Into<String>, message: String) -> Self {
+        Self { violation: violation.into(), message, span: None, condition: None }
+    }
+
+    pub(crate) fn of_error(condition: Condition, message: String, span: Option<Span>) -> Self {
+        Self { violation: condition.to_string(), message, span, condition: Some(condition) }
+    }
+
+    pub(crate) fn is_a_refusal(&self) -> bool {
+        self.condition.is_some_and(Condition::is_a_refusal)
     }
 }
 
@@ -42,33 +50,25 @@ impl Findings {
         self.0.entry(finding.violation.clone()).or_insert((finding, 1));
     }
 
+    pub fn extend(&mut self, findings: Vec<Finding>) {
+        findings.into_iter().for_each(|finding| self.add(finding));
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for (violation, (finding, count)) in &other.0 {
             self.0.entry(violation.clone()).or_insert_with(|| (finding.clone(), 0)).1 += count;
         }
     }
 
-    /// Takes in how a request ended, `None` being a crash, and gives its outcome, value and error.
-    /// An injected fault is no violation.
-    #[inline]
-    pub fn conclude(&mut self, request: &str, ending: Option<Ending>) -> (Outcome, Value, Option<Condition>) {
-        let failure = match ending {
-            Some(Ending::Ok(value)) => return (Outcome::Ok, value, None),
-            Some(Ending::Rejected(reason)) => return (Outcome::Rejected, reason, None),
-            None => return (Outcome::Crashed, Value::Null, None),
-            Some(Ending::Retry(failure)) => failure,
-            Some(Ending::Stuck) => {
-                self.add_stuck(&format!("{request} goes round a loop for ever"));
-                None
+    /// Takes in how a request ended. An injected fault is no violation.
+    pub fn add_ending(&mut self, request: &str, ending: &Ending) {
+        match ending {
+            Ending::Stuck => self.add_stuck(&format!("{request} goes round a loop for ever")),
+            Ending::Failed(failure) if failure.error.condition() != Condition::ConnectionFailure => {
+                self.add_failure(request, failure);
             }
-            Some(Ending::Failed(failure)) => {
-                if failure.error.condition() != Condition::ConnectionFailure {
-                    self.add_failure(request, &failure);
-                }
-                Some(failure)
-            }
-        };
-        (Outcome::Failed, Value::Null, failure.map(|failure| failure.error.condition()))
+            _ => {}
+        }
     }
 
     fn add_failure(&mut self, request: &str, failure: &Failure) {
@@ -77,7 +77,7 @@ impl Findings {
             return *count += 1;
         }
         let message = format!("{request} failed with {condition}: {}.", failure.error);
-        self.add(Finding { violation: condition.to_string(), message, span: failure.span });
+        self.add(Finding::of_error(condition, message, failure.span));
     }
 
     pub fn add_lost_updates(&mut self, count: u64) {
@@ -86,15 +86,11 @@ impl Findings {
             1 => "1 update was lost: a request overwrote a change that it had not seen.".to_owned(),
             _ => format!("{count} updates were lost: requests overwrote changes that they had not seen."),
         };
-        self.add(Finding { violation: LOST_UPDATE.to_owned(), message, span: None });
+        self.add(Finding::new(LOST_UPDATE, message));
     }
 
     pub fn add_stuck(&mut self, why: &str) {
-        self.add(Finding {
-            violation: STUCK.to_owned(),
-            message: format!("Work can never end: {why}."),
-            span: None,
-        });
+        self.add(Finding::new(STUCK, format!("Work can never end: {why}.")));
     }
 
     /// Those that `allow` does not name, in the order of their names.

@@ -176,15 +176,17 @@ impl Invariant {
     /// Says why it does not hold, if it does not.
     pub fn judge(&self, observer: &mut impl Observer) -> Option<Finding> {
         let name = &self.name;
-        let (violation, message, span) = match self.holds(observer) {
+        Some(match self.holds(observer) {
             Ok(true) => return None,
-            Ok(false) => (name.clone(), self.explain(observer), None),
+            Ok(false) => Finding::new(name, self.explain(observer)),
             Err(error) if error.condition().is_a_refusal() => {
-                (error.condition().to_string(), format!("{name} cannot be judged: {error}."), self.span)
+                Finding::of_error(error.condition(), format!("{name} cannot be judged: {error}."), self.span)
             }
-            Err(error) => (name.clone(), format!("{name} cannot be evaluated: {error}."), self.span),
-        };
-        Some(Finding { violation, message, span })
+            Err(error) => Finding {
+                span: self.span,
+                ..Finding::new(name, format!("{name} cannot be evaluated: {error}."))
+            },
+        })
     }
 
     fn explain(&self, observer: &mut impl Observer) -> String {

@@ -4,8 +4,9 @@ use std::hash::{Hash, Hasher};
 
 use triomphe::Arc;
 
+use crate::handler::Ending;
 use crate::plan::External;
-use crate::sql::{Condition, Row, Type, Value};
+use crate::sql::{Row, Type, Value};
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
@@ -15,6 +16,18 @@ pub enum Outcome {
     Rejected,
     Failed,
     Crashed,
+}
+
+impl Outcome {
+    #[inline]
+    pub fn of(ending: &Ending) -> Self {
+        match ending {
+            Ending::Ok(_) => Self::Ok,
+            Ending::Rejected(_) => Self::Rejected,
+            Ending::Crashed => Self::Crashed,
+            Ending::Retry(_) | Ending::Failed(_) | Ending::Stuck => Self::Failed,
+        }
+    }
 }
 
 /// Keeps only what some invariant reads, so that it costs nothing otherwise.
@@ -62,20 +75,16 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn request(
-        &mut self,
-        name: &str,
-        worker: usize,
-        outcome: Outcome,
-        value: &Value,
-        error: Option<Condition>,
-    ) {
+    pub fn request(&mut self, name: &str, worker: usize, ending: &Ending) {
         if self.keeps(Self::REQUESTS) {
-            let error = error.map_or(Value::Null, |error| <&str>::from(error).into());
-            self.add(
-                Self::REQUESTS,
-                [name.into(), Value::Int(worker as i64), <&str>::from(outcome).into(), text(value), error],
-            );
+            let outcome = <&str>::from(Outcome::of(ending)).into();
+            let value = if let Ending::Ok(value) | Ending::Rejected(value) = ending {
+                text(value)
+            } else {
+                Value::Null
+            };
+            let error = ending.condition().map_or(Value::Null, |error| <&str>::from(error).into());
+            self.add(Self::REQUESTS, [name.into(), Value::Int(worker as i64), outcome, value, error]);
         }
     }
 

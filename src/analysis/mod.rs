@@ -20,6 +20,6 @@ pub use ledger::{Ledger, Outcome};
 pub use metric::Metric;
 pub use result::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};
 pub use sweep::{Axis, Overtaking, Point, Settings, Sweep};
-pub use tally::{Nanos, Tally, seconds};
-pub use timeline::{Confirmation, ReplayResult, Sent, Step, Touch, Write};
+pub use tally::{Nanos, Tally, micros, nanos, seconds};
+pub use timeline::{Confirmation, ReplayResult, Step, StepOutcome, Touch, Write};
 pub use trials::{Interval, Spread, Trials, TrialsResult};

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use serde::Serialize;
 
 use super::ReplayResult;
 use crate::source::Span;
+use crate::sql::Condition;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -47,7 +47,10 @@ pub struct Finding {
     pub message: String,
     /// The statement that failed, for an uncaught error.
     #[serde(skip)]
-    pub span: Option<Span>,
+    pub(crate) span: Option<Span>,
+    /// The error, if the violation is one.
+    #[serde(skip)]
+    pub(crate) condition: Option<Condition>,
 }
 
 /// One strategy's run under load.
@@ -125,18 +128,17 @@ pub struct CheckResult {
     pub notes: Vec<String>,
     /// A line that the load reaches and the search does not.
     #[serde(skip)]
-    pub unexplored: Option<Span>,
+    pub(crate) unexplored: Option<Span>,
     #[serde(skip)]
-    pub counterexample: Option<ReplayResult>,
+    pub(crate) counterexample: Option<ReplayResult>,
 }
 
 impl CheckResult {
-    pub fn set_counterexample(&mut self, run: ReplayResult) {
+    pub(crate) fn set_counterexample(&mut self, run: ReplayResult) {
         self.anomaly = run.anomaly.as_ref().map(|anomaly| anomaly.name);
         self.schedule = Some(run.schedule.clone());
         self.findings.clone_from(&run.findings);
-        let is_serial = run.steps.iter().map(|step| step.dependencies.attempt).dedup().all_unique();
-        if is_serial && !run.schedule.contains(['!', '#']) {
+        if run.is_serial {
             self.notes.push(
                 "This needs no overlap at all: it also happens when the requests run one at a time."
                     .to_owned(),

@@ -1,11 +1,22 @@
 //! The running counts of a load, in constant memory, and the verdict that they come to.
 
+use std::time::Duration;
+
 use hdrhistogram::Histogram;
 
 use super::{Findings, Latency, Outcome, RunResult, TimeSpent, Verdict};
 
 /// A length of time, or a time since the run began.
 pub type Nanos = u64;
+
+pub fn nanos(length: Duration) -> Nanos {
+    length.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+/// A length of time in the unit of `now()`.
+pub fn micros(length: Duration) -> i64 {
+    length.as_micros().try_into().unwrap_or(i64::MAX)
+}
 
 pub fn seconds(nanos: impl Into<u128>) -> f64 {
     nanos.into() as f64 / 1e9

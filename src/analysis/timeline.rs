@@ -4,11 +4,10 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{Anomaly, Finding, Verdict};
-use crate::handler::Interpreter;
 use crate::model::RowId;
 use crate::schema::TableId;
 use crate::source::Span;
-use crate::sql::Value;
+use crate::sql::{Condition, Value};
 
 /// One strategy under one schedule.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -28,6 +27,9 @@ pub struct ReplayResult {
     pub anomaly: Option<Anomaly>,
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
+    /// Whether the requests ran one at a time, with no fault or message among them.
+    #[serde(skip)]
+    pub is_serial: bool,
     /// What a real server made of the same steps.
     #[serde(flatten)]
     pub confirmation: Option<Confirmation>,
@@ -42,25 +44,12 @@ pub enum Confirmation {
     Impossible(String),
 }
 
-/// All that it takes to send a step's statement again.
-#[derive(Clone, Debug)]
-pub struct Sent {
-    pub request: usize,
-    pub database: usize,
-    pub worker: Interpreter,
-    /// The clock's reading.
-    pub now: i64,
-    /// The step at which it was sent, which is a later one if it had to wait for its turn.
-    pub at: usize,
-}
-
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Step {
     pub worker: String,
     /// The statement with its variables filled in, or what else happened.
     pub sql: String,
-    /// `ok` or an error's name; `partial` if it stopped half way, `waiting` if it never finished.
-    pub outcome: String,
+    pub outcome: StepOutcome,
     /// Why it failed, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -89,13 +78,25 @@ pub struct Step {
     pub span: Option<Span>,
     #[serde(skip)]
     pub dependencies: Dependencies,
-    #[serde(skip)]
-    pub sent: Option<Sent>,
 }
 
-impl Step {
-    pub const PARTIAL: &str = "partial";
-    pub const WAITING: &str = "waiting";
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum StepOutcome {
+    #[default]
+    Ok,
+    #[strum(transparent)]
+    Failed(Condition),
+    /// It stopped half way.
+    Partial,
+    /// It never finished.
+    Waiting,
+}
+
+impl Serialize for StepOutcome {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// What a step read and wrote, from which an anomaly gets its name.

@@ -55,7 +55,7 @@ impl Replay {
         if let Some(database) = &database {
             database::unless_interrupted(
                 input.file.sources(),
-                confirm_all(database, &scenario, &mut results),
+                self.confirm_all(database, &scenario, &mut results),
             )?;
         }
         let report = report::replay::report(&scenario, input.file.sources(), self.shared.seed, &results);
@@ -82,20 +82,31 @@ impl Replay {
         });
         Ok(results.collect())
     }
-}
 
-fn confirm_all(database: &Database, scenario: &Scenario, results: &mut [ReplayResult]) -> server::Result<()> {
-    let replayed = results
-        .iter_mut()
-        .zip(&scenario.strategies)
-        .filter(|(result, _)| result.verdict != Verdict::NotApplicable);
-    for (result, strategy) in replayed.take_while(|_| !interrupt::has_come()) {
-        if let Ok(experiment) = Experiment::stepwise(scenario, strategy)? {
-            result.confirmation =
-                Some(confirm::run(&database.server, &experiment, result, &interrupt::progress())?);
+    fn confirm_all(
+        &self,
+        database: &Database,
+        scenario: &Scenario,
+        results: &mut [ReplayResult],
+    ) -> server::Result<()> {
+        let schedule = Schedule::parse(&self.schedule, scenario.dialect)?;
+        let replayed = results
+            .iter_mut()
+            .zip(&scenario.strategies)
+            .filter(|(result, _)| result.verdict != Verdict::NotApplicable);
+        for (result, strategy) in replayed.take_while(|_| !interrupt::has_come()) {
+            if let Ok(experiment) = Experiment::stepwise(scenario, strategy)? {
+                result.confirmation = Some(confirm::run(
+                    &database.server,
+                    &experiment,
+                    &schedule,
+                    self.shared.seed,
+                    &interrupt::progress(),
+                )?);
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 fn not_applicable(strategy: &Strategy, why: String) -> ReplayResult {

@@ -59,7 +59,7 @@ impl Membership {
     }
 
     /// What a member does after its last statement, until it has only its outcome left.
-    pub(super) fn next<'p>(&mut self, in_transaction: bool) -> Option<Action<'p>> {
+    pub(super) fn next(&mut self, in_transaction: bool) -> Option<Action> {
         match &self.stage {
             Stage::Settled if self.held_back.is_empty() => None,
             Stage::Settled => Some(match self.held_back.remove(0) {

@@ -1,4 +1,6 @@
-//! The resumable interpreter. A worker is a little plain data; it does no I/O and knows no time.
+//! What a request runs: its script, compiled, and a resumable interpreter for it.
+//!
+//! An [`Interpreter`] is a little plain data; it does no I/O and knows no time.
 //! Asked for its next [`Action`], it runs its script up to the next thing that others could see.
 
 pub mod batch;
@@ -48,12 +50,12 @@ pub struct Interpreter {
     rows_examined: Unhashed<u32>,
 }
 
-/// What a worker does next.
-pub enum Action<'p> {
+/// What a handler does next.
+#[derive(Clone)]
+pub enum Action {
     /// To be answered with [`Interpreter::answer`]. Until then, the worker asks for it again.
     Sql {
         database: usize,
-        statement: &'p Statement,
     },
     Sleep(Delay),
     Effect {
@@ -81,16 +83,25 @@ pub enum Ending {
     Failed(Failure),
     /// It loops without ever taking a step.
     Stuck,
+    /// By a fault, and never by the script.
+    Crashed,
 }
 
 impl Ending {
-    /// Whether the script itself chose to end. `None` is a crash.
-    pub fn is_orderly(ending: Option<&Self>) -> bool {
-        matches!(ending, Some(Self::Ok(_) | Self::Rejected(_) | Self::Retry(None)))
+    /// Whether the script itself chose to end.
+    pub fn is_orderly(&self) -> bool {
+        matches!(self, Self::Ok(_) | Self::Rejected(_) | Self::Retry(None))
     }
 
-    pub fn wants_retry(ending: Option<&Self>, faults: &Faults) -> bool {
-        ending.map_or(faults.retry_on_crash, |ending| matches!(ending, Self::Retry(_)))
+    #[inline]
+    pub fn wants_retry(&self, faults: &Faults) -> bool {
+        matches!(self, Self::Retry(_)) || (faults.retry_on_crash && matches!(self, Self::Crashed))
+    }
+
+    /// The error that ended the attempt, if one did.
+    pub fn condition(&self) -> Option<Condition> {
+        let (Self::Failed(failure) | Self::Retry(Some(failure))) = self else { return None };
+        Some(failure.error.condition())
     }
 }
 
@@ -153,7 +164,7 @@ impl Interpreter {
     }
 
     #[inline]
-    pub fn next<'p>(&mut self, program: &'p Program, environment: &mut impl Environment) -> Action<'p> {
+    pub fn next(&mut self, program: &Program, environment: &mut impl Environment) -> Action {
         let mut budget = limits::LOCAL_STEPS;
         loop {
             self.settle_within(&mut budget, program, environment);
@@ -162,7 +173,7 @@ impl Interpreter {
                     self.reach(program);
                 }
                 if statement.forms[database].is_some() {
-                    return Action::Sql { database, statement };
+                    return Action::Sql { database };
                 }
                 let message = "the database in use has no such table or column";
                 self.raise(program, SqlError::new(Condition::UndefinedTable, message));
@@ -195,6 +206,12 @@ impl Interpreter {
             (Some(_), _) => &program.rollback,
         };
         (self.open != 0).then_some((self.open.trailing_zeros() as usize, closing))
+    }
+
+    /// The database that its statement goes to.
+    #[inline]
+    pub fn database(&self) -> usize {
+        if self.ending.is_none() { self.database } else { self.open.trailing_zeros() as usize }
     }
 
     /// The instruction that it is at, unless the script has ended.
@@ -241,11 +258,7 @@ impl Interpreter {
         instruction
     }
 
-    fn act<'p>(
-        &mut self,
-        program: &'p Program,
-        environment: &mut impl Environment,
-    ) -> Result<Action<'p>, SqlError> {
+    fn act(&mut self, program: &Program, environment: &mut impl Environment) -> Result<Action, SqlError> {
         let instruction = self.reach(program);
         let action = match &instruction.op {
             Op::Sleep(delay) => Action::Sleep(*delay),

@@ -3,22 +3,23 @@
 use itertools::Itertools;
 
 use crate::analysis::Finding;
+use crate::runtime::State;
 use crate::scheduler::check::{self, Hint};
 use crate::scheduler::replay::Replay;
 use crate::scheduler::schedule::{Entry, Mark, Schedule};
-use crate::scheduler::stepwise::{Move, Rules, State, World};
+use crate::scheduler::stepwise::{Move, Rules, World};
 
 pub struct Game<'e> {
     /// Each position so far, with what can still come of it. The last is the present one.
     history: Vec<(Replay<'e>, Hint)>,
-    /// The actor that the step keys move.
+    /// The worker that the step keys move.
     pub selected: usize,
     /// The answer to the last key, if it has one.
     pub remark: Option<String>,
 }
 
 /// How the game stands.
-pub enum Standing {
+pub enum Status {
     Open,
     /// No move can break it any more.
     Hopeless,
@@ -29,7 +30,7 @@ pub enum Standing {
 impl<'e> Game<'e> {
     pub fn new(rules: &'e Rules<'e>, seed: u64) -> Self {
         let mut game = Self { history: Vec::new(), selected: 0, remark: None };
-        game.advance(Replay::new(rules, seed, true));
+        game.advance(Replay::on_model(rules, seed, true));
         game
     }
 
@@ -71,46 +72,50 @@ impl<'e> Game<'e> {
         }
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> Status {
         let (position, hint) = self.present();
         let is_over = position.is_at_a_standstill();
         let allow = &position.world.experiment().strategy.allow;
         let findings =
             if is_over { position.clone().verdict() } else { position.findings.clone().except(allow) };
         match (findings.is_empty(), is_over, hint) {
-            (false, ..) => Standing::Won(findings),
-            (true, true, _) => Standing::Lost,
-            (true, false, Hint::Safe) => Standing::Hopeless,
-            (true, false, _) => Standing::Open,
+            (false, ..) => Status::Won(findings),
+            (true, true, _) => Status::Lost,
+            (true, false, Hint::Safe) => Status::Hopeless,
+            (true, false, _) => Status::Open,
         }
     }
 
-    /// The actors on the screen: all but the messages that are dealt with.
+    /// The workers on the screen: all but the messages that are dealt with.
     pub fn lanes(&self) -> Vec<usize> {
         let world = self.world();
-        let is_past =
-            |&actor: &usize| matches!(world.actors[actor].state, State::Done) && world.is_message(actor);
-        (0..world.actors.len()).filter(|actor| !is_past(actor)).collect()
+        let is_past = |&worker: &usize| {
+            matches!(world.runtime.workers[worker].state, State::Done)
+                && world.rules.is_message(&world.runtime.workers[worker])
+        };
+        (0..world.runtime.workers.len()).filter(|worker| !is_past(worker)).collect()
     }
 
     pub fn select_next(&mut self, direction: isize) {
         let lanes = self.lanes();
-        let place = lanes.partition_point(|&actor| actor < self.selected) as isize + direction;
+        let place = lanes.partition_point(|&worker| worker < self.selected) as isize + direction;
         self.selected =
             lanes.get(place.rem_euclid(lanes.len().max(1) as isize) as usize).copied().unwrap_or(0);
     }
 
     pub fn step_lane(&mut self, lane: usize) {
-        if let Some(&actor) = self.lanes().get(lane) {
-            self.selected = actor;
+        if let Some(&worker) = self.lanes().get(lane) {
+            self.selected = worker;
             self.step(None);
         }
     }
 
     pub fn step(&mut self, mark: Option<Mark>) {
-        let Some(actor) = self.world().actors.get(self.selected) else { return };
-        let entry =
-            Entry { marks: mark.into_iter().collect(), ..Entry::new(self.world().name_of(*actor.label)) };
+        let Some(worker) = self.world().runtime.workers.get(self.selected) else { return };
+        let entry = Entry {
+            marks: mark.into_iter().collect(),
+            ..Entry::new(worker.label.name(self.world().experiment()))
+        };
         if mark.is_some_and(Mark::is_fault) && !self.world().options(self.selected).contains(&mark) {
             self.remark = Some(format!(
                 "{} cannot have that fault now: see its `faults`, and `[check] faults`.",
@@ -139,7 +144,7 @@ impl<'e> Game<'e> {
 
     fn advance(&mut self, mut position: Replay<'e>) {
         if position.is_at_a_standstill()
-            && !position.world.actors.iter().any(|actor| actor.is_timeout(&position.world.rules))
+            && !position.world.runtime.workers.iter().any(|worker| position.world.rules.is_timeout(worker))
         {
             position.world.start_round();
         }
@@ -151,7 +156,7 @@ impl<'e> Game<'e> {
     pub fn undo(&mut self) {
         self.remark = (self.history.len() == 1).then(|| "There is nothing to undo.".to_owned());
         self.history.truncate((self.history.len() - 1).max(1));
-        self.selected = self.selected.min(self.world().actors.len().saturating_sub(1));
+        self.selected = self.selected.min(self.world().runtime.workers.len().saturating_sub(1));
     }
 
     pub fn hint(&mut self) {

@@ -9,12 +9,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Paragraph, Wrap};
 
 use super::MARK_KEYS;
-use super::game::{Game, Standing};
+use super::game::{Game, Status};
 use crate::handler::program::ITERATION;
 use crate::report::replay::outcome;
+use crate::runtime::{State, Worker};
 use crate::scenario::When;
 use crate::scheduler::schedule::Mark;
-use crate::scheduler::stepwise::{Actor, State, World};
+use crate::scheduler::stepwise::World;
 use crate::script::{self, Kind};
 use crate::source::printable;
 use crate::sql::Dialect;
@@ -57,13 +58,13 @@ fn wrapped(lines: Vec<Line>) -> Paragraph {
 fn draw_lanes(frame: &mut Frame, game: &Game, area: Rect) {
     let lanes = game.lanes();
     let room = usize::from(area.width / LANE_WIDTH).max(1);
-    let first = (lanes.partition_point(|&actor| actor < game.selected) + 1).saturating_sub(room);
+    let first = (lanes.partition_point(|&worker| worker < game.selected) + 1).saturating_sub(room);
     let shown = lanes.iter().enumerate().skip(first).take(room).collect_vec();
     for (&(place, &id), &area) in
         shown.iter().zip(Layout::horizontal(vec![Fill(1); shown.len()]).split(area).iter())
     {
-        let (world, actor) = (game.world(), &game.world().actors[id]);
-        let title = plain(format!(" {} {} · {} ", place + 1, world.name_of(*actor.label), state(actor)));
+        let (world, worker) = (game.world(), &game.world().runtime.workers[id]);
+        let title = plain(format!(" {} {} · {} ", place + 1, world.runtime.name_of(id), state(worker)));
         let border = Block::bordered().title(title).border_style(if id == game.selected {
             Style::new().cyan()
         } else {
@@ -71,44 +72,46 @@ fn draw_lanes(frame: &mut Frame, game: &Game, area: Rect) {
         });
         let [code, values] = Layout::vertical([Fill(1), Length(1)]).areas(border.inner(area));
         frame.render_widget(border, area);
-        let (lines, current) = listing(world, actor, usize::from(code.width));
+        let (lines, current) = listing(world, worker, usize::from(code.width));
         let scroll = current
             .saturating_sub(usize::from(code.height) / 2)
             .min(lines.len().saturating_sub(code.height.into()));
         frame.render_widget(Paragraph::new(lines).scroll((scroll as u16, 0)), code);
-        frame.render_widget(plain(variables(world, actor)).cyan(), values);
+        frame.render_widget(plain(variables(world, worker)).cyan(), values);
     }
 }
 
-fn state(actor: &Actor) -> &'static str {
-    match actor.state {
-        State::Idle | State::Ready | State::Requeued => "ready",
-        State::Waiting | State::Queued | State::InBatch => "waiting",
-        State::Paused | State::Committing(_) => "half way",
+fn state(worker: &Worker) -> &'static str {
+    match worker.state {
+        State::Idle | State::Ready | State::Arrived => "ready",
+        State::Paused | State::Committing => "half way",
         State::Resting => "resting",
         State::Done => "done",
+        _ => "waiting",
     }
 }
 
-/// An actor's script, and the line of its next step.
-fn listing(world: &World, actor: &Actor, width: usize) -> (Vec<Line<'static>>, usize) {
+/// An worker's script, and the line of its next step.
+fn listing(world: &World, worker: &Worker, width: usize) -> (Vec<Line<'static>>, usize) {
     let experiment = world.experiment();
     let (block, program, dialect) = (
-        &experiment.rewrite.scripts[actor.kind],
-        &experiment.programs[actor.kind],
+        &experiment.rewrite.scripts[worker.kind],
+        &experiment.programs[worker.kind],
         experiment.scenario.dialect,
     );
     let text = script::print(block, dialect);
     let step_lines = lines_of_steps(block, &text, dialect);
-    let steps_before =
-        program.code[..actor.worker.address()].iter().filter(|instruction| instruction.op.is_step()).count();
-    let current = match actor.state {
+    let steps_before = program.code[..worker.handler.address()]
+        .iter()
+        .filter(|instruction| instruction.op.is_step())
+        .count();
+    let current = match worker.state {
         State::Idle => step_lines.first(),
         _ => step_lines
             .get(steps_before)
-            .filter(|_| actor.worker.instruction(program).is_some() && !program.is_batched),
+            .filter(|_| worker.handler.instruction(program).is_some() && !program.is_batched),
     };
-    let current = current.copied().filter(|_| !matches!(actor.state, State::Done | State::Resting));
+    let current = current.copied().filter(|_| !matches!(worker.state, State::Done | State::Resting));
     let (mut lines, mut focus) = (Vec::new(), 0);
     for (number, line) in text.lines().enumerate() {
         let is_current = current == Some(number);
@@ -145,15 +148,15 @@ fn lines_of_steps(block: &script::Block, text: &str, dialect: Dialect) -> Vec<us
     step_lines
 }
 
-fn variables(world: &World, actor: &Actor) -> String {
-    let program = &world.experiment().programs[actor.kind];
+fn variables(world: &World, worker: &Worker) -> String {
+    let program = &world.experiment().programs[worker.kind];
     let named = program
         .variables
         .iter()
-        .zip(actor.worker.variables())
+        .zip(worker.handler.variables())
         .skip(ITERATION + 1)
         .filter(|(_, value)| !value.is_null());
-    let closing = actor.worker.statement(program).filter(|_| actor.worker.instruction(program).is_none());
+    let closing = worker.handler.statement(program).filter(|_| worker.handler.instruction(program).is_none());
     let closing = closing
         .map(|(_, statement)| format!("▶ {}", statement.sql.to_text(world.experiment().scenario.dialect)));
     closing.into_iter().chain(named.map(|(name, value)| format!(":{name} = {value}"))).join("  ")
@@ -161,7 +164,9 @@ fn variables(world: &World, actor: &Actor) -> String {
 
 fn tables(world: &World) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
-    for (database, definition) in world.cluster.databases.iter().zip(&world.experiment().scenario.databases) {
+    for (database, definition) in
+        world.runtime.backend.databases.iter().zip(&world.experiment().scenario.databases)
+    {
         for (id, table) in database.settings().catalog.tables.iter().enumerate() {
             let place =
                 if definition.name == "main" { String::new() } else { format!("{}.", definition.name) };
@@ -197,7 +202,7 @@ fn invariants(world: &World) -> Vec<Line<'static>> {
     let lines = world.experiment().invariants.all.iter().map(|invariant| {
         let (name, holds) =
             (&invariant.name, broken.iter().all(|finding| finding.violation != invariant.name));
-        match (holds, invariant.at == When::Always || world.is_finished()) {
+        match (holds, invariant.at == When::Always || world.runtime.is_finished()) {
             (true, _) => plain(format!("✓ {name}")).green(),
             (false, true) => plain(format!("✗ {name}")).red(),
             (false, false) => plain(format!("✗ {name} (only the end counts)")).yellow(),
@@ -207,25 +212,23 @@ fn invariants(world: &World) -> Vec<Line<'static>> {
 }
 
 fn locks(world: &World) -> Vec<Line<'static>> {
-    let lines = world.actors.iter().flat_map(|actor| {
-        let name = world.name_of(*actor.label);
-        let held = actor
+    let lines = world.runtime.workers.iter().enumerate().flat_map(|(id, worker)| {
+        let name = world.runtime.name_of(id);
+        let held = worker
             .connections
             .iter()
-            .flat_map(|(database, session)| world.cluster.databases[database].describe_held(session))
+            .flat_map(|held| world.runtime.backend.databases[held.database].describe_held(held.session))
             .join(", ");
         let holds = (!held.is_empty()).then(|| plain(format!("{name} holds {held}")));
         holds.into_iter().chain(
-            actor
-                .awaited(&world.cluster)
-                .map(|awaited| plain(format!("{name} waits for {awaited}")).yellow()),
+            world.runtime.awaited(id).map(|awaited| plain(format!("{name} waits for {awaited}")).yellow()),
         )
     });
     lines.map(Line::from).collect()
 }
 
 fn status_line(game: &Game) -> Line<'static> {
-    let last = game.position().trace.iter().filter_map(|trace| trace.steps.last()).map(|step| {
+    let last = game.position().steps().last().into_iter().map(|step| {
         let results = outcome(step)
             .into_iter()
             .chain(step.ending.clone())
@@ -233,24 +236,25 @@ fn status_line(game: &Game) -> Line<'static> {
             .join("");
         plain(format!("{}: {}{results}", step.worker, step.sql))
     });
-    let standing = match game.standing() {
-        Standing::Open => Span::default(),
-        Standing::Hopeless => plain("No move can break it any more. ").green().bold(),
-        Standing::Lost => plain("It held. Undo, or try another strategy. ").green().bold(),
-        Standing::Won(findings) => {
+    let status = match game.status() {
+        Status::Open => Span::default(),
+        Status::Hopeless => plain("No move can break it any more. ").green().bold(),
+        Status::Lost => plain("It held. Undo, or try another strategy. ").green().bold(),
+        Status::Won(findings) => {
             plain(format!("You broke it: {}. ", findings.iter().map(|finding| &finding.violation).join(", ")))
                 .red()
                 .bold()
         }
     };
-    std::iter::once(standing)
+    std::iter::once(status)
         .chain(game.remark.iter().map(|remark| plain(remark).yellow()).chain(last).take(1))
         .collect()
 }
 
 fn key_lines(game: &Game) -> Vec<Line<'static>> {
     let world = game.world();
-    let options = if game.selected < world.actors.len() { world.options(game.selected) } else { Vec::new() };
+    let options =
+        if game.selected < world.runtime.workers.len() { world.options(game.selected) } else { Vec::new() };
     let marks = MARK_KEYS.iter().filter(|(_, mark)| *mark == Mark::Part || options.contains(&Some(*mark)));
     let marks = marks
         .map(|(key, mark)| format!("{key} {mark}"))

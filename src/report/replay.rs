@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::run::explanation;
 use super::{Block, Cell, Report, Table, Tone};
-use crate::analysis::{Confirmation, ReplayResult, Step, Verdict};
+use crate::analysis::{Confirmation, ReplayResult, Step, StepOutcome, Verdict};
 use crate::scenario::Scenario;
 use crate::source::Sources;
 use crate::sql::Value;
@@ -87,7 +87,7 @@ pub fn timeline(steps: &[Step]) -> Table {
 
 fn issued(step: &Step) -> Cell {
     match &step.waited_for {
-        Some(blocker) if step.waited_until.is_some() || step.outcome == Step::WAITING => {
+        Some(blocker) if step.waited_until.is_some() || step.outcome == StepOutcome::Waiting => {
             Cell::new(format!("{}\n… waits for {blocker}", step.sql).trim_start(), Tone::Doubtful)
         }
         Some(blocker) => answered(format!("{}\n… waits for {blocker}", step.sql), step),
@@ -106,13 +106,15 @@ fn answered(head: String, step: &Step) -> Cell {
 /// What a step read or wrote, or how it failed.
 pub fn outcome(step: &Step) -> Vec<String> {
     let mut lines = shortened(step.changes.iter().cloned(), ROWS_SHOWN);
-    match (step.outcome.as_str(), &step.rows) {
-        (Step::PARTIAL, _) => lines.push("stops half way".to_owned()),
-        ("ok", Some(rows)) if !rows.is_empty() => {
+    match (step.outcome, &step.rows) {
+        (StepOutcome::Partial, _) => lines.push("stops half way".to_owned()),
+        (StepOutcome::Ok, Some(rows)) if !rows.is_empty() => {
             lines.extend(shortened(rows.iter().map(|row| named(&step.columns, row)), ROWS_SHOWN))
         }
-        ("ok", rows) => lines.extend((rows.is_some() || step.count == Some(0)).then(|| "no rows".to_owned())),
-        (error, _) => lines = vec![std::iter::once(error).chain(step.reason.as_deref()).join(": ")],
+        (StepOutcome::Ok, rows) => {
+            lines.extend((rows.is_some() || step.count == Some(0)).then(|| "no rows".to_owned()))
+        }
+        (error, _) => lines = vec![std::iter::once(&error.to_string()).chain(&step.reason).join(": ")],
     }
     lines
 }

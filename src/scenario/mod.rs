@@ -221,6 +221,13 @@ pub struct Faults {
     pub clock_skew: i64,
 }
 
+impl Request {
+    #[inline]
+    pub fn is_job(&self) -> bool {
+        matches!(self.trigger, Trigger::Every(_))
+    }
+}
+
 impl Faults {
     pub fn are_possible(&self) -> bool {
         self.strikes_steps() || self.unreachable + self.drop + self.duplicate > 0.0

@@ -1,8 +1,10 @@
-//! Engines decide who goes next and what time means. All else is the workers' and the model's.
+//! Schedulers decide who goes next, what time means and which faults strike. All else is the runtime's.
+//!
+//! `timed` is a load in time, which `sim`, `threads` and `live` drive. `stepwise` moves one step at a
+//! time in an order that its caller chooses, as `replay`, `confirm` and `check` do.
 
 pub mod calibrate;
 pub mod check;
-mod cluster;
 pub mod confirm;
 pub mod live;
 pub mod replay;
@@ -10,7 +12,7 @@ pub mod schedule;
 pub mod sim;
 pub mod stepwise;
 pub mod threads;
-mod timed;
+pub mod timed;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 

@@ -2,16 +2,20 @@
 
 use std::collections::VecDeque;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::schedule::{DRAW, Entry, Mark, Schedule};
-use super::stepwise::{Actor, Chooser, Label, Move, Report, Rules, State, Trace, World};
-use crate::analysis::{self, Findings, ReplayResult, Verdict};
+use super::stepwise::{Chooser, Move, Report, Rules, Trace, World};
+use crate::analysis::{self, Findings, ReplayResult, Step, Verdict};
+use crate::backend::{Backend, Cluster};
 use crate::experiment::Experiment;
 use crate::handler::{Draw, Environment, RandomSource};
 use crate::limits;
+use crate::runtime::{Label, State, Worker, WorkerId};
 use crate::scenario::When;
+use crate::schema::TableId;
 use crate::source::Diagnostic;
 use crate::sql::{Value, same_name};
 
@@ -20,19 +24,15 @@ const STEPS_IN_A_ROW: usize = 500;
 
 /// Choices that the schedule leaves open are drawn from `seed`.
 pub fn run(experiment: &Experiment, schedule: &Schedule, seed: u64) -> Result<ReplayResult, Diagnostic> {
-    let rules = Rules::new(experiment);
-    let mut replay = Replay::new(&rules, seed, true);
-    replay.follow(schedule)?;
-    replay.finish();
-    let result = replay.conclude();
+    let result = Replay::whole(&Rules::new(experiment), schedule, seed)?.conclude();
     analysis::refuse_past_limits(&result.findings).map(|()| result)
 }
 
 /// A world, and the path that led to it.
 #[derive(Clone)]
-pub struct Replay<'e> {
-    pub world: World<'e>,
-    pub trace: Option<Trace>,
+pub struct Replay<'e, B = Cluster<'e>> {
+    pub world: World<'e, B>,
+    trace: Option<Trace>,
     pub findings: Findings,
     /// The steps taken so far, with every choice spelled out.
     pub taken: Schedule,
@@ -46,17 +46,84 @@ pub struct Replay<'e> {
 }
 
 impl<'e> Replay<'e> {
-    pub fn new(rules: &'e Rules<'e>, seed: u64, keeps_timeline: bool) -> Self {
-        let mut world = World::new(rules);
+    pub fn on_model(rules: &'e Rules<'e>, seed: u64, keeps_timeline: bool) -> Self {
+        Self::new(World::on_model(rules), seed, keeps_timeline)
+    }
+
+    /// Follows a schedule on the model, and goes on to the end.
+    pub fn whole(rules: &'e Rules<'e>, schedule: &Schedule, seed: u64) -> Result<Self, Diagnostic> {
+        let mut replay = Self::on_model(rules, seed, true);
+        replay.follow(schedule)?;
+        replay.finish();
+        Ok(replay)
+    }
+
+    /// Lets the workers finish in order, until none can move or they only go round in circles.
+    pub fn finish(&mut self) {
+        let mut seen = FxHashSet::default();
+        let budget = self.taken.entries.len() + limits::TIMELINE_STEPS;
+        while self.taken.entries.len() < budget
+            && self.findings.refusal().is_none()
+            && (seen.insert(self.world.identity()) || self.world.start_round())
+        {
+            let before = self.taken.entries.len();
+            for worker in 0..self.world.runtime.workers.len() {
+                self.run_out(worker);
+            }
+            while let Some(step) = { self.world.replica_moves().next() } {
+                self.step_freely(step);
+            }
+            if self.taken.entries.len() == before && !self.nudge() {
+                return;
+            }
+        }
+        self.is_cut_short = self.taken.entries.len() >= budget && !self.world.runtime.is_finished();
+    }
+
+    fn run_out(&mut self, worker: WorkerId) {
+        let mut seen = FxHashSet::default();
+        for _ in 0..STEPS_IN_A_ROW {
+            if self.findings.refusal().is_some()
+                || self.world.rules.is_timeout(&self.world.runtime.workers[worker])
+                || !self.world.options(worker).contains(&None)
+            {
+                return;
+            }
+            let address = self.world.runtime.workers[worker].handler.address();
+            self.step_freely(Move::Worker { worker, mark: None, part: false });
+            if self.world.runtime.workers[worker].handler.address() <= address
+                && !seen.insert(self.world.identity())
+            {
+                return;
+            }
+        }
+    }
+
+    /// When nobody can move, a lock wait runs out, a timeout fires, or the background jobs go round.
+    fn nudge(&mut self) -> bool {
+        let workers = 0..self.world.runtime.workers.len();
+        let moves = workers.filter_map(|worker| Some((worker, *self.world.options(worker).first()?)));
+        match moves.min_by_key(|(_, mark)| mark.is_none()) {
+            Some((worker, mark)) => self.step_freely(Move::Worker { worker, mark, part: false }),
+            None => return self.world.start_round(),
+        }
+        true
+    }
+
+    fn step_freely(&mut self, step: Move) {
+        self.step(step, &[]).expect("a step without demands cannot fail to meet them");
+    }
+}
+
+impl<'e, B: Backend> Replay<'e, B> {
+    pub fn new(mut world: World<'e, B>, seed: u64, keeps_timeline: bool) -> Self {
         let mut findings = Findings::default();
-        world.broken(When::Always).into_iter().for_each(|finding| findings.add(finding));
-        let taken = Schedule { entries: Vec::new(), dialect: rules.experiment.scenario.dialect };
-        let trace = keeps_timeline.then(|| Trace::new(&mut world));
+        findings.extend(world.broken(When::Always));
         Self {
+            taken: Schedule { entries: Vec::new(), dialect: world.experiment().scenario.dialect },
+            trace: keeps_timeline.then(|| Trace::new(world.broken(When::End))),
             world,
-            trace,
             findings,
-            taken,
             victims: Vec::new(),
             random: RandomSource::new(seed, 0),
             starved: false,
@@ -65,27 +132,35 @@ impl<'e> Replay<'e> {
         }
     }
 
+    /// The timeline so far, if it keeps one.
+    pub fn steps(&self) -> &[Step] {
+        self.trace.as_ref().map_or(&[], |trace| &trace.steps)
+    }
+
     pub fn follow(&mut self, schedule: &Schedule) -> Result<(), Diagnostic> {
         self.take_all(&schedule.entries).map_err(|(place, error)| schedule.blame(place, error))
     }
 
     /// Fails with the place of the entry that cannot be taken.
     pub fn take_all(&mut self, entries: &[Entry]) -> Result<(), (usize, Diagnostic)> {
-        let mut entries = entries.iter().enumerate();
-        while let Some((place, entry)) = entries.next().filter(|_| self.findings.refusal().is_none()) {
-            // A victim is named after the step that closes the cycle, but must be known during it.
-            let named = entries.clone().take_while(|(_, next)| next.marks == [Mark::Victim]);
-            let named = named
-                .filter_map(|(_, next)| self.find_actor(&next.name))
-                .map(|actor| *self.world.actors[actor].label)
-                .collect_vec();
-            self.victims.extend(&named);
-            self.take(entry).map_err(|error| (place, error))?;
-            let served = named.iter().take_while(|label| !self.victims.contains(label)).count();
-            self.victims.retain(|label| !named.contains(label));
-            entries.by_ref().take(served).for_each(drop);
+        let mut place = 0;
+        while place < entries.len() && self.findings.refusal().is_none() {
+            place += self.take_first(&entries[place..]).map_err(|error| (place, error))?;
         }
         Ok(())
+    }
+
+    /// Takes the first of these entries, and says how many that has used up. A victim is named after
+    /// the step that closes its cycle, but must be known during it.
+    pub fn take_first(&mut self, entries: &[Entry]) -> Result<usize, Diagnostic> {
+        let named = entries[1..].iter().take_while(|next| next.marks == [Mark::Victim]);
+        let named = named.filter_map(|next| self.find_worker(&next.name));
+        let named = named.map(|worker| *self.world.runtime.workers[worker].label).collect_vec();
+        self.victims.extend(&named);
+        self.take(&entries[0])?;
+        let served = named.iter().take_while(|label| !self.victims.contains(label)).count();
+        self.victims.retain(|label| !named.contains(label));
+        Ok(1 + served)
     }
 
     /// Takes the step that one entry names.
@@ -99,15 +174,15 @@ impl<'e> Replay<'e> {
             return self
                 .step(step.ok_or_else(|| Diagnostic::new("the replica has no commit to apply"))?, &[]);
         }
-        let actor = self.find_actor(&entry.name).ok_or_else(|| self.unknown_worker(&entry.name))?;
-        if matches!(self.world.actors[actor].state, State::Resting) {
+        let worker = self.find_worker(&entry.name).ok_or_else(|| self.unknown_worker(&entry.name))?;
+        if matches!(self.world.runtime.workers[worker].state, State::Resting) {
             self.is_searchable &= self.is_at_a_standstill();
             self.world.start_round();
         }
-        let this = &self.world.actors[actor];
+        let this = &self.world.runtime.workers[worker];
         if entry.marks.contains(&Mark::Victim) {
             self.victims.push(*this.label);
-            if matches!(this.state, State::Waiting) {
+            if matches!(this.state, State::Blocked) {
                 return Ok(());
             }
         }
@@ -120,32 +195,43 @@ impl<'e> Replay<'e> {
         else {
             return Err(Diagnostic::new("a step can have only one fault"));
         };
-        self.check_can_move(actor, mark)?;
-        self.is_searchable &= !this.is_timeout(&self.world.rules) || self.is_idle();
-        self.step(Move::Actor { actor, mark, part: entry.marks.contains(&Mark::Part) }, &entry.values)
+        self.check_can_move(worker, mark)?;
+        self.is_searchable &= !self.world.rules.is_timeout(this) || self.is_idle();
+        self.step(Move::Worker { worker, mark, part: entry.marks.contains(&Mark::Part) }, &entry.values)
     }
 
-    fn movers(&self) -> impl Iterator<Item = &Actor> {
-        let actors = self.world.actors.iter().enumerate();
-        actors.filter(|&(id, _)| !self.world.options(id).is_empty()).map(|(_, actor)| actor)
+    fn able_to_move(&self) -> impl Iterator<Item = &Worker> {
+        let workers = self.world.runtime.workers.iter().enumerate();
+        workers.filter(|&(id, _)| !self.world.options(id).is_empty()).map(|(_, worker)| worker)
     }
 
     /// Whether a timeout may fire.
     fn is_idle(&self) -> bool {
-        self.movers().all(|actor| actor.is_timeout(&self.world.rules) || actor.is_job(&self.world.rules))
+        self.able_to_move()
+            .all(|worker| self.world.rules.is_timeout(worker) || self.world.rules.is_job(worker))
     }
 
     pub fn is_at_a_standstill(&self) -> bool {
-        self.world.replica_moves().next().is_none() && self.movers().next().is_none()
+        self.world.replica_moves().next().is_none() && self.able_to_move().next().is_none()
     }
 
-    fn find_actor(&self, name: &str) -> Option<usize> {
+    fn find_worker(&self, name: &str) -> Option<WorkerId> {
         let is_named = |own: String| [own.clone(), format!("{own}.1")].iter().any(|own| same_name(own, name));
-        self.world.actors.iter().position(|actor| is_named(self.world.name_of(*actor.label)))
+        self.world
+            .runtime
+            .workers
+            .iter()
+            .position(|worker| is_named(worker.label.name(self.world.experiment())))
     }
 
     fn unknown_worker(&self, name: &str) -> Diagnostic {
-        let known = self.world.actors.iter().map(|actor| self.world.name_of(*actor.label)).collect_vec();
+        let known = self
+            .world
+            .runtime
+            .workers
+            .iter()
+            .map(|worker| worker.label.name(self.world.experiment()))
+            .collect_vec();
         let error = Diagnostic::unknown("worker", name, &known);
         match name.rsplit_once(['.', '#']) {
             Some(_) if name.contains('#') => error.help("no such message has been sent by then"),
@@ -159,24 +245,24 @@ impl<'e> Replay<'e> {
         }
     }
 
-    fn check_can_move(&self, actor: usize, mark: Option<Mark>) -> Result<(), Diagnostic> {
-        let this = &self.world.actors[actor];
-        let is_message = self.world.is_message(actor);
+    fn check_can_move(&self, worker: WorkerId, mark: Option<Mark>) -> Result<(), Diagnostic> {
+        let this = &self.world.runtime.workers[worker];
+        let is_message = self.world.rules.is_message(this);
         let problem = match (&this.state, mark) {
-            (State::Waiting, Some(Mark::Timeout)) if !self.world.options(actor).is_empty() => return Ok(()),
-            (State::Waiting, Some(Mark::Timeout)) => "it has no `lock_timeout`".to_owned(),
-            (State::Waiting, _) => {
-                format!("it is still waiting for {}", this.awaited(&self.world.cluster).unwrap_or_default())
+            (State::Blocked, Some(Mark::Timeout)) if !self.world.options(worker).is_empty() => return Ok(()),
+            (State::Blocked, Some(Mark::Timeout)) => "it has no `lock_timeout`".to_owned(),
+            (State::Blocked, _) => {
+                format!("it is still waiting for {}", self.world.runtime.awaited(worker).unwrap_or_default())
             }
             (State::Queued, _) => "it is still waiting for its turn".to_owned(),
             (State::InBatch, _) => "it is still waiting for its batch's commit".to_owned(),
             (State::Done | State::Resting, _) => "it has no step left".to_owned(),
             (_, None) => return Ok(()),
             (_, Some(Mark::Timeout)) => "it is not waiting for a lock".to_owned(),
-            (_, Some(Mark::Begin)) if !self.world.options(actor).contains(&mark) => {
+            (_, Some(Mark::Begin)) if !self.world.options(worker).contains(&mark) => {
                 "it does not read the clock before this step".to_owned()
             }
-            (State::Paused | State::Committing(_), _) => {
+            (State::Paused | State::Committing, _) => {
                 "no fault can strike in the middle of a statement".to_owned()
             }
             (State::Idle, Some(Mark::Drop | Mark::Duplicate)) if is_message => return Ok(()),
@@ -212,20 +298,21 @@ impl<'e> Replay<'e> {
     pub fn step_with(&mut self, step: Move, chooser: &mut dyn Chooser) -> Report {
         let mut entry = match step {
             Move::Replica(replica) => Entry::new(&self.world.experiment().scenario.databases[replica].name),
-            Move::Actor { actor, mark, .. } => Entry {
-                marks: mark.into_iter().collect(),
-                ..Entry::new(self.world.name_of(*self.world.actors[actor].label))
-            },
+            Move::Worker { worker, mark, .. } => {
+                Entry { marks: mark.into_iter().collect(), ..Entry::new(self.world.runtime.name_of(worker)) }
+            }
         };
-        let mut scribe = Scribe { chooser, values: Vec::new(), has_drawn: false, victims: Vec::new() };
-        let report = self.world.step(step, &mut scribe, self.trace.as_mut());
-        entry.values = scribe.values;
+        let mut recorder = Recorder { chooser, values: Vec::new(), has_drawn: false, victims: Vec::new() };
+        let report = self.world.step(step, &mut recorder, self.trace.as_mut());
+        entry.values = recorder.values;
         entry.marks.extend(
-            (report.could_pause && matches!(step, Move::Actor { part: true, .. })).then_some(Mark::Part),
+            (report.could_pause && matches!(step, Move::Worker { part: true, .. })).then_some(Mark::Part),
         );
         self.taken.entries.push(entry);
-        let unusual = scribe.victims.iter().rposition(|&(_, is_usual)| !is_usual).map_or(0, |last| last + 1);
-        let victims = scribe.victims[..unusual].iter().map(|&(victim, _)| self.world.name_of(victim));
+        let unusual =
+            recorder.victims.iter().rposition(|&(_, is_usual)| !is_usual).map_or(0, |last| last + 1);
+        let victims =
+            recorder.victims[..unusual].iter().map(|&(victim, _)| victim.name(self.world.experiment()));
         self.taken
             .entries
             .extend(victims.map(|name| Entry { marks: vec![Mark::Victim], ..Entry::new(name) }));
@@ -233,60 +320,6 @@ impl<'e> Replay<'e> {
         self.starved |= report.starved;
         self.is_searchable &= report.is_possible();
         report
-    }
-
-    /// Lets the workers finish in order, until none can move or they only go round in circles.
-    pub fn finish(&mut self) {
-        let mut seen = FxHashSet::default();
-        let budget = self.taken.entries.len() + limits::TIMELINE_STEPS;
-        while self.taken.entries.len() < budget
-            && self.findings.refusal().is_none()
-            && (seen.insert(self.world.identity()) || self.world.start_round())
-        {
-            let before = self.taken.entries.len();
-            for actor in 0..self.world.actors.len() {
-                self.run_out(actor);
-            }
-            while let Some(step) = { self.world.replica_moves().next() } {
-                self.step_freely(step);
-            }
-            if self.taken.entries.len() == before && !self.nudge() {
-                return;
-            }
-        }
-        self.is_cut_short = self.taken.entries.len() >= budget && !self.world.is_finished();
-    }
-
-    fn run_out(&mut self, actor: usize) {
-        let mut seen = FxHashSet::default();
-        for _ in 0..STEPS_IN_A_ROW {
-            if self.findings.refusal().is_some()
-                || self.world.actors[actor].is_timeout(&self.world.rules)
-                || !self.world.options(actor).contains(&None)
-            {
-                return;
-            }
-            let address = self.world.actors[actor].worker.address();
-            self.step_freely(Move::Actor { actor, mark: None, part: false });
-            if self.world.actors[actor].worker.address() <= address && !seen.insert(self.world.identity()) {
-                return;
-            }
-        }
-    }
-
-    /// When nobody can move, a lock wait runs out, a timeout fires, or the background jobs go round.
-    fn nudge(&mut self) -> bool {
-        let actors = 0..self.world.actors.len();
-        let moves = actors.filter_map(|actor| Some((actor, *self.world.options(actor).first()?)));
-        match moves.min_by_key(|(_, mark)| mark.is_none()) {
-            Some((actor, mark)) => self.step_freely(Move::Actor { actor, mark, part: false }),
-            None => return self.world.start_round(),
-        }
-        true
-    }
-
-    fn step_freely(&mut self, step: Move) {
-        self.step(step, &[]).expect("a step without demands cannot fail to meet them");
     }
 
     /// What is broken once the run has ended.
@@ -300,40 +333,48 @@ impl<'e> Replay<'e> {
         findings.except(&self.world.experiment().strategy.allow)
     }
 
+    /// Each table's name, with its committed rows.
+    pub fn tables(&mut self) -> IndexMap<String, Vec<Vec<Value>>> {
+        let rows = named_tables(self.world.experiment()).map(|(name, database, table)| {
+            let rows = self.world.runtime.backend.committed_rows(database, table);
+            (name, rows.iter().map(|row| row.to_vec()).collect())
+        });
+        rows.collect()
+    }
+
     pub fn conclude(mut self) -> ReplayResult {
-        let (experiment, findings) = (self.world.experiment(), self.verdict());
+        let (experiment, findings, tables) = (self.world.experiment(), self.verdict(), self.tables());
+        let columns = named_tables(experiment).map(|(name, database, table)| {
+            let columns = &experiment.settings(database).catalog.tables[table].columns;
+            (name, columns.iter().map(|column| column.name.clone()).collect())
+        });
         let steps = self.trace.map(|trace| trace.blame(&findings)).unwrap_or_default();
-        let mut result = ReplayResult {
+        let is_plain = self.taken.entries.iter().all(|entry| entry.marks.is_empty())
+            && !self.world.runtime.workers.iter().any(|worker| self.world.rules.is_message(worker));
+        ReplayResult {
             strategy: experiment.strategy.name.clone(),
             verdict: Verdict::of_run(&findings, self.starved),
             violations: findings.iter().map(|finding| finding.violation.clone()).collect(),
+            tables,
+            columns: columns.collect(),
             schedule: self.taken.to_string(),
+            is_serial: is_plain && steps.iter().map(|step| step.dependencies.attempt).dedup().all_unique(),
             anomaly: if findings.is_empty() { None } else { analysis::name_anomaly(&steps, &findings) },
             notes: experiment.advice(&findings),
             steps,
             findings,
-            ..ReplayResult::default()
-        };
-        for (id, (database, definition)) in
-            self.world.cluster.databases.iter().zip(&experiment.scenario.databases).enumerate()
-        {
-            for (table, layout) in database.settings().catalog.tables.iter().enumerate() {
-                let name = if id == 0 {
-                    layout.name.clone()
-                } else {
-                    format!("{}.{}", definition.name, layout.name)
-                };
-                result.tables.insert(
-                    name.clone(),
-                    database.committed_rows(table).iter().map(|row| row.to_vec()).collect(),
-                );
-                result
-                    .columns
-                    .insert(name, layout.columns.iter().map(|column| column.name.clone()).collect());
-            }
+            confirmation: None,
         }
-        result
     }
+}
+
+/// Every table, under the name that invariants know it by, with its database.
+fn named_tables(experiment: &Experiment) -> impl Iterator<Item = (String, usize, TableId)> {
+    experiment.scenario.databases.iter().enumerate().flat_map(|(id, database)| {
+        let tables = experiment.settings(id).catalog.tables.iter().enumerate();
+        let prefix = if id == 0 { String::new() } else { format!("{}.", database.name) };
+        tables.map(move |(table, layout)| (format!("{prefix}{}", layout.name), id, table))
+    })
 }
 
 /// Answers from one entry of a schedule, and where that is silent, by chance.
@@ -370,7 +411,7 @@ impl Chooser for Reader {
 }
 
 /// Notes another chooser's answers.
-struct Scribe<'a> {
+struct Recorder<'a> {
     chooser: &'a mut dyn Chooser,
     values: Vec<(String, Value)>,
     /// Whether the input being worked out depends on chance.
@@ -379,7 +420,7 @@ struct Scribe<'a> {
     victims: Vec<(Label, bool)>,
 }
 
-impl Chooser for Scribe<'_> {
+impl Chooser for Recorder<'_> {
     fn pick(&mut self, draw: Draw, is_for_input: bool) -> i64 {
         let number = self.chooser.pick(draw, is_for_input);
         self.has_drawn |= is_for_input;

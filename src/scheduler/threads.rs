@@ -1,64 +1,86 @@
 //! Real time: one OS thread for each worker, with real sleeps. One mutex guards the load, and is
-//! held only while a worker moves, never while it waits for a real server.
+//! held only while a worker moves, never while its thread waits for a server.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
-use super::live::Remote;
-use super::timed::{ClientId, Load, Wait};
+use smallvec::SmallVec;
+
+use super::timed::{Load, Wait};
 use super::{Progress, sim};
 use crate::analysis::{Nanos, RunResult};
+use crate::backend::Dispatch;
 use crate::experiment::Experiment;
+use crate::limits;
+use crate::runtime::WorkerId;
 use crate::source::Diagnostic;
-use crate::{limits, server};
 
 /// After this long in which no request ends, a simulation looks whether any ever will.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// How often a run on a real server looks for Ctrl-C and for trouble.
+/// How often the supervisor looks for Ctrl-C and for a load that is stuck.
 const GLANCE: Duration = Duration::from_millis(50);
 
-pub fn run(
-    experiment: &Experiment,
+pub fn run<'e>(
+    experiment: &'e Experiment,
     seed: u64,
     speed: f64,
     progress: &Progress,
 ) -> Result<RunResult, Diagnostic> {
-    drive(Load::new(experiment, seed, true), speed, progress, None).map(Load::conclude)
+    let (mut ended, mut look_at) = (0, Some(Instant::now() + PATIENCE));
+    let is_stuck = |threads: &Threads<'e, _>| {
+        let ended_by_now = threads.look(Load::ended);
+        if ended_by_now > ended {
+            (ended, look_at) = (ended_by_now, Some(Instant::now() + PATIENCE));
+        }
+        look_at.take_if(|time| *time <= Instant::now()).is_some() && {
+            let mut future = threads.look(Load::clone);
+            sim::drive(&mut future, |future| future.ended() == ended);
+            future.is_endless() && future.ended() == threads.look(Load::ended)
+        }
+    };
+    Ok(drive(Load::on_model(experiment, seed, true), speed, progress, is_stuck, || ())?.conclude().0)
 }
 
-pub(super) fn drive<'e>(
-    load: Load<'e>,
+/// Runs a load until nobody can move, or until `is_stuck`, which is asked now and then. `recall`
+/// brings back the threads that are then still with the backend.
+pub(super) fn drive<'e, B: Dispatch>(
+    load: Load<'e, B>,
     speed: f64,
     progress: &Progress,
-    remote: Option<&Remote>,
-) -> Result<Load<'e>, Diagnostic> {
+    mut is_stuck: impl FnMut(&Threads<'e, B>) -> bool,
+    recall: impl Fn(),
+) -> Result<Load<'e, B>, Diagnostic> {
     let workers = load.waits().len();
     if workers > limits::THREADS {
         return Err(too_many_threads());
     }
-    let state =
-        State { load, bells: Vec::new(), start: Instant::now(), is_over: false, away: 0, error: None };
-    let stage = Stage { state: Mutex::new(state), changed: Condvar::new(), speed, progress, remote };
+    let shared =
+        Shared { load, bells: Vec::new(), start: Instant::now(), is_over: false, calls: 0, error: None };
+    let threads = Threads { shared: Mutex::new(shared), changed: Condvar::new(), speed };
     thread::scope(|scope| {
-        let mut state = stage.lock();
-        (0..workers).for_each(|_| stage.hire(&mut state, scope));
-        state.start = Instant::now();
-        let mut state = match remote {
-            Some(remote) => stage.supervise_remote(state, remote),
-            None => stage.supervise(state),
-        };
-        state.is_over = true;
-        state.bells.iter().for_each(|bell| bell.notify_one());
-        while let Some(remote) = remote.filter(|_| state.away > 0) {
-            drop(state);
-            remote.disconnect();
-            state = stage.changed.wait_timeout(stage.lock(), GLANCE).expect("no worker has panicked").0;
+        let mut shared = threads.lock();
+        (0..workers).for_each(|_| threads.spawn(&mut shared, scope));
+        shared.start = Instant::now();
+        while shared.is_under_way() && !progress.is_cancelled() {
+            shared = threads.glance(shared);
+            progress.report(shared.load.ended());
+            drop(shared);
+            let is_stuck = is_stuck(&threads);
+            shared = threads.lock();
+            shared.is_over |= is_stuck;
+        }
+        shared.is_over = true;
+        shared.bells.iter().for_each(|bell| bell.notify_one());
+        while shared.calls > 0 {
+            drop(shared);
+            recall();
+            shared = threads.glance(threads.lock());
         }
     });
-    let state = stage.state.into_inner().expect("no worker has panicked");
-    state.error.map_or(Ok(state.load), Err)
+    let shared = threads.shared.into_inner().expect("no worker has panicked");
+    shared.error.map_or(Ok(shared.load), Err)
 }
 
 fn too_many_threads() -> Diagnostic {
@@ -66,164 +88,113 @@ fn too_many_threads() -> Diagnostic {
         .help("use `--engine sim`, which needs none")
 }
 
-struct Stage<'a, 'e, 's> {
-    state: Mutex<State<'e>>,
-    /// Tells the supervisor that a worker has stopped for good, or for others to wake it.
+pub(super) struct Threads<'e, B> {
+    shared: Mutex<Shared<'e, B>>,
+    /// Tells the supervisor that the load may have come to its end.
     changed: Condvar,
     speed: f64,
-    progress: &'a Progress,
-    remote: Option<&'a Remote<'s>>,
 }
 
-type Guard<'g, 'e> = MutexGuard<'g, State<'e>>;
+type Guard<'g, 'e, B> = MutexGuard<'g, Shared<'e, B>>;
 
-struct State<'e> {
-    load: Load<'e>,
-    /// What each client's thread sleeps on.
+struct Shared<'e, B> {
+    load: Load<'e, B>,
+    /// What each worker's thread sleeps on.
     bells: Vec<Arc<Condvar>>,
     start: Instant,
     is_over: bool,
-    /// The threads that are waiting for a real server.
-    away: usize,
+    /// The threads that are carrying out a call of the backend's.
+    calls: usize,
     error: Option<Diagnostic>,
 }
 
-impl<'e> Stage<'_, 'e, '_> {
-    fn lock(&self) -> MutexGuard<'_, State<'e>> {
-        self.state.lock().expect("no worker has panicked")
+impl<B: Dispatch> Shared<'_, B> {
+    fn is_under_way(&self) -> bool {
+        !self.is_over && !self.load.is_cut_off() && (self.load.can_move() || self.calls > 0)
+    }
+}
+
+impl<'e, B: Dispatch> Threads<'e, B> {
+    pub fn look<T>(&self, at: impl FnOnce(&Load<'e, B>) -> T) -> T {
+        at(&self.lock().load)
     }
 
-    /// Starts the thread of the next client.
-    fn hire<'scope>(&'scope self, state: &mut State, scope: &'scope Scope<'scope, '_>) {
-        let (client, bell) = (state.bells.len(), Arc::new(Condvar::new()));
-        state.bells.push(bell.clone());
-        if client >= limits::THREADS
-            || thread::Builder::new().spawn_scoped(scope, move || self.work(client, &bell, scope)).is_err()
+    fn lock(&self) -> Guard<'_, 'e, B> {
+        self.shared.lock().expect("no worker has panicked")
+    }
+
+    fn glance<'g>(&self, shared: Guard<'g, 'e, B>) -> Guard<'g, 'e, B> {
+        self.changed.wait_timeout(shared, GLANCE).expect("no worker has panicked").0
+    }
+
+    /// Starts the thread of the next worker.
+    fn spawn<'scope>(&'scope self, shared: &mut Shared<B>, scope: &'scope Scope<'scope, '_>) {
+        let (worker, bell) = (shared.bells.len(), Arc::new(Condvar::new()));
+        shared.bells.push(bell.clone());
+        if worker >= limits::THREADS {
+            shared.error = Some(too_many_threads());
+        } else if thread::Builder::new().spawn_scoped(scope, move || self.work(worker, &bell, scope)).is_err()
         {
-            let refused = || {
-                Diagnostic::new(format!("the system allows only {client} threads here"))
-                    .help("use `--engine sim`, which needs none")
-            };
-            state.error = Some(if client >= limits::THREADS { too_many_threads() } else { refused() });
-            self.changed.notify_one();
+            let error = Diagnostic::new(format!("the system allows only {worker} threads here"));
+            shared.error = Some(error.help("use `--engine sim`, which needs none"));
         }
+        shared.is_over |= shared.error.is_some();
     }
 
-    fn work<'scope>(&'scope self, client: ClientId, bell: &Condvar, scope: &'scope Scope<'scope, '_>) {
-        let mut state = self.lock();
-        while !state.is_over {
-            let due = match state.load.wait_of(client) {
-                Wait::Away => {
-                    let Some(back) = self.visit(state, client) else { return };
-                    state = back;
-                    0
-                }
+    fn work<'scope>(&'scope self, worker: WorkerId, bell: &Condvar, scope: &'scope Scope<'scope, '_>) {
+        let mut shared = self.lock();
+        while !shared.is_over {
+            let due = match shared.load.wait_of(worker) {
+                Wait::Backend => 0,
                 Wait::Until(time) | Wait::WokenBy(time) => time,
                 Wait::Woken | Wait::Done => {
-                    self.changed.notify_one();
-                    state = bell.wait(state).expect("no worker has panicked");
+                    if !shared.is_under_way() {
+                        self.changed.notify_one();
+                    }
+                    shared = bell.wait(shared).expect("no worker has panicked");
                     continue;
                 }
             };
-            let now = (state.start.elapsed().as_nanos() as f64 * self.speed) as Nanos;
+            let now = (shared.start.elapsed().as_nanos() as f64 * self.speed) as Nanos;
             if due > now {
                 let left = Duration::from_nanos(((due - now) as f64 / self.speed).ceil() as u64);
-                state = bell.wait_timeout(state, left).expect("no worker has panicked").0;
+                shared = bell.wait_timeout(shared, left).expect("no worker has panicked").0;
                 continue;
             }
-            let wait = state.load.resume(client, now);
-            self.progress.report(state.load.ended());
-            while let Some(woken) = state.load.next_woken() {
-                match state.bells.get(woken) {
+            shared.load.resume(worker, now);
+            while let Some(woken) = shared.load.next_woken() {
+                match shared.bells.get(woken) {
                     Some(bell) => bell.notify_one(),
-                    None => self.hire(&mut state, scope),
+                    None => self.spawn(&mut shared, scope),
                 }
             }
-            if state.load.wants_judging() {
-                let Some(back) = self.judge(state) else { return };
-                state = back;
-            } else if wait != Wait::Away {
-                // A worker that is always due must not keep the others out.
-                drop(state);
-                thread::yield_now();
-                state = self.lock();
-            }
+            shared = self.let_others_move(shared);
         }
     }
 
-    /// Does something on the server, without the mutex. `None` means that the run is over.
-    fn away<'g, T>(
-        &'g self,
-        mut state: Guard<'g, 'e>,
-        work: impl FnOnce(&Remote) -> server::Result<T>,
-    ) -> Option<(Guard<'g, 'e>, T)> {
-        let remote = self.remote.expect("only a load on a server goes there");
-        state.away += 1;
-        drop(state);
-        let outcome = work(remote);
-        let mut state = self.lock();
-        state.away -= 1;
-        match outcome {
-            _ if state.is_over => {}
-            Ok(value) => return Some((state, value)),
-            Err(error) => remote.fail(error),
+    /// Carries out the calls that this thread's worker has made. Without any it yields, because a
+    /// worker that is always due must not keep the others out.
+    fn let_others_move<'g>(&'g self, mut shared: Guard<'g, 'e, B>) -> Guard<'g, 'e, B> {
+        let runtime = &mut shared.load.runtime;
+        let mut calls: SmallVec<[_; 1]> =
+            std::iter::from_fn(|| runtime.backend.next_call(&runtime.ledger)).collect();
+        shared.calls += calls.len();
+        drop(shared);
+        if calls.is_empty() {
+            thread::yield_now();
         }
-        self.changed.notify_one();
-        None
-    }
-
-    fn visit<'g>(&'g self, mut state: Guard<'g, 'e>, client: ClientId) -> Option<Guard<'g, 'e>> {
-        let mut errand = state.load.hand_out(client);
-        let (mut state, ()) = self.away(state, |remote| remote.run(&mut errand))?;
-        state.load.take_back(client, errand);
-        Some(state)
-    }
-
-    fn judge<'g>(&'g self, state: Guard<'g, 'e>) -> Option<Guard<'g, 'e>> {
-        let (mut state, (findings, ledger)) =
-            self.away(state, |remote| remote.judge(|| self.lock().load.ledger().clone()))?;
-        // Had the ledger grown meanwhile, the tables could be of a later moment than it.
-        if ledger.entries() == state.load.ledger().entries() {
-            state.load.add_findings(findings, 0);
+        calls.iter_mut().for_each(B::carry_out);
+        let mut shared = self.lock();
+        shared.calls -= calls.len();
+        // A call that the end of the run has cut off has failed for no fault of the server's.
+        if shared.is_over {
+            self.changed.notify_one();
+            return shared;
         }
-        Some(state)
-    }
-
-    fn supervise_remote<'g>(&'g self, mut state: Guard<'g, 'e>, remote: &Remote) -> Guard<'g, 'e> {
-        let is_well =
-            |state: &State| !state.load.is_cut_off() && state.error.is_none() && !remote.has_failed();
-        let mut look_at = Instant::now();
-        while (state.load.can_move() || state.away > 0) && is_well(&state) && !self.progress.is_cancelled() {
-            state = self.changed.wait_timeout(state, GLANCE).expect("no worker has panicked").0;
-            if look_at <= Instant::now() {
-                look_at = Instant::now() + GLANCE;
-                match remote.is_stuck(state.load.standstill()) {
-                    Ok(true) => break,
-                    Ok(false) => {}
-                    Err(error) => remote.fail(error),
-                }
-            }
+        for call in calls {
+            let runtime = &mut shared.load.runtime;
+            shared.is_over |= !runtime.backend.complete(call, &runtime.ledger);
         }
-        state
-    }
-
-    /// Waits until no worker can move any more, or none will ever end.
-    fn supervise<'a>(&'a self, mut state: Guard<'a, 'e>) -> Guard<'a, 'e> {
-        let (mut ended, mut look_at) = (0, Some(Instant::now() + PATIENCE));
-        while state.load.can_move() && !state.load.is_cut_off() && state.error.is_none() {
-            state = self.changed.wait_timeout(state, PATIENCE / 4).expect("no worker has panicked").0;
-            if state.load.ended() > ended {
-                (ended, look_at) = (state.load.ended(), Some(Instant::now() + PATIENCE));
-            } else if look_at.take_if(|time| *time <= Instant::now()).is_some() {
-                let mut future = state.load.clone();
-                drop(state);
-                sim::drive(&mut future, |future| future.ended() == ended);
-                state = self.lock();
-                if future.is_endless() && future.ended() == state.load.ended() {
-                    break;
-                }
-            }
-        }
-        state
+        shared
     }
 }

@@ -110,10 +110,6 @@ impl Catalog {
 }
 
 impl Table {
-    pub fn find_column(&self, name: &Ident, dialect: Dialect) -> Option<ColumnId> {
-        position(name, self.columns.iter().map(|column| &column.name), dialect)
-    }
-
     pub fn column(&self, name: &Ident, dialect: Dialect) -> Result<ColumnId, Diagnostic> {
         resolve("column", name, self.columns.iter().map(|column| &column.name), dialect)
     }

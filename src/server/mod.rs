@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use observer::Observer;
 pub use sandbox::{Purpose, Sandbox};
-pub use session::{Session, Visit};
+pub use session::{Request, Session, Timeouts};
 pub use sqlite::SQLITE_LOCKS;
 
 use crate::script::{Control, Sql};
@@ -115,6 +115,23 @@ impl Answer {
     }
 }
 
+/// A connection that waits for a lock, as the server's lock views tell it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LockWait {
+    pub waiter: i64,
+    /// Empty if the server does not say.
+    pub blockers: Vec<i64>,
+    /// Tells the locked things apart, as far as the server does.
+    pub object: String,
+    pub description: &'static str,
+}
+
+impl LockWait {
+    fn unexplained(waiter: i64, description: &'static str) -> Self {
+        Self { waiter, blockers: Vec::new(), object: waiter.to_string(), description }
+    }
+}
+
 trait Connection: Send {
     /// Runs statements that take no values, and discards any rows.
     fn run(&mut self, sql: &str) -> Result<()>;
@@ -155,7 +172,10 @@ trait Driver: Send + Sync {
     fn create(&self, admin: &mut dyn Connection, run: &str, database: &str) -> Result<()>;
 
     /// The run's connections that wait for a lock.
-    fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>>;
+    fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>>;
+
+    /// Makes the statement that a connection is running fail.
+    fn cancel(&self, admin: &mut dyn Connection, run: &str, connection: i64) -> Result<()>;
 
     /// Ends the run's other connections, whatever they are doing.
     fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()>;

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::sql::{OWN_PREFIX, as_typed, quoted};
 use super::{Connection, Error, Result, Sandbox};
 use crate::analysis::{Finding, Invariant, Ledger};
+use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::plan::Plan;
 use crate::scenario::When;
 use crate::schema::TableId;
@@ -82,6 +83,21 @@ impl<'s> Observer<'s> {
         let template = self.sandbox.target(0).query(&query, &self.sandbox.instrumentation)?;
         let rows = self.sandbox.send(&mut *self.connection, &template)?.rows;
         Ok(self.typed(rows, plan.columns.iter().map(|column| &column.ty)))
+    }
+
+    /// A hash of all rows and prepared transactions. `None` if some table is locked against readers.
+    pub fn contents(&mut self) -> Result<Option<Fingerprint>> {
+        let in_doubt = self.sandbox.history().in_doubt.keys().sorted().cloned().collect_vec();
+        let mut tables = Vec::new();
+        for (database, (settings, _)) in self.sandbox.experiment.databases.iter().enumerate() {
+            for table in 0..settings.catalog.tables.len() {
+                match self.rows(database, table) {
+                    Err(Error::Statement(_)) => return Ok(None),
+                    rows => tables.push(rows?.iter().map(fingerprint).fold(0, Fingerprint::wrapping_add)),
+                }
+            }
+        }
+        Ok(Some(fingerprint(&(tables, in_doubt))))
     }
 
     pub fn rows(&mut self, database: usize, table: TableId) -> Result<Vec<Row>> {

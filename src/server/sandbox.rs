@@ -10,8 +10,9 @@ use super::history::History;
 use super::sql::instrumentation::Instrumentation;
 use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, quoted};
 use super::sqlite::Layout;
-use super::{Answer, Connection, Error, Kind, Login, Result, Server};
+use super::{Answer, Connection, Error, Kind, LockWait, Login, Result, Server};
 use crate::experiment::Experiment;
+use crate::handler::program::Instruction;
 use crate::handler::{EPOCH, Interpreter, Program, RandomSource};
 use crate::model::Database;
 use crate::plan::Command;
@@ -257,8 +258,22 @@ impl<'e> Sandbox<'e> {
     }
 
     /// The connections that wait for a lock, by the server's own account.
-    pub fn waiting(&self) -> Result<Vec<i64>> {
-        self.run.server.driver.waiting(&mut **self.run.admin(), &self.run.name)
+    pub fn waits(&self) -> Result<Vec<LockWait>> {
+        self.run.server.driver.waits(&mut **self.run.admin(), &self.run.name)
+    }
+
+    /// Makes the statement that a connection is running fail.
+    pub fn cancel(&self, connection: i64) -> Result<()> {
+        self.run.server.driver.cancel(&mut **self.run.admin(), &self.run.name, connection)
+    }
+
+    /// Whether the statement that a handler is at has a timeout of its own, as `GET_LOCK` does.
+    pub fn times_out_itself(&self, kind: usize, handler: &Interpreter) -> bool {
+        let forms =
+            handler.instruction(&self.experiment.programs[kind]).into_iter().flat_map(Instruction::forms);
+        forms
+            .filter_map(|(_, form)| form.command.plan())
+            .any(|plan| plan.calls(|function| function == Special::GetLock))
     }
 
     /// How long a wait can last and still be ended by a timer of the server's.

@@ -37,6 +37,7 @@ pub enum Condition {
     NumericValueOutOfRange,
     ObjectNotInPrerequisiteState,
     ProgramLimitExceeded,
+    QueryCanceled,
     ReadOnlySqlTransaction,
     SerializationFailure,
     StringDataLengthMismatch,
@@ -63,6 +64,16 @@ impl SqlError {
     #[cold]
     pub fn new(condition: Condition, message: impl Into<String>) -> Self {
         Self(Box::new((condition, message.into())))
+    }
+
+    /// What a statement fails with when a deadlock or a timeout ends its wait for a lock.
+    pub fn interruption(condition: Condition) -> Self {
+        match condition {
+            Condition::DeadlockDetected => {
+                Self::new(condition, "it waited for a transaction that waited for it")
+            }
+            _ => Self::new(condition, "it gave up waiting for a lock"),
+        }
     }
 
     /// Text that is not a value of the type called `kind`.

@@ -1,14 +1,17 @@
 //! The search's shortcuts change no answer: on random scripts, the reduced search finds what the
-//! plain one finds, and whatever a simulation finds.
+//! unreduced one finds, what a search with no shortcut at all finds, and whatever a simulation finds.
 
 use std::collections::BTreeSet;
 
+use super::plain_search;
 use crate::analysis::{CheckResult, Verdict};
 use crate::experiment::Experiment;
 use crate::handler::EPOCH;
 use crate::scenario::Scenario;
 use crate::scheduler::check::{self, Options};
 use crate::scheduler::schedule::Schedule;
+use crate::scheduler::stepwise::Rules;
+use crate::scheduler::timed::Load;
 use crate::scheduler::{Progress, replay, sim};
 use itertools::Itertools;
 use proptest::prelude::*;
@@ -82,6 +85,9 @@ const JOBS_AND_CLOCK_FAULTS: &[&str] = &[
 /// the violations tell which ends were reached.
 const CLASSES: usize = 11;
 
+/// A search with no shortcut meets so many more states that it has to leave the larger cases out.
+const PLAIN_STATES: usize = 4000;
+
 fn script(statements: Vec<&'static str>) -> impl Strategy<Value = String> {
     let statement = (select(statements), select(vec!["1", "1", "2", "3", ":worker"]));
     let statement = statement.prop_map(|(sql, key)| sql.replace('?', key));
@@ -120,7 +126,8 @@ fn scenario(statements: Vec<&'static str>, extra: &'static [&'static str]) -> im
     })
 }
 
-fn agree(text: &str) -> Result<(), TestCaseError> {
+/// A scenario `is_simulated` if a load of it can go nowhere that its scope leaves out.
+fn agree(text: &str, is_simulated: bool) -> Result<(), TestCaseError> {
     let scenario = Scenario::parse(text).unwrap();
     let strategy = &scenario.strategies[0];
     let search = |reduces| {
@@ -137,26 +144,27 @@ fn agree(text: &str) -> Result<(), TestCaseError> {
             .unwrap();
     prop_assert_eq!(replay::run(&stepwise, &schedule, 7).unwrap().verdict, Verdict::Broken);
 
-    // A load may draw more faults than the scope has, run a job more often, and see other times.
+    let is_found = |violation: &String| reduced.violations.contains(violation);
+    if let Some(all) = plain_search::violations(&Rules::new(&stepwise), PLAIN_STATES) {
+        prop_assert_eq!(&reduced.violations, &Vec::from_iter(all), "{}", text);
+    }
+
     let experiment = Experiment::prepare(&scenario, strategy).unwrap().unwrap();
-    let runs = (0..12)
-        .filter(|_| !["faults", "every", "now()"].iter().any(|word| text.contains(word)))
-        .map(|seed| sim::run(&experiment, seed, &Progress::default()).unwrap());
+    let runs = (0..if is_simulated { 12 } else { 0 }).map(|seed| {
+        let load = Load::on_model(&experiment, seed, false).with_faults_up_to(scenario.scope.faults.into());
+        sim::run_while(load, |_| true).unwrap()
+    });
     let simulated: BTreeSet<String> = runs.flat_map(|run| run.violations).collect();
-    prop_assert!(
-        simulated.iter().all(|violation| reduced.violations.contains(violation)),
-        "{:?} in {}",
-        simulated,
-        text
-    );
+    prop_assert!(simulated.iter().all(is_found), "{:?} in {}", simulated, text);
     Ok(())
 }
 
+/// A longer run, which `PROPTEST_CASES` asks for, has fresh seeds.
 fn config(cases: u32) -> ProptestConfig {
-    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |given| given.parse().unwrap());
+    let asked_for = std::env::var("PROPTEST_CASES").ok().map(|given| given.parse().unwrap());
     ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(4),
+        cases: asked_for.unwrap_or(cases),
+        rng_seed: if asked_for.is_some() { RngSeed::Random } else { RngSeed::Fixed(4) },
         failure_persistence: None,
         max_shrink_iters: 40,
         ..ProptestConfig::default()
@@ -179,12 +187,30 @@ fn with_services() -> impl Strategy<Value = String> {
     )
 }
 
+/// A job that acts in no more runs than the scope has, or one worker whose sleeps and faults move the clock.
+fn in_simulated_time() -> impl Strategy<Value = String> {
+    const JOBS: &[&str] = &[
+        "request.job = { every = '2ms', script = 'IF :iteration = 1 THEN UPDATE item SET n = n * 2 WHERE id = 1; END IF;' }",
+        "request.job = { every = '1ms', faults.crash = 0.3, script = 'IF :iteration = 1 THEN \
+            SELECT n FROM item WHERE id = 2; UPDATE item SET n = :n + 1 WHERE id = 2; END IF;' }",
+    ];
+    const CLOCKS: &[&str] = &[
+        "request.late.script = 'SLEEP 1s; UPDATE item SET n = n * 3 + SECONDS WHERE id = 1;'",
+        "request.r1.faults = { pause = 0.3, pause_for = '2s' }",
+        "request.r1.faults = { clock_step = 0.3, clock_step_by = '1s' }",
+    ];
+    let reading_clocks = scenario([&ON_ROWS[4..], &IN_TIME[1..]].concat(), CLOCKS).prop_map(with_seconds);
+    prop_oneof![scenario(ON_ROWS.to_vec(), JOBS), reading_clocks]
+}
+
 fn in_time() -> impl Strategy<Value = String> {
-    (scenario([&ON_ROWS[4..], IN_TIME].concat(), JOBS_AND_CLOCK_FAULTS)).prop_map(|text| {
-        let epoch =
-            if text.contains("'mysql'") { "unix_timestamp(now())" } else { "extract(epoch FROM now())::int" };
-        text.replace("SECONDS", &format!("least({epoch} - {}, 5)", EPOCH / 1_000_000))
-    })
+    (scenario([&ON_ROWS[4..], IN_TIME].concat(), JOBS_AND_CLOCK_FAULTS)).prop_map(with_seconds)
+}
+
+fn with_seconds(text: String) -> String {
+    let epoch =
+        if text.contains("'mysql'") { "unix_timestamp(now())" } else { "extract(epoch FROM now())::int" };
+    text.replace("SECONDS", &format!("least({epoch} - {}, 5)", EPOCH / 1_000_000))
 }
 
 proptest! {
@@ -192,21 +218,26 @@ proptest! {
 
     #[test]
     fn on_single_rows(text in scenario(ON_ROWS.to_vec(), &[""])) {
-        agree(&text)?;
+        agree(&text, true)?;
     }
 
     #[test]
     fn on_whole_tables(text in scenario([ON_ROWS, ON_TABLES].concat(), &["", "", "strategy.naive.admit = 2", "invariant.small = { at = 'always', assert = '(SELECT sum(n) FROM item) <> 12' }"])) {
-        agree(&text)?;
+        agree(&text, true)?;
     }
 
     #[test]
     fn with_jobs_pauses_and_clock_steps(text in in_time()) {
-        agree(&text)?;
+        agree(&text, false)?;
+    }
+
+    #[test]
+    fn with_jobs_and_clocks_as_a_load_meets_them(text in in_simulated_time()) {
+        agree(&text, true)?;
     }
 
     #[test]
     fn with_faults_messages_and_several_databases(text in with_services()) {
-        agree(&text)?;
+        agree(&text, true)?;
     }
 }

@@ -226,10 +226,7 @@ impl<'a, 's> Executor<'a, 's> {
         match self.progress.interruption {
             None => {}
             Some(Condition::LockNotAvailable) if self.progress.own_timeout.is_some() => {}
-            Some(condition @ Condition::DeadlockDetected) => {
-                return fail(condition, "it waited for a transaction that waited for it");
-            }
-            Some(condition) => return fail(condition, "it gave up waiting for a lock"),
+            Some(condition) => return Err(SqlError::interruption(condition).into()),
         }
         let ends_failure = matches!(
             command,

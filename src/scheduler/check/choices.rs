@@ -1,7 +1,8 @@
 //! Enumerates every way in which one move can turn out.
 
 use crate::handler::{Draw, Environment, RandomSource};
-use crate::scheduler::stepwise::{Chooser, Label, Move, Report, World};
+use crate::runtime::Label;
+use crate::scheduler::stepwise::{Chooser, Move, Report, World};
 
 /// A range of up to this many numbers is tried in full. Of a larger one, the lowest two and the
 /// highest are: enough for two workers to collide or not, and for a threshold to go both ways.
@@ -87,11 +88,6 @@ pub struct Outcome<'a, 'e> {
     pub report: Report,
 }
 
-/// The moves of one actor, each taken whole.
-pub fn moves_of(world: &World, actor: usize) -> impl Iterator<Item = Move> {
-    world.options(actor).into_iter().map(move |mark| Move::Actor { actor, mark, part: false })
-}
-
 /// Takes a move in every way, whole and in part. Outcomes that cannot happen are visited too.
 pub fn for_each_outcome<'e>(world: &World<'e>, step: Move, visit: &mut dyn FnMut(Outcome<'_, 'e>)) -> Gaps {
     let (mut answers, mut could_pause) = (Odometer::default(), false);
@@ -105,8 +101,8 @@ pub fn for_each_outcome<'e>(world: &World<'e>, step: Move, visit: &mut dyn FnMut
             break;
         }
     }
-    if let (Move::Actor { actor, mark, part: false }, true) = (step, could_pause) {
-        answers.gaps |= for_each_outcome(world, Move::Actor { actor, mark, part: true }, visit);
+    if let (Move::Worker { worker, mark, part: false }, true) = (step, could_pause) {
+        answers.gaps |= for_each_outcome(world, Move::Worker { worker, mark, part: true }, visit);
     }
     answers.gaps
 }

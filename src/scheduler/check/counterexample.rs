@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use super::choices::{Odometer, Outcome, for_each_outcome, moves_of};
+use super::choices::{Odometer, Outcome, for_each_outcome};
 use super::graph::{Graph, StateId};
 use crate::scheduler::replay::Replay;
 use crate::scheduler::schedule::{Entry, Mark, Schedule};
@@ -36,7 +36,9 @@ pub fn trace_back(
 
 fn take_step(replay: &mut Replay, is_it: &dyn Fn(&Outcome) -> bool) -> bool {
     let world = &replay.world;
-    let steps = (0..world.actors.len()).flat_map(|actor| moves_of(world, actor)).chain(world.replica_moves());
+    let steps = (0..world.runtime.workers.len())
+        .flat_map(|worker| world.moves_of(worker))
+        .chain(world.replica_moves());
     let mut found: Option<(Move, Odometer)> = None;
     for step in steps {
         for_each_outcome(world, step, &mut |outcome| {
@@ -81,7 +83,7 @@ impl Counterexample {
                 effort < EFFORT
             });
             let mut results = attempts.filter_map(|entries| {
-                let mut replay = Replay::new(rules, 1, false);
+                let mut replay = Replay::on_model(rules, 1, false);
                 replay.take_all(&entries).ok()?;
                 replay.is_searchable.then(|| Self::of(replay))
             });

@@ -1,4 +1,5 @@
-//! Works out the footprints of steps, and of actors' futures.
+//! Dependence analysis: works out the footprint of a step from its events, and that of a worker's
+//! future from its script.
 
 use std::collections::BTreeSet;
 use std::ops::BitOr;
@@ -10,12 +11,14 @@ use super::footprint::{
 };
 use super::reachability::{Reachability, chancy_inputs, reachability};
 use super::table_bits::{TableBits, reshapes, table_bits};
+use crate::backend::Connection;
 use crate::handler::program::{Address, Op};
 use crate::handler::{Interpreter, RandomSource};
 use crate::model::{Holding, Settings};
 use crate::plan::{Command, Plan, Query, Scan};
+use crate::runtime::{State, Worker};
 use crate::scenario::{Trigger, When};
-use crate::scheduler::stepwise::{Actor, Report, Rules, State, World};
+use crate::scheduler::stepwise::{Report, Rules, World};
 use crate::schema::{TableId, Timing};
 use crate::script::Control;
 use crate::sql::expr::{Expr, Special, VariableId};
@@ -81,20 +84,21 @@ impl<'e> Dependence<'e> {
         dependence
     }
 
-    /// All that an actor may touch until it is done, the messages that it sends included.
-    pub fn future(&self, actor: &Actor) -> Footprint {
-        let kind = actor.kind;
-        let is_running = !matches!(actor.state, State::Idle | State::Resting | State::Done);
-        let present = is_running.then(|| self.onward(kind, &actor.worker, actor.worker.address(), &|_| true));
+    /// All that a worker may touch until it is done, the messages that it sends included.
+    pub fn future(&self, worker: &Worker) -> Footprint {
+        let kind = worker.kind;
+        let is_running = worker.is_running();
+        let present =
+            is_running.then(|| self.onward(kind, &worker.handler, worker.handler.address(), &|_| true));
         // A copy of a message has another number.
         let may_double = self.rules.experiment.scenario.requests[kind].faults.duplicate > 0.0 && !is_running;
-        if actor.requests_left > REQUESTS_FORESEEN || (may_double && self.rules.is_numbered[kind]) {
+        if worker.requests_left > REQUESTS_FORESEEN || (may_double && self.rules.is_numbered[kind]) {
             return self.whole_requests[kind];
         }
-        let mut later = actor.clone();
-        let requests = (0..actor.requests_left).map(|_| {
-            later.begin(self.rules, &mut RandomSource::new(0, 0));
-            self.onward(kind, &later.worker, 0, &|variable| !self.chancy[kind].contains(&variable))
+        let mut later = worker.clone();
+        let requests = (0..worker.requests_left).map(|_| {
+            later.begin(self.rules.experiment, &mut RandomSource::new(0, 0));
+            self.onward(kind, &later.handler, 0, &|variable| !self.chancy[kind].contains(&variable))
         });
         union(requests.chain(present))
     }
@@ -102,7 +106,7 @@ impl<'e> Dependence<'e> {
     fn onward(
         &self,
         kind: usize,
-        worker: &Interpreter,
+        handler: &Interpreter,
         address: Address,
         is_known: &dyn Fn(VariableId) -> bool,
     ) -> Footprint {
@@ -120,7 +124,7 @@ impl<'e> Dependence<'e> {
                 _ => union(
                     instruction
                         .forms()
-                        .map(|(database, form)| self.command(database, &form.command, worker, &is_steady)),
+                        .map(|(database, form)| self.command(database, &form.command, handler, &is_steady)),
                 ),
             }
         });
@@ -163,82 +167,83 @@ impl<'e> Dependence<'e> {
     }
 
     /// The statement that a worker is at.
-    pub fn statement(&self, kind: usize, worker: &Interpreter) -> Footprint {
-        let Some((database, statement)) = worker.statement(&self.rules.experiment.programs[kind]) else {
+    pub fn statement(&self, kind: usize, handler: &Interpreter) -> Footprint {
+        let Some((database, statement)) = handler.statement(&self.rules.experiment.programs[kind]) else {
             return Footprint::default();
         };
         union(
             statement.forms[database]
                 .iter()
-                .map(|form| self.command(database, &form.command, worker, &|_| true)),
+                .map(|form| self.command(database, &form.command, handler, &|_| true)),
         )
     }
 
-    /// What must happen before an actor can move again, or can change how its wait ends.
-    pub fn obstacle(&self, actor: &Actor) -> Footprint {
-        match actor.state {
-            State::Waiting => {
-                Footprint::writing(self.statement(actor.kind, &actor.worker).touches() & !CLOCK)
+    /// What must happen before a worker can move again, or can change how its wait ends.
+    pub fn obstacle(&self, worker: &Worker) -> Footprint {
+        match worker.state {
+            State::Blocked => {
+                Footprint::writing(self.statement(worker.kind, &worker.handler).touches() & !CLOCK)
             }
-            State::Idle => Footprint::writing(self.gates(actor.kind)),
+            State::Idle => Footprint::writing(self.gates(worker.kind)),
             _ => Footprint::default(),
         }
     }
 
     /// What a step from `before` to `after` touched, given what it reported.
     pub fn step(&self, before: &World, after: &World, report: &Report) -> Footprint {
-        let moved = report.moved.iter().filter(|&&(actor, _)| actor < before.actors.len()).map(
-            |&(actor, released)| {
+        let moved = report.moved.iter().filter(|&&(worker, _)| worker < before.runtime.workers.len()).map(
+            |&(worker, released)| {
                 // A snapshot reads now what the transaction looks at later.
-                let command = self.command_of(&before.actors[actor]).map(|(_, command)| command);
-                let took_snapshot = with_snapshot(after, actor) & !with_snapshot(before, actor) != 0
+                let command = self.command_of(&before.runtime.workers[worker]).map(|(_, command)| command);
+                let took_snapshot = with_snapshot(after, worker) & !with_snapshot(before, worker) != 0
                     || matches!(
                         command,
                         Some(Command::Control(Control::Begin { consistent_snapshot: true, .. }))
                     );
                 let snapshot = took_snapshot.then(|| {
-                    Footprint::reading(self.future(&before.actors[actor]).touches())
+                    Footprint::reading(self.future(&before.runtime.workers[worker]).touches())
                         | Footprint::writing(self.kept_by_snapshots)
                 });
-                let held = if released { self.held(before, actor) } else { Footprint::NOTHING };
+                let held = if released { self.held(before, worker) } else { Footprint::NOTHING };
                 let only_ends =
                     matches!(command, Some(Command::Control(Control::Commit | Control::Rollback)));
                 snapshot.unwrap_or_default()
                     | if only_ends { Footprint { releases: held.queues, queues: 0, ..held } } else { held }
             },
         );
-        let backlog =
-            |world: &World| world.cluster.backlogs.iter().map(|(_, backlog)| backlog.len()).sum::<usize>();
+        let backlog = |world: &World| world.runtime.backend.backlog();
         let turns_changed =
-            before.actors.iter().zip(&after.actors).any(|(before, after)| before.turn != after.turn);
+            before.runtime.workers.iter().zip(&after.runtime.workers).any(|(before, after)| {
+                (before.is_admitted, &before.queue) != (after.is_admitted, &after.queue)
+            });
         union(moved)
-            | union(report.statements.iter().map(|(kind, worker)| self.statement(*kind, worker)))
+            | union(report.statements.iter().map(|(kind, handler)| self.statement(*kind, handler)))
                 .when(!self.is_sheltered(before, report))
             | self.every_step()
-            | Footprint::writing(CLOCK).when(before.clock != after.clock)
-            | Footprint::writing(COUNTERS).when(before.counters() != after.counters())
+            | Footprint::writing(CLOCK).when(before.counters.clock != after.counters.clock)
+            | Footprint::writing(COUNTERS).when(before.numbers_drawn() != after.numbers_drawn())
             | Footprint::writing(GATES).when(turns_changed)
             | Footprint::writing(REPLICAS).when(backlog(before) != backlog(after))
             | Footprint::writing(self.judged()).when(report.was_judged)
     }
 
-    fn command_of(&self, actor: &Actor) -> Option<(usize, &'e Command)> {
-        let (database, statement) = actor.worker.statement(&self.rules.experiment.programs[actor.kind])?;
+    fn command_of(&self, worker: &Worker) -> Option<(usize, &'e Command)> {
+        let (database, statement) = worker.handler.statement(&self.rules.experiment.programs[worker.kind])?;
         Some((database, &statement.forms[database].as_ref()?.command))
-            .filter(|_| matches!(actor.state, State::Ready))
+            .filter(|_| matches!(worker.state, State::Ready))
     }
 
     /// Whether a step only worked on a row that it had locked already, where nobody can see it.
     fn is_sheltered(&self, before: &World, report: &Report) -> bool {
-        let &[(actor, false)] = &report.moved[..] else { return false };
-        let actor = &before.actors[actor];
-        let Some((database, Command::Data(plan))) = self.command_of(actor) else { return false };
-        let (model, is_certain) = (&before.cluster.databases[database], |_| true);
+        let &[(worker, false)] = &report.moved[..] else { return false };
+        let worker = &before.runtime.workers[worker];
+        let Some((database, Command::Data(plan))) = self.command_of(worker) else { return false };
+        let (model, is_certain) = (&before.runtime.backend.databases[database], |_| true);
         let row = self
             .only_row(database, plan)
-            .and_then(|scan| Some((scan.table, key(scan, model.settings(), &actor.worker, &is_certain)?)));
-        row.zip(actor.connections.get(database))
-            .is_some_and(|((table, key), session)| model.has_locked(session, table, &key))
+            .and_then(|scan| Some((scan.table, key(scan, model.settings(), &worker.handler, &is_certain)?)));
+        row.zip(worker.connections.to(database))
+            .is_some_and(|((table, key), held)| model.has_locked(held.session, table, &key))
     }
 
     /// The scan of a statement that locks one row by its key and does nothing else but work on it,
@@ -273,23 +278,25 @@ impl<'e> Dependence<'e> {
         })
     }
 
-    /// What an actor's open transactions hold, and so will release.
-    pub fn held(&self, world: &World, actor: usize) -> Footprint {
-        union(world.actors[actor].connections.iter().flat_map(|(database, session)| {
-            world.cluster.databases[database].holdings(session).into_iter().map(
-                move |holding| match holding {
-                    Holding::Row(table, key) => Footprint {
-                        queues: self.table_bits[database][table].row(&key),
-                        ..Footprint::writing(self.checked_with(database, table))
-                    },
-                    Holding::Table(table) => {
-                        Footprint::writing(self.table_bits[database][table].with_relatives)
+    /// What a worker's open transactions hold, and so will release.
+    pub fn held(&self, world: &World, worker: usize) -> Footprint {
+        union(world.runtime.workers[worker].connections.iter().flat_map(
+            |Connection { database, session }| {
+                world.runtime.backend.databases[database].holdings(session).into_iter().map(move |holding| {
+                    match holding {
+                        Holding::Row(table, key) => Footprint {
+                            queues: self.table_bits[database][table].row(&key),
+                            ..Footprint::writing(self.checked_with(database, table))
+                        },
+                        Holding::Table(table) => {
+                            Footprint::writing(self.table_bits[database][table].with_relatives)
+                        }
+                        Holding::Advisory => Footprint::writing(ADVISORY_LOCKS),
+                        Holding::Snapshot => Footprint::writing(self.kept_by_snapshots | self.entangled()),
                     }
-                    Holding::Advisory => Footprint::writing(ADVISORY_LOCKS),
-                    Holding::Snapshot => Footprint::writing(self.kept_by_snapshots | self.entangled()),
-                },
-            )
-        }))
+                })
+            },
+        ))
     }
 
     fn entangled(&self) -> u128 {
@@ -315,7 +322,7 @@ impl<'e> Dependence<'e> {
         &self,
         database: usize,
         command: &Command,
-        worker: &Interpreter,
+        handler: &Interpreter,
         is_steady: &dyn Fn(VariableId) -> bool,
     ) -> Footprint {
         let (settings, table_bits) = (self.rules.experiment.settings(database), &self.table_bits[database]);
@@ -332,7 +339,7 @@ impl<'e> Dependence<'e> {
         };
         let rows = |scan: &Scan| {
             let range = table_bits[scan.table];
-            key(scan, settings, worker, is_steady).map_or(range.all(), |key| range.row(&key))
+            key(scan, settings, handler, is_steady).map_or(range.all(), |key| range.row(&key))
         };
         let scanned = plan.scans().map(rows).fold(0, BitOr::bitor);
         if self.only_queues(database, plan) {
@@ -359,10 +366,10 @@ impl<'e> Dependence<'e> {
     }
 }
 
-/// One bit for each database in which an actor has a snapshot.
-fn with_snapshot(world: &World, actor: usize) -> u64 {
-    world.actors[actor].connections.iter().fold(0, |bits, (database, session)| {
-        bits | u64::from(world.cluster.databases[database].has_snapshot(session)) << database
+/// One bit for each database in which a worker has a snapshot.
+fn with_snapshot(world: &World, worker: usize) -> u64 {
+    world.runtime.workers[worker].connections.iter().fold(0, |bits, Connection { database, session }| {
+        bits | u64::from(world.runtime.backend.databases[database].has_snapshot(session)) << database
     })
 }
 
@@ -370,7 +377,7 @@ fn with_snapshot(world: &World, actor: usize) -> u64 {
 fn key(
     scan: &Scan,
     settings: &Settings,
-    worker: &Interpreter,
+    handler: &Interpreter,
     is_steady: &dyn Fn(VariableId) -> bool,
 ) -> Option<Vec<Value>> {
     let index = &settings.catalog.tables[scan.table].indexes[scan.access.index?];
@@ -382,7 +389,7 @@ fn key(
             _ => {}
         });
         ty.search_key(
-            &is_certain.then(|| worker.evaluate(value, &mut RandomSource::new(0, 0)).ok())??,
+            &is_certain.then(|| handler.evaluate(value, &mut RandomSource::new(0, 0)).ok())??,
             settings.catalog.dialect,
         )
     };

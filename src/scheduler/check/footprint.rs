@@ -1,4 +1,4 @@
-//! What a step touches, and what an actor may touch from now on. Two steps whose footprints do not
+//! What a step touches, and what a worker may touch from now on. Two steps whose footprints do not
 //! conflict end in the same state in either order, so a search needs only one of the orders.
 //!
 //! A footprint is two sets of bits. Each table that anyone writes has some of the bits, and a row

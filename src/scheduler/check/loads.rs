@@ -31,7 +31,7 @@ pub fn try_the_whole(
     };
     let (states, seed) = (result.states as usize, budget.options.seed);
     let Some(run) =
-        sim::run_while(Load::new(&loaded, seed, false), |_| budget.limit_reached(states).is_none())
+        sim::run_while(Load::on_model(&loaded, seed, false), |_| budget.limit_reached(states).is_none())
     else {
         return Ok(Some(
             "Nothing breaks within the scope, but the larger load could not be simulated to its end."
@@ -58,10 +58,11 @@ pub fn try_the_scope(rules: &Rules, budget: &Budget, result: &mut CheckResult) {
     let (states, mut effort) = (result.states as usize, 0);
     for seed in (0..seeds).map(|offset| budget.options.seed.wrapping_add(offset)) {
         let faults = rules.experiment.scenario.scope.faults.into();
-        let run = sim::run_while(Load::new(rules.experiment, seed, false).with_faults_up_to(faults), |_| {
-            effort += 1;
-            budget.limit_reached(states).is_none()
-        });
+        let run =
+            sim::run_while(Load::on_model(rules.experiment, seed, false).with_faults_up_to(faults), |_| {
+                effort += 1;
+                budget.limit_reached(states).is_none()
+            });
         match run {
             Some(run) if !run.findings.is_empty() => {
                 result.findings = run.findings;

@@ -1,12 +1,12 @@
 //! `check`: tries every interleaving within a scope.
 //!
-//! The search runs the same workers on the same model as every other engine. It is fast because it
+//! The search runs the same runtime on the same model as every other scheduler. It is fast because it
 //! meets few states and runs few steps:
 //!
-//! - `world::canonical` makes states alike that differ only in their past, or in which worker is
+//! - `stepwise::canonical` makes states alike that differ only in their past, or in which worker is
 //!   which;
 //! - `stubborn` and `footprint` leave out orders of steps that do not touch the same rows;
-//! - `parts` runs each step once for all states that it could be taken in.
+//! - `store` runs each step once for all states that it could be taken in.
 
 mod choices;
 mod counterexample;
@@ -156,12 +156,12 @@ pub fn run(
     };
     let rules = Rules::new(&experiment);
     let mut budget = Budget::new(options, progress);
-    let mut explored = explore(&World::new(&rules), &budget)?;
+    let mut explored = explore(&World::on_model(&rules), &budget)?;
     if explored.limit == Some(Limit::Depth) && (explored.witnesses.is_empty() || !options.stops_early) {
         loads::try_the_scope(&rules, &budget, &mut result);
         if result.findings.is_empty() {
             budget.depth = limits::SEARCH_DEPTH;
-            explored = self::explore(&World::new(&rules), &budget)?;
+            explored = self::explore(&World::on_model(&rules), &budget)?;
         }
     }
     result.states = explored.graph.len() as u64;
@@ -176,7 +176,7 @@ pub fn run(
     let unfulfilled = experiment.invariants.at(When::Sometimes).map(|invariant| &invariant.name);
     for name in unfulfilled.filter(|name| is_exhaustive && !explored.coverage.fulfilled.contains(*name)) {
         let message = format!("{name} is never true: no interleaving ends in such a state.");
-        result.findings.push(Finding { violation: name.clone(), message, span: None });
+        result.findings.push(Finding::new(name, message));
     }
     violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
 
@@ -234,7 +234,7 @@ pub fn run(
 
 fn explore(start: &World, budget: &Budget) -> Result<SearchResult, Diagnostic> {
     let rules = start.rules.0;
-    // A batch passes its locks from one actor to the next, which footprints do not foresee.
+    // A batch passes its locks from one worker to the next, which footprints do not foresee.
     // Nor do they foresee a timeout, which can fire between any two steps of a job.
     let reduces = budget.options.reduces
         && rules.experiment.strategy.batch_size() == 1
@@ -258,14 +258,14 @@ fn explore(start: &World, budget: &Budget) -> Result<SearchResult, Diagnostic> {
 }
 
 fn simplest_counterexample<'e>(rules: &'e Rules<'e>, explored: &SearchResult) -> Option<Counterexample> {
-    let is_broken_already = !World::new(rules).broken(When::Always).is_empty();
+    let is_broken_already = !World::on_model(rules).broken(When::Always).is_empty();
     let mut found =
-        Vec::from_iter(is_broken_already.then(|| Counterexample::of(Replay::new(rules, 1, false))));
+        Vec::from_iter(is_broken_already.then(|| Counterexample::of(Replay::on_model(rules, 1, false))));
     for (violation, &state) in
         explored.witnesses.iter().sorted_by_key(|&(_, state)| state).take(COUNTEREXAMPLES_COMPARED)
     {
         found.extend(
-            counterexample::trace_back(Replay::new(rules, 1, false), &explored.graph, state, violation)
+            counterexample::trace_back(Replay::on_model(rules, 1, false), &explored.graph, state, violation)
                 .map(|found| found.simplify(rules)),
         );
     }

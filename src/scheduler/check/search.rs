@@ -25,10 +25,10 @@ const CHUNK: usize = 256;
 /// as many again as it has seen.
 const STATES_AFTER_A_FIND: usize = 10_000;
 
-/// Cores that no waiting state needs are dropped when there may be this many.
+/// Shared states that no waiting state needs are dropped when there may be this many.
 const SPARE_SHARED: usize = 60_000;
 
-/// Or when they may hold this many rows, since a core has its own copy of each index that it changed.
+/// Or when they may hold this many rows, since a shared state has its own copy of each index that it changed.
 const SPARE_ROWS: usize = 2_000_000;
 
 /// What a search found.
@@ -44,7 +44,7 @@ pub struct SearchResult {
     pub limit: Option<Limit>,
 }
 
-/// A state's place, and the way out of it.
+/// The parent state's place in its chunk, and the move that led from it.
 type Origin<'p> = (usize, Process, &'p Transition);
 
 /// The successors of a chunk of states.

@@ -1,9 +1,9 @@
-//! The parts that states are made of, each stored once, and the moves between them, each worked out
-//! once.
+//! The state store: the parts that states are made of, each stored once (as in SPIN's COLLAPSE), and
+//! the moves between them, each worked out once.
 //!
-//! A state is a *core* (the databases, and the actors that are connected to them) and a bag of
-//! *pieces* (all other actors). What a piece does depends on the core alone, not on the other
-//! pieces, so one run of the interpreter serves every state that has this core and this piece.
+//! A state is a *shared state* (the databases, and the workers that are attached to them) and a bag
+//! of *detached* workers. What a detached worker does depends on the shared state alone, not on the
+//! other detached ones, so one run of the interpreter serves every state that has both.
 
 use std::borrow::Cow;
 
@@ -12,13 +12,14 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::choices::{Gaps, Outcome, for_each_outcome, moves_of};
+use super::choices::{Gaps, Outcome, for_each_outcome};
 use super::dependence::Dependence;
 use super::footprint::Footprint;
 use crate::analysis::{Finding, Findings};
 use crate::fingerprint::{Fingerprint, fingerprint};
+use crate::runtime::{Label, Worker};
 use crate::scenario::When;
-use crate::scheduler::stepwise::{Actor, Label, Report, Rules, World};
+use crate::scheduler::stepwise::{Report, Rules, World};
 
 pub type SharedId = u32;
 pub type DetachedId = u32;
@@ -35,7 +36,7 @@ pub struct State {
     pub detached: DetachedIds,
 }
 
-/// Who moves.
+/// Who moves: a process, in the sense of model checkers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Process {
     Attached(u32),
@@ -52,12 +53,12 @@ pub struct SharedState<'e> {
 }
 
 pub struct Detached {
-    actor: Actor,
+    worker: Worker,
     identity: Fingerprint,
     pub is_timeout: bool,
 }
 
-/// All that one process can do on one core.
+/// All that one process can do in one shared state.
 #[derive(Default)]
 pub struct Moves {
     pub can_move: bool,
@@ -122,7 +123,7 @@ pub struct Store<'e> {
 struct Split<'e> {
     /// `None` if it is stored already.
     shared: (Fingerprint, Option<Box<World<'e>>>),
-    detached: Vec<(Fingerprint, Option<Actor>)>,
+    detached: Vec<(Fingerprint, Option<Worker>)>,
 }
 
 /// [`Moves`] as a thread has worked them out.
@@ -156,14 +157,16 @@ impl<'e> Store<'e> {
     }
 
     pub fn shared(&self, id: SharedId) -> &SharedState<'e> {
-        self.shared_states[id as usize].as_ref().expect("the shared_states of unexpanded states are kept")
+        self.shared_states[id as usize].as_ref().expect("the shared parts of unexpanded states are kept")
     }
 
     /// Whether a process is a job or the replicas, for which no timeout waits.
     pub fn is_background(&self, shared: SharedId, process: Process) -> bool {
         match process {
-            Process::Attached(actor) => self.shared(shared).world.actors[actor as usize].is_job(self.rules),
-            Process::Detached(worker) => self.detached[worker as usize].actor.is_job(self.rules),
+            Process::Attached(worker) => {
+                self.rules.is_job(&self.shared(shared).world.runtime.workers[worker as usize])
+            }
+            Process::Detached(worker) => self.rules.is_job(&self.detached[worker as usize].worker),
             Process::Replicas | Process::Nobody(_) => true,
         }
     }
@@ -177,7 +180,7 @@ impl<'e> Store<'e> {
         self.moves.get(&(shared, process))
     }
 
-    /// Works out these moves, on all cores. The ids that come of it depend only on their order.
+    /// Works out these moves, in parallel. The ids that come of it depend only on their order.
     pub fn learn(&mut self, wanted: &[(Process, &State)]) {
         let drafts: Vec<Draft> =
             wanted.par_iter().with_min_len(8).map(|&(process, state)| self.draft(process, state)).collect();
@@ -208,7 +211,7 @@ impl<'e> Store<'e> {
         }
     }
 
-    /// Forgets all moves, and all cores but those of these states. Whatever is needed again is
+    /// Forgets all moves, and all shared states but those of these states. Whatever is needed again is
     /// worked out again.
     pub fn keep_only<'a>(&mut self, states: impl Iterator<Item = &'a State>) {
         let mut is_needed = vec![false; self.shared_states.len()];
@@ -225,26 +228,26 @@ impl<'e> Store<'e> {
     fn draft(&self, process: Process, state: &State) -> Draft<'e> {
         let mut world = Cow::Borrowed(&self.shared(state.shared).world);
         let mut draft = Draft::default();
-        let actor = match process {
+        let worker = match process {
             Process::Nobody(_) => return self.draft_standstill(world.into_owned(), state),
             Process::Replicas => None,
-            Process::Attached(actor) => Some(actor as usize),
+            Process::Attached(worker) => Some(worker as usize),
             Process::Detached(worker) => {
-                world.to_mut().actors.push(self.detached[worker as usize].actor.clone());
-                Some(world.actors.len() - 1)
+                world.to_mut().runtime.workers.push(self.detached[worker as usize].worker.clone());
+                Some(world.runtime.workers.len() - 1)
             }
         };
         (draft.moves.next, draft.moves.future) =
-            match (&self.dependence, actor.map(|actor| (actor, &world.actors[actor]))) {
+            match (&self.dependence, worker.map(|worker| (worker, &world.runtime.workers[worker]))) {
                 (None, _) => (Footprint::EVERYTHING, Footprint::EVERYTHING),
                 (Some(_), None) => (Footprint::REPLICATION, Footprint::REPLICATION),
-                (Some(dependence), Some((id, actor))) => {
-                    (dependence.obstacle(actor), dependence.future(actor) | dependence.held(&world, id))
+                (Some(dependence), Some((id, worker))) => {
+                    (dependence.obstacle(worker), dependence.future(worker) | dependence.held(&world, id))
                 }
             };
-        draft.moves.rank = actor.map(|actor| *world.actors[actor].label).unwrap_or_default();
+        draft.moves.rank = worker.map(|worker| *world.runtime.workers[worker].label).unwrap_or_default();
         let steps: Vec<_> =
-            actor.map_or_else(|| world.replica_moves().collect(), |actor| moves_of(&world, actor).collect());
+            worker.map_or_else(|| world.replica_moves().collect(), |worker| world.moves_of(worker).collect());
         let mut outcomes = Vec::new();
         for step in steps {
             let gaps = for_each_outcome(&world, step, &mut |Outcome { world: next, report, .. }| {
@@ -269,15 +272,16 @@ impl<'e> Store<'e> {
     fn draft_standstill(&self, mut world: World<'e>, state: &State) -> Draft<'e> {
         let mut draft = Draft::default();
         world
-            .actors
-            .extend(state.detached.iter().map(|&worker| self.detached[worker as usize].actor.clone()));
+            .runtime
+            .workers
+            .extend(state.detached.iter().map(|&worker| self.detached[worker as usize].worker.clone()));
         if world.start_round() {
             draft.add(self, world, Report::default());
             return draft;
         }
         world.judge_end(&mut draft.at_the_end);
         draft.coverage.note_refusal(draft.at_the_end.refusal());
-        if world.is_finished() {
+        if world.runtime.is_finished() {
             let unfulfilled = world.broken(When::Sometimes);
             draft.coverage.note_refusal(unfulfilled.iter().find(|finding| finding.is_a_refusal()));
             let names =
@@ -289,11 +293,11 @@ impl<'e> Store<'e> {
     }
 
     fn split(&self, mut world: World<'e>) -> Split<'e> {
-        let worker = |actor: Actor| {
-            let identity = fingerprint(&actor);
-            (identity, (!self.detached_ids.contains_key(&identity)).then_some(actor))
+        let identified = |worker: Worker| {
+            let identity = fingerprint(&worker);
+            (identity, (!self.detached_ids.contains_key(&identity)).then_some(worker))
         };
-        let detached = world.detach().into_iter().map(worker).collect();
+        let detached = world.detach().into_iter().map(identified).collect();
         let identity = fingerprint(&world);
         Split {
             shared: (identity, (!self.shared_ids.contains_key(&identity)).then(|| Box::new(world))),
@@ -311,16 +315,16 @@ impl<'e> Store<'e> {
             .iter()
             .fold(identity.wrapping_sub(left_behind), |sum, (worker, _)| sum.wrapping_add(*worker));
         let shared = *self.shared_ids.entry(identity).or_insert_with(|| {
-            let world = *world.expect("a shared that is not stored is passed along");
-            let attached = (0..world.actors.len() as u32).map(Process::Attached);
+            let world = *world.expect("a shared state that is not stored is passed along");
+            let attached = (0..world.runtime.workers.len() as u32).map(Process::Attached);
             let processes = attached.chain(world.replica_moves().next().map(|_| Process::Replicas)).collect();
             self.shared_states.push(Some(Box::new(SharedState { world, identity, processes })));
             self.shared_states.len() as SharedId - 1
         });
-        let detached = detached.into_iter().map(|(identity, actor)| {
+        let detached = detached.into_iter().map(|(identity, worker)| {
             *self.detached_ids.entry(identity).or_insert_with(|| {
-                let actor = actor.expect("a worker that is not stored is passed along");
-                self.detached.push(Detached { is_timeout: actor.is_timeout(self.rules), actor, identity });
+                let worker = worker.expect("a worker that is not stored is passed along");
+                self.detached.push(Detached { is_timeout: self.rules.is_timeout(&worker), worker, identity });
                 self.detached.len() as DetachedId - 1
             })
         });

@@ -1,9 +1,19 @@
-//! Partial-order reduction: picks, in each state, a few processes that it is enough to try.
+//! Partial-order reduction by stubborn sets (Valmari, "Stubborn sets for reduced state space
+//! generation", 1989): picks, in each state, a few processes that it is enough to try.
 //!
-//! A set is enough if nothing that the others can ever do, as long as the set stands still,
-//! conflicts with what it does next. Whatever the others could do first, they can then do
-//! afterwards, to the same effect. Such *stubborn sets* keep every end of the search reachable, and
-//! with them every step, provided that the search finds no loop without an exit.
+//! If A's next step reads row 1, and B can from now on touch only row 2, then "A, then B" and "B,
+//! then A" end in the same state, and the search takes only the first.
+//!
+//! A set of processes is *stubborn* if nothing that the others can ever do, for as long as the set
+//! stands still, conflicts with what its members do next. A blocked member stands for whatever could
+//! unblock it. Take any run from this state to an end. It must move some member, or else an enabled
+//! member would still be enabled at its end. The steps before that move commute with it, so the run
+//! can be reordered to begin with it, and has the same steps and the same end. By induction, trying
+//! only the set keeps every end reachable, and with it every violation that a step or an end has.
+//!
+//! The argument needs runs that end. Round an endless loop the others could be put off for ever (the
+//! "ignoring problem"), so a search that meets a livelock is run again without the reduction. And it
+//! needs footprints that are never too narrow: when in doubt, `dependence` says that steps conflict.
 
 use smallvec::SmallVec;
 

@@ -1,65 +1,65 @@
-//! Brings a world into a canonical form: two that will behave alike then hash alike, whichever
-//! worker got where and whatever they did on the way.
+//! Symmetry reduction (Ip and Dill, "Better verification through symmetry", 1996): a world is brought
+//! into a canonical form, so that two which will behave alike hash alike, whichever worker got where
+//! and whatever they did on the way.
+//!
+//! This is sound because it only renames and forgets. Workers and sessions are put in an order that
+//! depends on their states alone, and a worker's number stays in its state whenever a script or an
+//! invariant can see it. What is forgotten, dead variables and dead row versions, no later step reads.
+//! Two equivalent worlds may still come out different, which costs a state but never an answer.
 
-use super::{Actor, State, World};
+use super::World;
+use crate::backend::Connection;
 use crate::fingerprint::{Fingerprint, fingerprint};
-use crate::scheduler::cluster::Connections;
+use crate::runtime::{Connections, State, Worker};
 
 impl World<'_> {
-    /// Canonicalises the world, and takes out the actors that no other's step can touch. What is
-    /// left is its *core*.
-    pub fn detach(&mut self) -> Vec<Actor> {
-        let rules = self.rules.0;
-        self.actors.retain(|actor| !matches!(actor.state, State::Done) || actor.is_attached());
-        for actor in &mut self.actors {
-            let is_running = !matches!(actor.state, State::Idle | State::Resting | State::Done);
-            let is_job = actor.is_job(rules);
-            actor.worker.forget_the_past(
-                &rules.experiment.programs[actor.kind],
-                is_running,
-                actor.requests_left > 0 || is_job,
-            );
+    /// Canonicalises the world, and takes out the workers that no other's step can touch. What is
+    /// left is its *shared state*.
+    pub fn detach(&mut self) -> Vec<Worker> {
+        let (rules, runtime) = (self.rules.0, &mut self.runtime);
+        let (workers, databases) = (&mut runtime.workers, &mut runtime.backend.databases);
+        workers.retain(|worker| worker.state != State::Done || worker.is_attached());
+        for worker in workers.iter_mut() {
+            let (is_running, begins_again) =
+                (worker.is_running(), worker.requests_left > 0 || rules.is_job(worker));
+            worker.handler.forget_the_past(&rules.experiment.programs[worker.kind], is_running, begins_again);
         }
-        let detached = self.actors.extract_if(.., |actor| !actor.is_attached()).collect();
+        let detached = workers.extract_if(.., |worker| !worker.is_attached()).collect();
 
-        // Actors that tie here may still differ in what they hold. That costs a duplicate state at worst.
-        let mut actors = std::mem::take(&mut self.actors);
-        actors.sort_by_cached_key(|actor| {
-            let sessions = actor
-                .connections
-                .iter()
-                .map(|(database, session)| self.cluster.databases[database].session_signature(session));
+        workers.sort_by_cached_key(|worker| {
+            let Worker { kind, requests_left, state, response, handler, connections, .. } = worker;
+            let sessions =
+                connections.iter().map(|held| databases[held.database].session_signature(held.session));
             (
-                fingerprint(&(actor.kind, actor.requests_left, &actor.state, &actor.worker)),
+                fingerprint(&(kind, requests_left, state, response, handler)),
                 sessions.fold(0, u64::wrapping_add),
             )
         });
-        let mut renumbered = vec![Connections::default(); actors.len()];
-        for (id, database) in self.cluster.databases.iter_mut().enumerate() {
+        let mut renumbered = vec![Connections::default(); workers.len()];
+        for (id, database) in databases.iter_mut().enumerate() {
             let mut order = Vec::new();
-            for (actor, connections) in actors.iter().zip(&mut renumbered) {
-                if let Some(session) = actor.connections.get(id) {
-                    connections.add(id, order.len());
-                    order.push(session);
+            for (worker, connections) in workers.iter().zip(&mut renumbered) {
+                if let Some(connection) = worker.connections.to(id) {
+                    connections.add(Connection { session: order.len(), ..connection });
+                    order.push(connection.session);
                 }
             }
             database.canonicalize(&order);
         }
-        actors.iter_mut().zip(renumbered).for_each(|(actor, connections)| actor.connections = connections);
-        self.actors = actors;
-        self.cluster.ledger.canonicalize();
-        self.sent
-            .iter_mut()
-            .zip(&rules.is_numbered)
-            .for_each(|(sent, &matters)| *sent *= usize::from(matters));
+        workers.iter_mut().zip(renumbered).for_each(|(worker, connections)| worker.connections = connections);
+        runtime.reindex();
+        runtime.ledger.canonicalize();
+        for (delivered, &matters) in runtime.delivered.iter_mut().zip(&rules.is_numbered) {
+            *delivered *= usize::from(matters);
+        }
         detached
     }
 
     /// The same for all worlds that have one canonical form. It is a sum, so that a search can
     /// update it as parts change.
     pub fn identity(&self) -> Fingerprint {
-        let mut core = self.clone();
-        let detached = core.detach();
-        detached.iter().map(fingerprint).fold(fingerprint(&core), Fingerprint::wrapping_add)
+        let mut shared = self.clone();
+        let detached = shared.detach();
+        detached.iter().map(fingerprint).fold(fingerprint(&shared), Fingerprint::wrapping_add)
     }
 }

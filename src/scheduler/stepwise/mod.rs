@@ -1,140 +1,89 @@
 //! A scenario without time: any worker may take its next step at any moment. `replay` follows one
 //! path through such a world, and `check` follows all.
 //!
-//! A world is plain data, and a step is a function of it, a [`Move`] and a [`Chooser`]'s answers.
+//! A step is a function of the world, a [`Move`] and a [`Chooser`]'s answers. On the model a world
+//! is plain data, which can be cloned and hashed. On a server it can only go forward.
 
-mod actor;
 mod canonical;
+mod context;
 mod moves;
 mod rules;
 mod step;
 mod trace;
 
-use std::time::Duration;
-
-pub use actor::{Actor, Label, State};
+pub use context::{Chooser, Report};
 pub use rules::Rules;
-pub use step::{Chooser, Report};
 pub use trace::Trace;
 
-use super::cluster::Cluster;
 use super::schedule::Mark;
 use crate::analysis::{Finding, Findings};
+use crate::backend::{Backend, Cluster};
 use crate::experiment::Experiment;
 use crate::fingerprint::Unhashed;
 use crate::handler::EPOCH;
-use crate::scenario::{Trigger, When};
+use crate::runtime::{Runtime, WorkerId};
+use crate::scenario::When;
+use context::Counters;
 
 #[derive(Clone, Debug, Hash)]
-pub struct World<'e> {
+pub struct World<'e, B = Cluster<'e>> {
     pub rules: Unhashed<&'e Rules<'e>>,
-    pub cluster: Cluster<'e>,
-    pub actors: Vec<Actor>,
-    /// Microseconds since the start. It stays at 0 if nothing reads it.
-    pub clock: i64,
+    pub runtime: Runtime<'e, B>,
+    pub counters: Counters,
     faults_left: u32,
-    ids_drawn: u64,
-    /// How many messages of each kind have been sent.
-    sent: Vec<usize>,
-    wind_down: Option<WindDown>,
-}
-
-/// The end of a run, when background jobs go round until they change nothing.
-#[derive(Clone, Copy, Debug, Default, Hash)]
-struct WindDown {
-    leaps: u32,
-    /// Whether this round has changed anything, and whether any since the last leap did.
-    has_changed: bool,
-    leap_helped: bool,
 }
 
 /// What can happen next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
-    /// An actor's next step, perhaps with a fault or a timeout, and perhaps only part of it.
-    Actor { actor: usize, mark: Option<Mark>, part: bool },
+    /// A worker's next step, perhaps with a fault or a timeout, and perhaps only part of it.
+    Worker { worker: WorkerId, mark: Option<Mark>, part: bool },
     /// A replica applies its next commit.
     Replica(usize),
 }
 
-fn micros(length: Duration) -> i64 {
-    length.as_micros().try_into().unwrap_or(i64::MAX)
+impl<'e> World<'e> {
+    pub fn on_model(rules: &'e Rules<'e>) -> Self {
+        Self::new(rules, Cluster::new(rules.experiment))
+    }
 }
 
-impl<'e> World<'e> {
-    pub fn new(rules: &'e Rules<'e>) -> Self {
-        let scenario = &rules.experiment.scenario;
-        let mut actors = Vec::new();
-        for (kind, request) in scenario.requests.iter().enumerate() {
-            let (workers, requests) = match request.trigger {
-                Trigger::Load => (request.load.workers, request.load.repeat),
-                Trigger::Every(_) => (request.load.workers, scenario.scope.ticks.into()),
-                Trigger::Message { .. } => (0, 0),
-            };
-            actors.extend((1..=workers).map(|number| Actor::new(rules, Label { kind, number }, requests)));
-        }
-        Self {
-            rules: Unhashed(rules),
-            cluster: Cluster::new(rules.experiment),
-            actors,
-            clock: 0,
-            faults_left: scenario.scope.faults,
-            ids_drawn: 0,
-            sent: vec![0; scenario.requests.len()],
-            wind_down: None,
-        }
+impl<'e, B: Backend> World<'e, B> {
+    pub fn new(rules: &'e Rules<'e>, backend: B) -> Self {
+        let scope = &rules.experiment.scenario.scope;
+        let mut runtime = Runtime::new(rules.experiment, backend, |request| {
+            if request.is_job() { scope.ticks.into() } else { request.load.repeat }
+        });
+        runtime.workers.iter_mut().for_each(|worker| rules.begin_if_unseen(worker));
+        Self { rules: Unhashed(rules), runtime, counters: Counters::default(), faults_left: scope.faults }
     }
 
     pub fn experiment(&self) -> &'e Experiment {
         self.rules.0.experiment
     }
 
-    pub fn now(&self) -> i64 {
-        EPOCH + self.clock
-    }
-
     /// The clock, unless it has leapt for the background jobs.
     pub fn clock_before_leaps(&self) -> i64 {
-        if self.wind_down.is_some() { 0 } else { self.clock }
+        if self.runtime.is_winding_down() { 0 } else { self.counters.clock }
     }
 
-    /// The sum of all counts whose values someone may see.
-    pub fn counters(&self) -> u64 {
-        let seen = self.sent.iter().zip(&self.rules.is_numbered).filter(|(_, is_numbered)| **is_numbered);
-        self.ids_drawn + seen.map(|(&sent, _)| sent as u64).sum::<u64>()
-    }
-
-    pub fn name_of(&self, label: Label) -> String {
-        self.experiment().worker_name(label.kind, label.number)
-    }
-
-    pub fn is_message(&self, actor: usize) -> bool {
-        let request = &self.experiment().scenario.requests[self.actors[actor].label.kind];
-        matches!(request.trigger, Trigger::Message { .. })
-    }
-
-    /// Whether all work has ended.
-    pub fn is_finished(&self) -> bool {
-        self.actors.iter().all(|actor| matches!(actor.state, State::Done | State::Resting))
+    /// How many UUIDs and message numbers have been given out, of those that someone may see.
+    pub fn numbers_drawn(&self) -> u64 {
+        let seen =
+            self.runtime.delivered.iter().zip(&self.rules.is_numbered).filter(|(_, matters)| **matters);
+        self.counters.ids_drawn + seen.map(|(&delivered, _)| delivered as u64).sum::<u64>()
     }
 
     /// The invariants of one kind that do not hold now.
     pub fn broken(&mut self, when: When) -> Vec<Finding> {
-        self.cluster.broken(when, self.now(), |_| false)
+        self.runtime.violations(when, EPOCH + self.counters.clock)
     }
 
     /// What is wrong with a world that goes no further: its invariants, or that it is not finished.
     pub fn judge_end(&mut self, findings: &mut Findings) {
-        let unfinished =
-            self.actors.iter().filter(|actor| !matches!(actor.state, State::Done | State::Resting));
-        let Some(actor) = unfinished.min_by_key(|actor| !matches!(actor.state, State::Waiting)) else {
-            return self.broken(When::End).into_iter().for_each(|finding| findings.add(finding));
-        };
-        let name = self.name_of(*actor.label);
-        findings.add_stuck(&match (actor.awaited(&self.cluster), &actor.state) {
-            (Some(resource), _) => format!("{name} waits for ever for {resource}"),
-            (None, State::Queued) => format!("{name} waits for ever for its turn"),
-            (None, _) => format!("{name} goes round a loop for ever"),
-        });
+        match self.runtime.stuck_reason() {
+            Some(reason) => findings.add_stuck(&reason),
+            None => findings.extend(self.broken(When::End)),
+        }
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::experiment::Experiment;
-use crate::handler::Program;
 use crate::handler::program::WORKER;
+use crate::handler::{Program, RandomSource};
+use crate::runtime::{State, Worker};
 use crate::scenario::Trigger;
 use crate::sql::expr::{Expr, Special};
 
@@ -20,7 +21,7 @@ pub struct Rules<'e> {
     pub has_jobs: bool,
     pub has_timeouts: bool,
     /// For each kind of request, whether it can begin before its first step without anyone knowing.
-    pub(super) begins_unseen: Vec<bool>,
+    begins_unseen: Vec<bool>,
     pub(super) opens_with_clock: Vec<bool>,
     /// For each kind, whether its workers' numbers are ever looked at.
     pub is_numbered: Vec<bool>,
@@ -51,8 +52,7 @@ impl<'e> Rules<'e> {
         let begins_unseen =
             programs.iter().zip(&scenario.requests).enumerate().map(|(kind, (program, request))| {
                 request.trigger == Trigger::Load
-                    && !experiment.queues(kind)
-                    && strategy.admit.is_none()
+                    && !experiment.controls_admission(kind)
                     && program.code[0].op.is_step()
                     && program.inputs.iter().all(|(_, input)| !input.calls(|_| true))
             });
@@ -81,5 +81,27 @@ impl<'e> Rules<'e> {
                 .map(|program| tells_apart || program.needed_at_start[WORKER])
                 .collect(),
         }
+    }
+
+    /// Begins an idle worker's request at once if nobody can tell, so that a retry is the same state
+    /// as a first try.
+    pub(super) fn begin_if_unseen(&self, worker: &mut Worker) {
+        if worker.state == State::Idle && self.begins_unseen[worker.kind] {
+            worker.begin(self.experiment, &mut RandomSource::new(0, 0));
+        }
+    }
+
+    pub fn is_job(&self, worker: &Worker) -> bool {
+        self.experiment.scenario.requests[worker.kind].is_job()
+    }
+
+    pub fn is_message(&self, worker: &Worker) -> bool {
+        matches!(self.experiment.scenario.requests[worker.kind].trigger, Trigger::Message { .. })
+    }
+
+    /// Whether a worker is a timeout, which fires only when nothing but jobs and replicas can move.
+    pub fn is_timeout(&self, worker: &Worker) -> bool {
+        let trigger = &self.experiment.scenario.requests[worker.kind].trigger;
+        worker.state == State::Idle && matches!(trigger, Trigger::Message { when_idle: true, .. })
     }
 }

@@ -1,4 +1,4 @@
-//! Writes down a world's steps as a timeline.
+//! Writes the runtime's events down as a timeline.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,13 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
-use super::{Label, State, World};
-use crate::analysis::{Finding, LOST_UPDATE, STUCK, Sent, Step, Touch, Write};
-use crate::handler::{Ending, Response};
+use crate::analysis::{Finding, LOST_UPDATE, STUCK, Step, StepOutcome, Touch, Write};
+use crate::backend::{Backend, Connection, Moment};
+use crate::experiment::Experiment;
+use crate::handler::Ending;
 use crate::model::{RowChange, RowId};
 use crate::plan::{Command, Query};
+use crate::runtime::{Answer, Event, Fault, Label, Message, Runtime, State, WorkerId};
 use crate::scenario::When;
 use crate::schema::{Table, TableId};
 use crate::script::{Control, TwoPhase};
@@ -19,9 +21,9 @@ use crate::sql::{SqlError, Value};
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     pub steps: Vec<Step>,
-    /// Each actor's latest step, which may not have finished.
+    /// Each worker's latest step, which may not have finished.
     latest: BTreeMap<Label, usize>,
-    /// Each actor's attempt, as a number that no other has.
+    /// Each worker's attempt, as a number that no other has.
     attempts: BTreeMap<Label, usize>,
     attempts_begun: usize,
     /// The step that the statement now running belongs to.
@@ -46,10 +48,12 @@ struct Change {
 }
 
 impl Trace {
-    pub fn new(world: &mut World) -> Self {
-        let broken_at =
-            world.broken(When::End).into_iter().map(|finding| (finding.violation, None)).collect();
-        Self { broken_at, ..Self::default() }
+    /// `broken` are the end invariants that do not hold at the start.
+    pub fn new(broken: Vec<Finding>) -> Self {
+        Self {
+            broken_at: broken.into_iter().map(|finding| (finding.violation, None)).collect(),
+            ..Self::default()
+        }
     }
 
     /// The steps, with each of these findings laid at the door of the one that caused it.
@@ -65,29 +69,61 @@ impl Trace {
         for step in &mut self.steps {
             let was_undone = step.dependencies.writes.iter().all(|write| write.committed_at.is_none());
             step.damage.retain(|violation| !(was_undone && violation == LOST_UPDATE));
-            step.damage.extend((step.outcome == Step::WAITING).then(|| STUCK.to_owned()));
+            step.damage.extend((step.outcome == StepOutcome::Waiting).then(|| STUCK.to_owned()));
             step.damage.retain(|violation| findings.iter().any(|finding| finding.violation == *violation));
             step.damage = step.damage.drain(..).unique().collect();
         }
         self.steps
     }
 
-    fn step(&mut self, world: &World, actor: usize) -> &mut Step {
-        self.focus(world, actor);
+    pub(super) fn observe(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId, event: &Event) {
+        let experiment = runtime.experiment();
+        let literal = |value: &Value| value.literal(experiment.scenario.dialect);
+        let text = match *event {
+            Event::Executing => return self.focus(runtime, worker),
+            Event::Stopped => return self.stopped(runtime, worker),
+            Event::Answered(answer) => return self.answered(runtime, worker, answer),
+            Event::Retried => return self.ended(runtime, worker, None),
+            Event::Ended(ending) => return self.ended(runtime, worker, Some(ending)),
+            Event::Slept(length) => format!("SLEEP {length}"),
+            Event::Effect { name, value } => {
+                let with = if value.is_null() { String::new() } else { format!(" WITH {}", literal(value)) };
+                format!("EFFECT {}{with}", literal(&experiment.effects[name].as_str().into()))
+            }
+            Event::Sent(Message { kind, ref arguments }) => {
+                let (names, number) = (&experiment.programs[kind].variables, runtime.delivered[kind] + 1);
+                let arguments = arguments
+                    .iter()
+                    .map(|(variable, value)| format!("{} = {}", names[*variable], literal(value)));
+                format!("SEND {}({})", Label { kind, number }.name(experiment), arguments.format(", "))
+            }
+            Event::Injected(Fault::Pause(length)) => format!("is paused for {length}"),
+            Event::Injected(Fault::ClockStep) => {
+                format!("its clock steps back {:?}", runtime.request(worker).faults.clock_step_by)
+            }
+            _ => return,
+        };
+        self.note(runtime, worker, text);
+    }
+
+    fn step(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) -> &mut Step {
+        self.focus(runtime, worker);
         &mut self.steps[self.focus]
     }
 
-    pub(super) fn focus(&mut self, world: &World, actor: usize) {
-        self.focus = self.latest[&world.actors[actor].label];
+    fn focus(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) {
+        self.focus = self.latest[&runtime.workers[worker].label];
     }
 
-    /// Starts a new step. A waiting actor's is its timeout, and its statement keeps the earlier one.
-    pub(super) fn open(&mut self, world: &World, actor: usize) {
-        let label = *world.actors[actor].label;
-        if !matches!(world.actors[actor].state, State::Waiting) {
+    /// Starts a new step. A blocked worker's is its timeout, and its statement keeps the earlier one.
+    pub(super) fn open(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) {
+        let label = *runtime.workers[worker].label;
+        let mut step = Step { worker: runtime.name_of(worker), ..Step::default() };
+        if runtime.workers[worker].state == State::Blocked {
+            step.sql = "its wait runs out".to_owned();
+        } else {
             self.latest.insert(label, self.steps.len());
         }
-        let mut step = Step { worker: world.name_of(label), outcome: "ok".to_owned(), ..Step::default() };
         step.dependencies.attempt = *self.attempts.entry(label).or_insert_with(|| {
             self.attempts_begun += 1;
             self.attempts_begun
@@ -95,69 +131,38 @@ impl Trace {
         self.steps.push(step);
     }
 
-    pub(super) fn timed_out(&mut self) {
-        if let Some(step) = self.steps.last_mut() {
-            step.sql = "its wait runs out".to_owned();
-        }
-    }
-
-    pub(super) fn replicated(&mut self, world: &World, replica: usize) {
-        let worker = world.experiment().scenario.databases[replica].name.clone();
+    pub(super) fn replicated(&mut self, experiment: &Experiment, replica: usize) {
+        let worker = experiment.scenario.databases[replica].name.clone();
         self.focus = self.steps.len();
-        self.steps.push(Step {
-            worker,
-            sql: "applies a commit".to_owned(),
-            outcome: "ok".to_owned(),
-            ..Step::default()
-        });
+        self.steps.push(Step { worker, sql: "applies a commit".to_owned(), ..Step::default() });
     }
 
-    pub(super) fn event(&mut self, world: &World, actor: usize, text: String) {
-        let step = self.step(world, actor);
-        (step.sql, step.sent) = (text, None);
-        self.finish("ok");
+    /// Says what a worker's step is, if it is no statement.
+    pub(super) fn note(
+        &mut self,
+        runtime: &Runtime<impl Backend>,
+        worker: WorkerId,
+        text: impl Into<String>,
+    ) {
+        self.step(runtime, worker).sql = text.into();
+        self.finish(StepOutcome::Ok);
     }
 
-    pub(super) fn effect(&mut self, world: &World, actor: usize, name: &str, value: &Value) {
-        let literal = |value: &Value| value.literal(world.experiment().scenario.dialect);
-        let with = if value.is_null() { String::new() } else { format!(" WITH {}", literal(value)) };
-        self.event(world, actor, format!("EFFECT {}{with}", literal(&name.into())));
+    pub(super) fn queued(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) {
+        let inside = runtime.workers.iter().positions(|other| other.is_admitted || other.queue.is_some());
+        let ahead = inside.map(|other| runtime.name_of(other)).join(", ");
+        let step = self.step(runtime, worker);
+        (step.outcome, step.waited_for) = (StepOutcome::Waiting, Some(format!("its turn after {ahead}")));
     }
 
-    pub(super) fn sent(&mut self, world: &World, actor: usize, message: Label) {
-        let experiment = world.experiment();
-        let names = &experiment.programs[message.kind].variables;
-        let arguments =
-            world.actors.iter().filter(|other| *other.label == message).flat_map(|other| &other.arguments);
-        let arguments = arguments.map(|(variable, value)| {
-            format!("{} = {}", names[*variable], value.literal(experiment.scenario.dialect))
-        });
-        self.event(world, actor, format!("SEND {}({})", world.name_of(message), arguments.format(", ")));
-    }
-
-    pub(super) fn queued(&mut self, world: &World, actor: usize) {
-        let ahead = world
-            .actors
-            .iter()
-            .filter(|other| other.turn.is_some())
-            .map(|other| world.name_of(*other.label))
-            .join(", ");
-        let step = self.step(world, actor);
-        (step.outcome, step.waited_for) = (Step::WAITING.to_owned(), Some(format!("its turn after {ahead}")));
-    }
-
-    /// Notes the statement that an actor is at, if it is at one.
-    pub(super) fn statement(&mut self, world: &World, actor: usize) {
-        let (experiment, this) = (world.experiment(), &world.actors[actor]);
-        let program = &experiment.programs[this.kind];
-        let (at, step) = (self.steps.len() - 1, self.step(world, actor));
-        step.span = this.worker.instruction(program).and_then(|instruction| instruction.span);
-        let Some((database, statement)) = this.worker.statement(program) else { return };
-        let now = world.now() + this.clock_error;
-        step.sent =
-            Some(Sent { request: this.kind, database, worker: this.worker.at_its_statement(), now, at });
+    /// Notes the statement that a worker is at, if it is at one.
+    pub(super) fn statement(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) {
+        let (experiment, program) = (runtime.experiment(), runtime.program(worker));
+        let (handler, step) = (&runtime.workers[worker].handler, self.step(runtime, worker));
+        step.span = handler.instruction(program).and_then(|instruction| instruction.span);
+        let Some((database, statement)) = handler.statement(program) else { return };
         let value = |name: &str| match program.variables.iter().rposition(|known| known == name) {
-            Some(variable) => Some(this.worker.variables()[variable].clone()),
+            Some(variable) => Some(handler.variables()[variable].clone()),
             None => program.constants.get(name).cloned(),
         };
         step.sql = statement.sql.filled_in(&value, experiment.scenario.dialect);
@@ -184,10 +189,10 @@ impl Trace {
     }
 
     /// Moves what the running statement has read and written into its step.
-    fn collect(&mut self, world: &World, actor: usize) {
+    fn collect(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) {
         let step = &mut self.steps[self.focus];
         let database = step.dependencies.database;
-        let tables = &world.experiment().settings(database).catalog.tables;
+        let tables = &runtime.experiment().settings(database).catalog.tables;
         let touch = |table: TableId, id, values: Vec<Value>| Touch {
             table,
             id,
@@ -201,7 +206,7 @@ impl Trace {
         for change in self.changed.drain(..) {
             step.changes.push(change.describe(&tables[change.table]));
             step.damage.extend(change.is_stale.then(|| LOST_UPDATE.to_owned()));
-            let undecided = self.undecided.entry((*world.actors[actor].label, database)).or_default();
+            let undecided = self.undecided.entry((*runtime.workers[worker].label, database)).or_default();
             undecided.push((self.focus, step.dependencies.writes.len()));
             let is_delete = change.new.is_none();
             let row = touch(change.table, change.id, change.new.or(change.old).unwrap_or_default());
@@ -209,22 +214,21 @@ impl Trace {
         }
     }
 
-    pub(super) fn stopped(&mut self, world: &World, actor: usize) {
-        self.focus(world, actor);
+    fn stopped(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId) {
+        self.focus(runtime, worker);
         self.matched.clear();
-        self.collect(world, actor);
-        let this = &world.actors[actor];
-        let Some(resource) = this.awaited(&world.cluster) else { return self.finish(Step::PARTIAL) };
-        let blockers = this.connections.iter().flat_map(|(database, session)| {
-            world.cluster.databases[database].blockers(session).into_iter().map(move |blocker| {
-                let owner =
-                    world.actors.iter().find(|other| other.connections.get(database) == Some(blocker));
-                owner.map_or_else(|| "a prepared transaction".to_owned(), |owner| world.name_of(*owner.label))
-            })
+        self.collect(runtime, worker);
+        let Some((resource, connection)) = runtime.awaited(worker).zip(runtime.connection(worker)) else {
+            return self.finish(StepOutcome::Partial);
+        };
+        let blockers = runtime.backend.blockers(connection).into_iter().map(|session| {
+            let owner = runtime.owner(Connection { session, ..connection });
+            owner.map_or_else(|| "a prepared transaction".to_owned(), |owner| runtime.name_of(owner))
         });
+        let blockers = blockers.unique().pad_using(1, |_| "another transaction".to_owned()).join(", ");
         let step = &mut self.steps[self.focus];
-        let wait = format!("{}, on {resource}", blockers.unique().join(", "));
-        step.outcome = Step::WAITING.to_owned();
+        let wait = format!("{blockers}, on {resource}");
+        step.outcome = StepOutcome::Waiting;
         step.waited_for = Some(match step.waited_for.take() {
             Some(earlier) if earlier.ends_with(&wait) => earlier,
             Some(earlier) => format!("{earlier}; then for {wait}"),
@@ -232,31 +236,26 @@ impl Trace {
         });
     }
 
-    fn finish(&mut self, outcome: &str) {
+    fn finish(&mut self, outcome: StepOutcome) {
         let now = self.steps.len() - 1;
         let step = &mut self.steps[self.focus];
-        (step.outcome, step.waited_until) = (outcome.to_owned(), Some(now).filter(|&now| now != self.focus));
+        (step.outcome, step.waited_until) = (outcome, Some(now).filter(|&now| now != self.focus));
     }
 
-    pub(super) fn answered(
-        &mut self,
-        world: &World,
-        actor: usize,
-        command: &Command,
-        result: Result<&Response, &SqlError>,
-        has_committed: bool,
-        in_transaction: bool,
-    ) {
-        self.focus(world, actor);
+    fn answered(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId, answer: Answer) {
+        let (result, has_committed) = (answer.result, answer.aftermath.has_published);
+        let in_transaction = answer.aftermath.transaction.changes.is_some();
+        let command = runtime.command(worker).expect("the worker is at the statement");
+        self.focus(runtime, worker);
         if result.is_err() && !has_committed {
             self.changed.clear();
         }
-        self.collect(world, actor);
-        self.finish(result.map_or_else(|error| error.condition().into(), |_| "ok"));
+        self.collect(runtime, worker);
+        self.finish(result.map_or_else(|error| StepOutcome::Failed(error.condition()), |_| StepOutcome::Ok));
         let (now, step) = (self.steps.len() - 1, &mut self.steps[self.focus]);
         step.reason = result.err().map(SqlError::to_string);
-        if let (Ok(Response { reply, .. }), Some(plan)) = (result, command.plan()) {
-            let as_sent = |value: &Value| value.as_sent_by(world.experiment().scenario.dialect);
+        if let (Ok(reply), Some(plan)) = (result.map(|response| &response.reply), command.plan()) {
+            let as_sent = |value: &Value| value.as_sent_by(runtime.experiment().scenario.dialect);
             step.columns = plan.columns.iter().map(|column| column.name.clone()).collect();
             step.rows = (!step.columns.is_empty()).then(|| {
                 reply.values.chunks(step.columns.len()).map(|row| row.iter().map(as_sent).collect()).collect()
@@ -272,21 +271,22 @@ impl Trace {
         if !in_transaction || matches!(command, Command::Control(Control::Begin { .. })) {
             let lasts = has_committed
                 || matches!((command, result), (Command::TwoPhase(TwoPhase::Prepare, _), Ok(_)));
-            let key = (*world.actors[actor].label, step.dependencies.database);
+            let key = (*runtime.workers[worker].label, step.dependencies.database);
             for (place, write) in self.undecided.remove(&key).into_iter().flatten().filter(|_| lasts) {
                 self.steps[place].dependencies.writes[write].committed_at = Some(now);
             }
         }
     }
 
-    pub(super) fn ended(&mut self, world: &World, actor: usize, ending: Option<&Ending>, retries: bool) {
-        let label = *world.actors[actor].label;
+    /// Without an `ending`, the request begins again.
+    fn ended(&mut self, runtime: &Runtime<impl Backend>, worker: WorkerId, ending: Option<&Ending>) {
+        let label = *runtime.workers[worker].label;
         self.attempts.remove(&label);
         self.undecided.retain(|&(owner, _), _| owner != label);
-        let step = self.step(world, actor);
+        let step = self.step(runtime, worker);
         step.ending = Some(match ending {
-            _ if retries => "retries".to_owned(),
-            None => "crashed".to_owned(),
+            None => "retries".to_owned(),
+            Some(Ending::Crashed) => "crashed".to_owned(),
             Some(Ending::Ok(Value::Null)) => "ok".to_owned(),
             Some(Ending::Ok(value)) => format!("ok: {value}"),
             Some(Ending::Rejected(reason)) => format!("rejected: {reason}"),
@@ -300,17 +300,17 @@ impl Trace {
     }
 
     /// Notes which invariants the step in focus has broken.
-    pub(super) fn judged(&mut self, world: &mut World, standing: &[Finding]) {
+    pub(super) fn judged(&mut self, runtime: &mut Runtime<impl Backend>, now: i64, standing: &[Finding]) {
         for Finding { violation, .. } in standing {
             if !self.steps.iter().any(|step| step.damage.contains(violation)) {
                 self.steps[self.focus].damage.push(violation.clone());
             }
         }
-        let now = world.now();
-        let broken = world
-            .cluster
-            .names_of_broken(When::End, now)
-            .map(|name| (name.to_owned(), self.broken_at.get(name).copied().unwrap_or(Some(self.focus))));
+        let broken = runtime.backend.violated(When::End, Moment { ledger: &runtime.ledger, now });
+        let broken = broken.into_iter().map(|name| {
+            let place = self.broken_at.get(&name).copied().unwrap_or(Some(self.focus));
+            (name, place)
+        });
         self.broken_at = broken.collect();
     }
 }

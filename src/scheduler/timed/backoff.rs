@@ -2,13 +2,13 @@
 
 use rand::RngExt;
 
-use crate::analysis::Nanos;
+use crate::analysis::{Nanos, nanos};
 use crate::handler::RandomSource;
 use crate::scenario::{Backoff, Strategy};
 
 /// The wait before the `retry`th retry, from 1, given the wait before the last.
 pub fn wait(strategy: &Strategy, retry: u32, last: Nanos, random: &mut RandomSource) -> Nanos {
-    let (base, cap) = (super::nanos(strategy.backoff_base), super::nanos(strategy.backoff_cap));
+    let (base, cap) = (nanos(strategy.backoff_base), nanos(strategy.backoff_cap));
     let exponential = base.saturating_mul(2_u64.saturating_pow(retry - 1)).min(cap);
     match strategy.backoff {
         Backoff::None => 0,

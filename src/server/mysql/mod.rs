@@ -11,8 +11,8 @@ use mysql::prelude::{Protocol, Queryable};
 use mysql::{Column, Conn, DriverError, OptsBuilder, QueryResult};
 
 use super::{
-    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, PATIENCE, Result, lock_timeout_sql,
-    unreachable,
+    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, PATIENCE, Result,
+    lock_timeout_sql, unreachable,
 };
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
@@ -21,8 +21,10 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1,
     sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION' \
     /*!80001 , cte_max_recursion_depth = 4294967295 */ /*M! , max_recursive_iterations = 4294967295 */";
 
-const ROW_WAITS: &str = "SELECT processlist_id FROM performance_schema.data_lock_waits \
-    JOIN performance_schema.threads ON thread_id = requesting_thread_id";
+const ROW_WAITS: &str = "SELECT waiter.processlist_id, blocker.processlist_id, requesting_engine_lock_id \
+    FROM performance_schema.data_lock_waits \
+    JOIN performance_schema.threads waiter ON waiter.thread_id = requesting_thread_id \
+    LEFT JOIN performance_schema.threads blocker ON blocker.thread_id = blocking_thread_id ORDER BY 1, 2";
 
 const BINARY_CHARSET: u16 = 63;
 const UNKNOWN_THREAD: &str = "Unknown thread id";
@@ -63,14 +65,24 @@ impl Driver for Mysql {
         admin.run(&format!("DO get_lock('{schema}', 0); CREATE DATABASE {schema} CHARACTER SET utf8mb4"))
     }
 
-    fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
-        let for_rows = match self.product(admin)?.starts_with("MariaDB") {
-            true => mariadb_row_waits(admin)?,
-            false => admin.query(ROW_WAITS, &[])?.ids(),
+    fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
+        let mut waits = match self.product(admin)?.starts_with("MariaDB") {
+            true => {
+                mariadb_row_waits(admin)?.into_iter().map(|id| LockWait::unexplained(id, "a row")).collect()
+            }
+            false => row_waits(admin)?,
         };
-        let mut waiting = threads(admin, run, "state = 'User lock' OR state LIKE 'Waiting for table%lock'")?;
-        waiting.extend(threads(admin, run, "true")?.into_iter().filter(|id| for_rows.contains(id)));
-        Ok(waiting)
+        let own = threads(admin, run, "true")?;
+        waits.retain(|wait| own.contains(&wait.waiter));
+        for (state, description) in [("User lock", "a named lock"), ("Waiting for table%lock", "a table")] {
+            let waiters = threads(admin, run, &format!("state LIKE '{state}'"))?;
+            waits.extend(waiters.into_iter().map(|id| LockWait::unexplained(id, description)));
+        }
+        Ok(waits)
+    }
+
+    fn cancel(&self, admin: &mut dyn Connection, _: &str, connection: i64) -> Result<()> {
+        admin.run(&format!("KILL QUERY {connection}"))
     }
 
     fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()> {
@@ -104,6 +116,20 @@ impl Driver for Mysql {
         );
         Ok(admin.query(&sql, &[])?.first_column().map(|name| name.to_text(Dialect::Mysql)).collect())
     }
+}
+
+fn row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
+    let rows = admin.query(ROW_WAITS, &[])?.rows;
+    let waits = rows.chunk_by(|one, other| one[0] == other[0]).filter_map(|rows| {
+        let blockers = rows.iter().filter_map(|row| row[1].as_int()).collect();
+        Some(LockWait {
+            waiter: rows[0][0].as_int()?,
+            blockers,
+            object: rows[0][2].to_string(),
+            description: "a row",
+        })
+    });
+    Ok(waits.collect())
 }
 
 /// MariaDB's tables of waits are cached for a tenth of a second, and InnoDB's status is not.
@@ -227,7 +253,7 @@ fn failure(error: mysql::Error) -> Error {
             "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and to see waits, `PROCESS` on MariaDB \
              or `SELECT ON performance_schema.*` on MySQL",
         ),
-        (_, 1053 | 1317 | 1927 | 4031) => Error::lost(message),
+        (_, 1053 | 1927 | 4031) => Error::lost(message),
         (_, 1021 | 1114 | 1290) => Error::unusable(message, "see the server's log"),
         _ => Error::rejected(Kind::Mysql, message),
     }
@@ -246,6 +272,7 @@ fn condition(code: u16) -> Option<Condition> {
         1265 | 1366 | 3140 | 3141 => Condition::InvalidTextRepresentation,
         1292 => Condition::InvalidDatetimeFormat,
         1305 => Condition::InvalidSavepointSpecification,
+        1317 => Condition::QueryCanceled,
         1365 => Condition::DivisionByZero,
         1406 => Condition::StringDataRightTruncation,
         1451 | 1452 => Condition::ForeignKeyViolation,

@@ -17,7 +17,8 @@ use rustc_hash::FxHashMap;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, Result, lock_timeout_sql, unreachable,
+    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, Result, lock_timeout_sql,
+    unreachable,
 };
 use crate::sql::{Condition, SqlError, Value};
 use values::{Received, Sent};
@@ -81,10 +82,27 @@ impl Driver for Postgres {
         admin.run(&format!("CREATE DATABASE {database} TEMPLATE template0 {locale}"))
     }
 
-    fn waiting(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
-        let sql =
-            "SELECT pid FROM pg_stat_activity WHERE application_name = $1 AND pg_blocking_pids(pid) <> '{}'";
-        Ok(admin.query(sql, &[run.into()])?.ids())
+    fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
+        let sql = "SELECT pid, pg_blocking_pids(pid), locktype, \
+                   (database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid)::text \
+                   FROM pg_locks JOIN pg_stat_get_activity(NULL) USING (pid) \
+                   WHERE NOT granted AND application_name = $1 ORDER BY pid";
+        let waits = admin.query(sql, &[run.into()])?.rows.into_iter().filter_map(|row| {
+            let [waiter, Value::Array(blockers), kind, object] = &row[..] else { return None };
+            let description = match &*kind.to_string() {
+                "transactionid" | "tuple" | "spectoken" => "a row",
+                "relation" => "a table",
+                "advisory" => "an advisory lock",
+                _ => "a lock",
+            };
+            let blockers = blockers.iter().filter_map(Value::as_int).collect();
+            Some(LockWait { waiter: waiter.as_int()?, blockers, object: object.to_string(), description })
+        });
+        Ok(waits.filter(|wait| !wait.blockers.is_empty()).collect())
+    }
+
+    fn cancel(&self, admin: &mut dyn Connection, _: &str, connection: i64) -> Result<()> {
+        admin.run(&format!("SELECT pg_cancel_backend({connection})"))
     }
 
     fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()> {
@@ -228,6 +246,7 @@ fn condition(code: &str) -> Option<Condition> {
         "42710" => Condition::DuplicateObject,
         "54000" => Condition::ProgramLimitExceeded,
         "55000" => Condition::ObjectNotInPrerequisiteState,
+        "57014" => Condition::QueryCanceled,
         "55P03" => Condition::LockNotAvailable,
         _ if code.starts_with("22") => Condition::DataException,
         _ => return None,

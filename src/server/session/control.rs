@@ -2,7 +2,7 @@
 
 use sqlparser::ast::Ident;
 
-use super::{Session, State};
+use super::{Session, State, Timeouts};
 use crate::schema::TableId;
 use crate::script::{Control, Sql};
 use crate::server::sql::{Needs, quoted};
@@ -13,12 +13,15 @@ impl Session<'_> {
     pub(super) fn apply_settings(&mut self) -> Result<()> {
         let isolation = Some(self.sandbox.experiment.settings(self.database).isolation);
         self.send(&Control::SetTransaction { isolation, read_only: Some(false), session: true })?;
-        self.connection.set_lock_timeout(self.lock_timeout)
+        self.lock_timeout = self.sandbox.experiment.strategy.lock_timeout;
+        self.connection.set_lock_timeout(match self.timeouts {
+            Timeouts::Kept { speed } => self.lock_timeout.map(|timeout| timeout.div_f64(speed)),
+            Timeouts::Withheld => None,
+        })
     }
 
-    /// Makes it fit for another request. After an `orderly` end, a lock that the script forgot to
-    /// release stays held, as it would on a pooled connection.
-    pub fn reset(&mut self, is_orderly: bool) -> Result<()> {
+    /// Makes it as good as a new connection.
+    pub fn reset(&mut self) -> Result<()> {
         if self.state != State::Idle {
             self.roll_back()?;
         }
@@ -26,7 +29,7 @@ impl Session<'_> {
         if was_marked {
             self.apply_settings()?;
         }
-        if !is_orderly && (was_marked || self.holds_locks()) {
+        if was_marked || self.holds_locks() {
             (self.has_locked_tables, self.named_locks) = (false, 0);
             match self.sandbox.kind() {
                 Kind::Postgres => self.connection.run("SELECT pg_advisory_unlock_all()")?,
@@ -42,6 +45,7 @@ impl Session<'_> {
         match (kind, control) {
             // It has one level, which is serializable.
             (Kind::Sqlite, Control::SetTransaction { .. }) => Ok(()),
+            (_, Control::SetLockTimeout { .. }) if self.timeouts == Timeouts::Withheld => Ok(()),
             (Kind::Sqlite, Control::SetLockTimeout { timeout, .. }) => {
                 self.connection.set_lock_timeout(*timeout)
             }
@@ -97,7 +101,7 @@ impl Session<'_> {
                 if kind == Kind::Mysql && !is_idle {
                     self.committed();
                 }
-                (self.state, self.has_locked_tables) = (State::Open, false);
+                (self.state, self.has_locked_tables, self.local_lock_timeout) = (State::Open, false, None);
             }
             Control::Savepoint(name) if !is_idle => {
                 self.savepoints.push((name.clone(), self.uncommitted.len()))
@@ -109,7 +113,11 @@ impl Session<'_> {
             }
             Control::Release(name) if let Some(place) = place_of(name) => self.savepoints.truncate(place),
             Control::SetTransaction { session, .. } => self.is_marked |= *session || kind == Kind::Mysql,
-            Control::SetLockTimeout { local, .. } => self.is_marked |= !local || kind == Kind::Sqlite,
+            Control::SetLockTimeout { timeout, local } => {
+                self.is_marked |= !local || kind == Kind::Sqlite;
+                self.local_lock_timeout = Some(*timeout);
+                self.lock_timeout = if *local { self.lock_timeout } else { *timeout };
+            }
             Control::UnlockTables if std::mem::take(&mut self.has_locked_tables) && !is_idle => {
                 return self.control(&Control::Commit, needs);
             }

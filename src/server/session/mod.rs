@@ -7,12 +7,14 @@ mod two_phase;
 use std::sync::MutexGuard;
 use std::time::Duration;
 
+use smallvec::smallvec;
+
 use super::history::{History, Write};
 use super::sql::instrumentation::{MYSQL_END, MYSQL_START};
-use super::sql::{Prepared, as_typed};
+use super::sql::{Prepared, Values, as_typed};
 use super::{Answer, Connection, Error, Kind, Result, Sandbox};
 use crate::handler::program::Form;
-use crate::handler::{Interpreter, RandomSource, Response};
+use crate::handler::{Environment, Interpreter, Response};
 use crate::model::TransactionStatus;
 use crate::plan::{Command, Plan};
 use crate::sql::expr::Special;
@@ -22,14 +24,17 @@ pub struct Session<'s> {
     sandbox: &'s Sandbox<'s>,
     connection: Box<dyn Connection>,
     database: usize,
+    timeouts: Timeouts,
+    /// The lock timeout of the session, and that of its open transaction.
     lock_timeout: Option<Duration>,
+    local_lock_timeout: Option<Option<Duration>>,
     state: State,
     savepoints: Vec<(String, usize)>,
     uncommitted: Vec<Write>,
     /// Whether the open transaction may have changed a row.
     has_written: bool,
     /// What the running statement has committed.
-    standing: TransactionStatus,
+    status: TransactionStatus,
     /// The name of the open transaction, if it is an XA branch.
     xid: Option<String>,
     /// Whether it holds settings, locks or ids beyond a transaction.
@@ -49,24 +54,78 @@ enum State {
     Failed,
 }
 
-/// What came of one statement.
-pub struct Visit {
-    pub result: std::result::Result<Response, SqlError>,
-    pub standing: TransactionStatus,
+/// What becomes of the lock timeouts of a strategy and its scripts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timeouts {
+    /// The server keeps them, the strategy's sped up as the load is.
+    Kept { speed: f64 },
+    /// The server never hears of them, and whoever drives it ends the waits.
+    Withheld,
+}
+
+/// One statement on its way to a server and back.
+pub struct Request {
+    kind: usize,
+    /// A copy of its handler, which has the original's reads on loan.
+    handler: Interpreter,
+    values: std::result::Result<Values, SqlError>,
+    now: i64,
+    result: Option<std::result::Result<Response, SqlError>>,
+}
+
+impl Request {
+    /// The statement that a handler of this `kind` of request is at.
+    pub fn new(
+        sandbox: &Sandbox,
+        kind: usize,
+        handler: &mut Interpreter,
+        environment: &mut impl Environment,
+    ) -> Self {
+        let values = match form(sandbox, kind, handler).command {
+            Command::Data(_) => prepared(sandbox, kind, handler).template.values(handler, environment),
+            Command::TwoPhase(_, ref name) => handler.evaluate(name, environment).map(|name| smallvec![name]),
+            Command::Control(_) | Command::LockTables { .. } => Ok(Values::new()),
+        };
+        let mut copy = handler.at_its_statement();
+        std::mem::swap(copy.reads(), handler.reads());
+        Self { kind, handler: copy, values, now: environment.now(), result: None }
+    }
+
+    /// Gives the handler its reads back. `None` means that the server has failed.
+    pub fn into_result(
+        mut self,
+        handler: &mut Interpreter,
+    ) -> Option<std::result::Result<Response, SqlError>> {
+        std::mem::swap(self.handler.reads(), handler.reads());
+        self.result
+    }
+}
+
+fn form<'s>(sandbox: &'s Sandbox, kind: usize, handler: &Interpreter) -> &'s Form {
+    let statement = handler.statement(&sandbox.experiment.programs[kind]);
+    let (database, statement) = statement.expect("the handler is at a statement");
+    statement.forms[database].as_ref().expect("the statement fits its database")
+}
+
+fn prepared<'s>(sandbox: &'s Sandbox, kind: usize, handler: &Interpreter) -> &'s Prepared {
+    let prepared = &sandbox.scripts.statements[kind][handler.address()][handler.database()];
+    prepared.as_ref().expect("every statement is prepared")
 }
 
 impl<'s> Session<'s> {
-    pub fn open(sandbox: &'s Sandbox<'s>, database: usize, lock_timeout: Option<Duration>) -> Result<Self> {
+    pub fn open(sandbox: &'s Sandbox<'s>, database: usize, timeouts: Timeouts) -> Result<Self> {
         let mut session = Self {
             sandbox,
             connection: sandbox.connect(database)?,
             database,
-            lock_timeout,
+            timeouts,
+            lock_timeout: None,
+            local_lock_timeout: None,
             state: State::Idle,
             savepoints: Vec::new(),
             uncommitted: Vec::new(),
             has_written: false,
-            standing: TransactionStatus::default(),
+            status: TransactionStatus::default(),
             xid: None,
             is_marked: false,
             has_locked_tables: false,
@@ -103,37 +162,43 @@ impl<'s> Session<'s> {
         self.has_locked_tables || self.named_locks > 0
     }
 
-    /// Runs the statement that a worker of the `request` kind is at. The worker is yet to be answered.
-    pub fn run(
-        &mut self,
-        request: usize,
-        worker: &mut Interpreter,
-        random: &mut RandomSource,
-    ) -> Result<Visit> {
-        let program = &self.sandbox.experiment.programs[request];
-        let (_, statement) = worker.statement(program).expect("the worker asked for a statement");
-        let form = statement.forms[self.database].as_ref().expect("the statement fits its database");
-        let span = worker.instruction(program).and_then(|instruction| instruction.span);
-        let done = |()| Response::default();
-        let result = match &form.command {
-            Command::Data(plan) => {
-                let prepared = &self.sandbox.scripts.statements[request][worker.address()][self.database];
-                self.data(prepared.as_ref().expect("every form is prepared"), form, plan, worker, random)
-            }
-            Command::Control(control) => self.control(control, self.sandbox.scripts.needs[request]).map(done),
-            Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
-            Command::TwoPhase(step, name) => {
-                let name = worker.evaluate(name, random).map_err(Error::Statement);
-                name.and_then(|name| self.two_phase(*step, &name)).map(done)
-            }
-        };
-        let result = match result {
-            Ok(scratch) => Ok(scratch),
+    /// How long its next statement would wait for a lock.
+    pub fn lock_timeout(&self) -> Option<Duration> {
+        self.local_lock_timeout.filter(|_| self.state != State::Idle).unwrap_or(self.lock_timeout)
+    }
+
+    /// Runs a request's statement, and leaves the result in it.
+    pub fn run(&mut self, request: &mut Request) -> Result<()> {
+        request.result = Some(match self.execute(request) {
+            Ok(response) => Ok(response),
             Err(Error::Statement(error)) => self.note_failure(error.condition()).map(|()| Err(error))?,
-            Err(other) => return Err(other.at(span)),
-        };
+            Err(other) => {
+                let instruction =
+                    request.handler.instruction(&self.sandbox.experiment.programs[request.kind]);
+                return Err(other.at(instruction.and_then(|instruction| instruction.span)));
+            }
+        });
+        Ok(())
+    }
+
+    /// How the statements since the last call have left its transaction.
+    pub fn take_status(&mut self) -> TransactionStatus {
         let changes = (self.state != State::Idle).then_some(self.uncommitted.len());
-        Ok(Visit { result, standing: TransactionStatus { changes, ..std::mem::take(&mut self.standing) } })
+        TransactionStatus { changes, ..std::mem::take(&mut self.status) }
+    }
+
+    fn execute(&mut self, Request { kind, handler, values, now, .. }: &mut Request) -> Result<Response> {
+        let values = values.as_ref().map_err(|error| Error::Statement(error.clone()))?;
+        let (form, done) = (form(self.sandbox, *kind, handler), |()| Response::default());
+        match &form.command {
+            Command::Data(plan) => {
+                self.sandbox.set_clock(&mut *self.connection, *now)?;
+                self.data(prepared(self.sandbox, *kind, handler), form, plan, handler, values)
+            }
+            Command::Control(control) => self.control(control, self.sandbox.scripts.needs[*kind]).map(done),
+            Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
+            Command::TwoPhase(step, _) => self.two_phase(*step, &values[0]).map(done),
+        }
     }
 
     fn data(
@@ -141,42 +206,40 @@ impl<'s> Session<'s> {
         prepared: &Prepared,
         form: &Form,
         plan: &Plan,
-        worker: &mut Interpreter,
-        random: &mut RandomSource,
+        handler: &mut Interpreter,
+        values: &[Value],
     ) -> Result<Response> {
         let kind = self.sandbox.kind();
-        let values = prepared.template.values(worker, random).map_err(Error::Statement)?;
-        let is_noted = !self.sandbox.instrumentation.is_empty() && !form.tracking.writes.is_empty();
+        let is_instrumented = !self.sandbox.instrumentation.is_empty() && !form.tracking.writes.is_empty();
         // Several statements in one round trip cannot have bound values.
-        let gathers = is_noted && kind == Kind::Mysql;
-        let (mut text, bound) = prepared.template.fill(&values, kind, !gathers);
+        let gathers = is_instrumented && kind == Kind::Mysql;
+        let (mut text, bound) = prepared.template.fill(values, kind, !gathers);
         if gathers {
             text = format!("{MYSQL_START}; {text}; {MYSQL_END}");
         }
         self.is_marked |= prepared.marks_session;
-        self.sandbox.set_clock(&mut *self.connection, random.now)?;
         let Answer { mut rows, count } = self.connection.query(&text, &bound)?;
         self.count_named_locks(prepared, plan, &rows);
 
-        let mut scratch = Response::default();
-        scratch.reply.count = count;
+        let mut response = Response::default();
+        response.reply.count = count;
         if gathers {
-            scratch.reply.count = self.judge_gathered(&rows.remove(0)[0], count - 1, form, plan, worker);
+            response.reply.count = self.judge_gathered(&rows.remove(0)[0], count - 1, form, plan, handler);
         } else if !prepared.recorded.is_empty() {
-            self.judge_returned(&rows, prepared, form, plan, worker, &mut scratch);
+            self.judge_returned(&rows, prepared, form, plan, handler, &mut response);
         }
         for row in rows {
             let typed = row
                 .into_iter()
                 .zip(&plan.columns)
                 .map(|(value, column)| as_typed(value, &column.ty, kind.dialect()));
-            scratch.reply.values.extend(typed);
+            response.reply.values.extend(typed);
         }
-        self.has_written |= plan.writes && scratch.reply.count > 0;
+        self.has_written |= plan.writes && response.reply.count > 0;
         if self.state == State::Idle && plan.writes {
             self.committed();
         }
-        Ok(scratch)
+        Ok(response)
     }
 
     fn count_named_locks(&mut self, prepared: &Prepared, plan: &Plan, rows: &[Vec<Value>]) {
@@ -209,8 +272,8 @@ impl<'s> Session<'s> {
         if !self.uncommitted.is_empty() {
             self.history().commit(self.uncommitted.drain(..));
         }
-        (self.state, self.standing.has_committed) = (State::Idle, true);
-        self.standing.has_altered |= std::mem::take(&mut self.has_written);
+        (self.state, self.status.has_committed) = (State::Idle, true);
+        self.status.has_altered |= std::mem::take(&mut self.has_written);
         self.savepoints.clear();
     }
 

@@ -28,7 +28,7 @@ impl Session<'_> {
                 Err(failure(Condition::ActiveSqlTransaction, message))
             }
         };
-        self.standing.has_altered |= result.is_ok();
+        self.status.has_altered |= result.is_ok();
         result
     }
 

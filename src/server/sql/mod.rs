@@ -9,7 +9,7 @@ mod translate;
 use sqlparser::ast::{self, Ident};
 
 pub use scripts::{Needs, Obstacle, Prepared, Scripts};
-pub use template::Template;
+pub use template::{Template, Values};
 pub use translate::Target;
 
 use crate::script::sql_text;

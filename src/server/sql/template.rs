@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use smallvec::SmallVec;
 
-use crate::handler::{Interpreter, RandomSource};
+use crate::handler::{Environment, Interpreter};
 use crate::server::Kind;
 use crate::sql::expr::Expr;
 use crate::sql::{Dialect, Row, SqlError, Value};
@@ -15,7 +15,7 @@ pub const MARK: char = '\0';
 /// The bytes that the text of a bound value commonly takes.
 const USUAL_HOLE: usize = 20;
 
-type Values = SmallVec<[Value; 4]>;
+pub type Values = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Template {
@@ -64,8 +64,12 @@ impl Template {
         (!self.pieces.is_empty()).then(|| format!("EXPLAIN {}", pieces.collect::<String>()))
     }
 
-    pub fn values(&self, worker: &Interpreter, random: &mut RandomSource) -> Result<Values, SqlError> {
-        self.holes.iter().map(|hole| worker.evaluate(&hole.value, random)).collect()
+    pub fn values(
+        &self,
+        handler: &Interpreter,
+        environment: &mut impl Environment,
+    ) -> Result<Values, SqlError> {
+        self.holes.iter().map(|hole| handler.evaluate(&hole.value, environment)).collect()
     }
 
     /// The text to send and the values to bind. Unless `binds` is set, all values are in the text.

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 pub use schema::Layout;
 
 use super::address::Address;
-use super::{Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, Login, Result};
+use super::{Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, Result};
 use crate::sql::{Condition, SqlError, Value};
 
 pub const SQLITE_LOCKS: &str = "SQLite has no row, table or advisory locks, so a script that asks for one \
@@ -99,8 +99,14 @@ impl Driver for Sqlite {
         Ok(())
     }
 
-    fn waiting(&self, _: &mut dyn Connection, run: &str) -> Result<Vec<i64>> {
-        Ok(self.runs.lock().get(run).map(|run| run.waiting.clone()).unwrap_or_default())
+    fn waits(&self, _: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
+        let waiting = self.runs.lock().get(run).map(|run| run.waiting.clone()).unwrap_or_default();
+        Ok(waiting.into_iter().map(|id| LockWait::unexplained(id, "the database")).collect())
+    }
+
+    fn cancel(&self, _: &mut dyn Connection, run: &str, connection: i64) -> Result<()> {
+        self.runs.lock().entry(run.to_owned()).and_modify(|run| run.waiting.retain(|&id| id != connection));
+        Ok(())
     }
 
     fn disconnect(&self, _: &mut dyn Connection, run: &str) -> Result<()> {
@@ -148,7 +154,11 @@ impl SqliteConnection {
             self.runs.lock().entry(self.run.clone()).and_modify(|run| run.waiting.push(self.id));
             while is_busy(&result)
                 && self.timeout.is_none_or(|timeout| start.elapsed() < timeout)
-                && self.runs.lock().get(&self.run).is_some_and(|run| !run.is_disconnected)
+                && self
+                    .runs
+                    .lock()
+                    .get(&self.run)
+                    .is_some_and(|run| !run.is_disconnected && run.waiting.contains(&self.id))
             {
                 thread::sleep(POLL);
                 result = attempt();

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 /// A step as the recorder writes it.
 fn line(step: &Step) -> String {
-    let answer = match (step.outcome.as_str(), &step.rows, step.count) {
+    let answer = match (&*step.outcome.to_string(), &step.rows, step.count) {
         ("ok", Some(rows), _) => serde_json::to_string(rows).unwrap(),
         ("ok", None, Some(count)) => format!("count {count}"),
         (outcome, ..) => outcome.to_owned(),

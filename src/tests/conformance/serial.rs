@@ -1,6 +1,6 @@
 //! Whatever commits at serializable equals some serial order.
 
-use crate::analysis::ReplayResult;
+use crate::analysis::{ReplayResult, StepOutcome};
 use crate::scenario::Scenario;
 use crate::scheduler::replay::Replay;
 use crate::scheduler::schedule::Entry;
@@ -55,7 +55,7 @@ impl History {
         let scenario = self.scenario(model, isolation, &WORKERS);
         let experiment = super::experiment(&scenario).unwrap();
         let rules = Rules::new(&experiment);
-        let mut replay = Replay::new(&rules, 1, true);
+        let mut replay = Replay::on_model(&rules, 1, true);
         for &worker in &self.turns {
             // A worker that waits or has ended misses its turn.
             replay.take(&Entry::new(worker)).ok();
@@ -66,12 +66,16 @@ impl History {
 
     fn is_serializable(&self, model: &str, isolation: &str) -> bool {
         let result = self.interleaved(model, isolation);
-        assert!(result.steps.iter().all(|step| step.outcome != "waiting"), "it never ends: {self:#?}");
+        assert!(
+            result.steps.iter().all(|step| step.outcome != StepOutcome::Waiting),
+            "it never ends: {self:#?}"
+        );
         let answers = |result: &ReplayResult, worker: &str| {
             let steps = result.steps.iter().filter(|step| step.worker == worker);
-            steps.map(|step| (step.outcome.clone(), step.rows.clone(), step.count)).collect_vec()
+            steps.map(|step| (step.outcome, step.rows.clone(), step.count)).collect_vec()
         };
-        let commits = |worker: &&str| answers(&result, worker).iter().all(|(outcome, ..)| outcome == "ok");
+        let commits =
+            |worker: &&str| answers(&result, worker).iter().all(|(outcome, ..)| *outcome == StepOutcome::Ok);
         let committed = WORKERS.into_iter().filter(commits).collect_vec();
         if committed.is_empty() {
             return true;

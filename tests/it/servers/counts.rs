@@ -183,3 +183,16 @@ fn calibrated_costs_can_be_pasted(db: Db) {
     );
     assert!(results(&folder, "run a.toml")[0]["elapsed_s"].as_f64().unwrap() > 0.0, "{costs}");
 }
+
+on!(a_job_that_changes_no_value_comes_to_rest: sqlite, postgres, mysql);
+fn a_job_that_changes_no_value_comes_to_rest(db: Db) {
+    let folder = Folder::with(
+        r#"
+        strategies = ["naive"]
+        setup = "CREATE TABLE flag (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO flag VALUES (1, 0);"
+        request.look = { workers = 1, script = "SELECT n FROM flag WHERE id = 1;" }
+        request.reset = { every = "100ms", script = "UPDATE flag SET n = 0 WHERE id = 1;" }
+        "#,
+    );
+    assert_eq!(db.results(&folder, "run a.toml")[0]["verdict"], "ok");
+}

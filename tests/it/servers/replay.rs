@@ -200,6 +200,38 @@ fn random_scripts_and_schedules_agree(db: Db) {
     assert!(differences.is_empty(), "{}", differences.iter().join("\n\n"));
 }
 
+on!(an_error_outside_sql_closes_the_connection: postgres);
+fn an_error_outside_sql_closes_the_connection(db: Db) {
+    let folder = Folder::with(
+        r#"
+        strategies = ["naive"]
+        allow = ["division_by_zero"]
+        load.workers = 1
+        request.first.script = "SELECT pg_advisory_lock(1); LET x = 1 / (:rows - 1);"
+        request.second.script = "SELECT pg_try_advisory_xact_lock(1) AS got; RETURN :got;"
+        "#,
+    );
+    let replayed = &db.results(&folder, "replay a.toml --schedule first,second")[0];
+    assert_eq!(replayed["confirmation"], "agrees", "{}", replayed["reason"]);
+    assert_eq!(replayed["steps"][1]["rows"], serde_json::json!([[true]]));
+}
+
+on!(batches_timeouts_and_lost_answers_are_followed: postgres, mysql);
+fn batches_timeouts_and_lost_answers_are_followed(db: Db) {
+    let folder = Folder::with(&format!(
+        "strategy.batched = {{ base = 'queue', batch = 2 }}\n\
+         strategy.impatient = {{ base = 'pessimistic', lock_timeout = '1h' }}\n{COUNTER}"
+    ));
+    for (strategy, schedule) in [
+        ("batched", "add.1,add.2"),
+        ("impatient", "add.1,add.1,add.2,add.2,add.2!timeout"),
+        ("naive", "add.1,add.1,add.1!unreachable_after,add.2!unreachable"),
+    ] {
+        let replayed = &db.results(&folder, &format!("replay a.toml -s {strategy} --schedule {schedule}"))[0];
+        assert_eq!(replayed["confirmation"], "agrees", "{strategy}: {}", replayed["reason"]);
+    }
+}
+
 on!(the_date_is_the_models: sqlite, postgres, mysql);
 fn the_date_is_the_models(db: Db) {
     let folder = Folder::with("request.a.script = \"SELECT current_date > '2029-12-31' AS is_late;\"");

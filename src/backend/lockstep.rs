@@ -1,0 +1,283 @@
+//! A real server, made to go one step at a time as the model does.
+//!
+//! Each statement runs on a thread of its own. A step is over when every statement has either
+//! answered or, by the server's own lock views, is waiting. Timers would make a run depend on how
+//! fast it goes, so a lock timeout or a deadlock's victim is brought about by cancelling the statement.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+use super::server::{Call, Remote};
+use super::{Aftermath, Backend, Connection, Dispatch, Execution, Moment, connection_failure};
+use crate::analysis::{Finding, Ledger};
+use crate::handler::{Environment, Interpreter, Response};
+use crate::model::SessionId;
+use crate::scenario::When;
+use crate::schema::TableId;
+use crate::server::{Error, Kind, LockWait, Result, Sandbox, Timeouts};
+use crate::source::Diagnostic;
+use crate::sql::{Condition, Row, SqlError};
+
+/// How long an answer may take before the lock views are asked, and between two askings.
+const POLL: Duration = Duration::from_millis(1);
+
+/// A server may have its lock views turned off.
+const LONGEST_STEP: Duration = Duration::from_secs(90);
+
+pub struct Lockstep<'s, 'scope> {
+    remote: Remote<'s>,
+    scope: &'scope Scope<'scope, 's>,
+    answers: (Sender<Call<'s>>, Receiver<Call<'s>>),
+    /// The statements that have not answered.
+    running: Vec<Running>,
+    /// What the lock views call each connection that has been used.
+    connections: BTreeMap<i64, Connection>,
+    woken: VecDeque<Connection>,
+    /// The cancelled statements, and what each is to fail with.
+    interruptions: Vec<(Connection, Condition)>,
+}
+
+struct Running {
+    connection: Connection,
+    id: i64,
+    lock_timeout: Option<Duration>,
+    /// Whether only the server's own timer can end its wait in the right way, as with `GET_LOCK`.
+    times_out_itself: bool,
+    wait: Option<LockWait>,
+}
+
+impl<'s, 'scope> Lockstep<'s, 'scope> {
+    pub fn new(sandbox: &'s Sandbox<'s>, scope: &'scope Scope<'scope, 's>) -> Result<Self> {
+        Ok(Self {
+            remote: Remote::new(sandbox, Timeouts::Withheld)?,
+            scope,
+            answers: mpsc::channel(),
+            running: Vec::new(),
+            connections: BTreeMap::new(),
+            woken: VecDeque::new(),
+            interruptions: Vec::new(),
+        })
+    }
+
+    /// Fails with the first thing that went wrong with the server.
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.remote.take_failure()
+    }
+
+    fn running(&self, connection: Connection) -> Option<&Running> {
+        self.running.iter().find(|running| running.connection == connection)
+    }
+
+    fn wait_of(&self, connection: Connection) -> Option<&LockWait> {
+        self.running(connection)?.wait.as_ref()
+    }
+
+    /// What must be known of a session while its statement has it.
+    fn entry_for(&mut self, connection: Connection) -> Option<Running> {
+        let opened = self.remote.open(connection).map(|session| (session.id(), session.lock_timeout()));
+        let (id, lock_timeout) = self.remote.unless_failed(opened)?;
+        self.connections.insert(id, connection);
+        Some(Running { connection, id, lock_timeout, times_out_itself: false, wait: None })
+    }
+
+    /// Makes the call that `remote` has ready, and waits for all that it sets off.
+    fn dispatch(&mut self, running: Running) {
+        let mut call = self.remote.next_call(&Ledger::default()).expect("a call has been prepared");
+        let answers = self.answers.0.clone();
+        self.scope.spawn(move || {
+            Remote::carry_out(&mut call);
+            answers.send(call).ok()
+        });
+        self.running.push(running);
+        self.settle(None);
+    }
+
+    /// Waits until each statement has answered or is blocked, and the `ending` one has answered.
+    fn settle(&mut self, ending: Option<Connection>) {
+        let (start, mut last_seen) = (Instant::now(), Vec::new());
+        while !self.running.is_empty() && !self.remote.has_failed() {
+            if let Ok(call) = self.answers.1.recv_timeout(POLL) {
+                self.take_answer(call);
+                continue;
+            }
+            let waits = within_time(start).and_then(|()| self.remote.sandbox.waits());
+            let Some(mut waits) = self.remote.unless_failed(waits) else { return };
+            waits.retain(|wait| self.running.iter().any(|running| running.id == wait.waiter));
+            // The views are not read at one instant, so several waits must be seen twice alike.
+            let is_steady = waits.len() == self.running.len() && (waits.len() == 1 || waits == last_seen);
+            let is_over = ending.is_none_or(|connection| self.running(connection).is_none());
+            if is_steady && is_over && !self.is_left_to_the_server(&waits) {
+                return waits.into_iter().for_each(|wait| self.note_wait(wait));
+            }
+            last_seen = waits;
+        }
+    }
+
+    fn take_answer(&mut self, call: Call<'s>) {
+        let place = self.running.iter().position(|running| Some(running.connection) == call.connection());
+        let Running { connection, wait, .. } = self.running.remove(place.expect("the call was made"));
+        if wait.is_some() && !self.woken.contains(&connection) {
+            self.woken.push_back(connection);
+        }
+        self.remote.complete(call, &Ledger::default());
+    }
+
+    /// A statement that now waits for something else has been woken, and may have closed a cycle.
+    fn note_wait(&mut self, wait: LockWait) {
+        let Some(running) = self.running.iter_mut().find(|running| running.id == wait.waiter) else { return };
+        let has_moved = running.wait.as_ref().is_some_and(|before| before.object != wait.object);
+        if has_moved && !self.woken.contains(&running.connection) {
+            self.woken.push_back(running.connection);
+        }
+        running.wait = Some(wait);
+    }
+
+    /// Whether the server is about to break a cycle of waits in its own way. InnoDB picks its victim
+    /// at once. PostgreSQL reorders a lock's queue where that helps, so a cycle that runs through a
+    /// queue may be no deadlock.
+    fn is_left_to_the_server(&self, waits: &[LockWait]) -> bool {
+        let has_cycle = |through_queues| {
+            let all: Vec<_> = waits.iter().collect();
+            waits.iter().any(|wait| cycle(&all, vec![wait], through_queues).is_some())
+        };
+        has_cycle(true) && !(self.remote.sandbox.kind() == Kind::Postgres && has_cycle(false))
+    }
+}
+
+fn within_time(start: Instant) -> Result<()> {
+    if start.elapsed() < LONGEST_STEP {
+        return Ok(());
+    }
+    let error = Diagnostic::new("a statement neither ends nor shows in the server's lock views");
+    Err(Error::Unusable(error.help("on MySQL, racelab needs `performance_schema` to be on")))
+}
+
+/// Extends a `path` of waits to a cycle. A waiter is also blocked by those ahead of it in its queue.
+fn cycle<'w>(waits: &[&'w LockWait], path: Vec<&'w LockWait>, through_queues: bool) -> Option<Vec<i64>> {
+    let last = path.last()?;
+    let is_next = |next: &&&LockWait| {
+        last.blockers.contains(&next.waiter) && (through_queues || next.object != last.object)
+    };
+    waits.iter().filter(is_next).find_map(|&next| match path.iter().position(|&seen| seen == next) {
+        Some(0) => Some(path.iter().map(|wait| wait.waiter).collect()),
+        Some(_) => None,
+        None => cycle(waits, [&path[..], &[next]].concat(), through_queues),
+    })
+}
+
+impl Backend for Lockstep<'_, '_> {
+    const HAS_OWN_COSTS: bool = true;
+
+    fn connect(&mut self, database: usize) -> Connection {
+        self.remote.connect(database)
+    }
+
+    fn execute(
+        &mut self,
+        connection: Connection,
+        kind: usize,
+        handler: &mut Interpreter,
+        environment: &mut impl Environment,
+        response: &mut Response,
+    ) -> std::result::Result<Execution, SqlError> {
+        if self.remote.has_failed() {
+            return Err(connection_failure());
+        } else if self.running(connection).is_some() {
+            return Ok(Execution::Blocked);
+        }
+        let running = self.entry_for(connection).ok_or_else(connection_failure)?;
+        let times_out_itself = self.remote.sandbox.times_out_itself(kind, handler);
+        let interruption = self.interruptions.extract_if(.., |(other, _)| *other == connection).next();
+        match (self.remote.execute(connection, kind, handler, environment, response), interruption) {
+            (Ok(Execution::Pending), _) => {
+                self.dispatch(Running { times_out_itself, ..running });
+                self.execute(connection, kind, handler, environment, response)
+            }
+            (Err(_), Some((_, condition))) => Err(SqlError::interruption(condition)),
+            (result, _) => result,
+        }
+    }
+
+    fn commit(&mut self, connection: Connection) -> std::result::Result<(), SqlError> {
+        self.remote.commit(connection)
+    }
+
+    fn take_aftermath(&mut self, connection: Connection) -> Aftermath {
+        self.remote.take_aftermath(connection)
+    }
+
+    fn holds_locks(&self, connection: Connection) -> bool {
+        self.remote.holds_locks(connection)
+    }
+
+    fn prepare_to_disconnect(&mut self, connection: Connection) -> bool {
+        if let Some(running) = self.entry_for(connection)
+            && !self.remote.prepare_to_disconnect(connection)
+        {
+            self.dispatch(running);
+        }
+        true
+    }
+
+    fn disconnect(&mut self, connection: Connection) {
+        self.remote.disconnect(connection);
+    }
+
+    fn next_woken(&mut self, database: usize) -> Option<Connection> {
+        let place = self.woken.iter().position(|connection| connection.database == database)?;
+        self.woken.remove(place)
+    }
+
+    fn describe_wait(&self, connection: Connection) -> Option<String> {
+        self.wait_of(connection).map(|wait| wait.description.to_owned())
+    }
+
+    fn blockers(&self, connection: Connection) -> Vec<SessionId> {
+        let blockers = self.wait_of(connection).into_iter().flat_map(|wait| &wait.blockers);
+        blockers.map(|id| self.connections.get(id).map_or(SessionId::MAX, |known| known.session)).collect()
+    }
+
+    fn lock_timeout(&self, connection: Connection) -> Option<Duration> {
+        let running = self.running(connection)?;
+        running.lock_timeout.or(running.times_out_itself.then_some(LONGEST_STEP))
+    }
+
+    fn find_deadlock(&mut self, connection: Connection) -> Option<Vec<SessionId>> {
+        let waits: Vec<_> = self.running.iter().filter_map(|running| running.wait.as_ref()).collect();
+        let members = cycle(&waits, vec![self.wait_of(connection)?], false)?;
+        (!self.remote.has_failed()).then(|| members.iter().map(|id| self.connections[id].session).collect())
+    }
+
+    fn interrupt(&mut self, connection: Connection, condition: Condition) {
+        let Some(&Running { id, times_out_itself, .. }) = self.running(connection) else { return };
+        if !times_out_itself {
+            self.interruptions.push((connection, condition));
+            let cancelled = self.remote.sandbox.cancel(id);
+            self.remote.unless_failed(cancelled);
+        }
+        self.settle(Some(connection));
+    }
+
+    fn violations(&mut self, when: When, moment: Moment, known: &dyn Fn(&str) -> bool) -> Vec<Finding> {
+        self.remote.violations(when, moment, known)
+    }
+
+    fn may_have_changed(&mut self) -> bool {
+        self.remote.may_have_changed()
+    }
+
+    fn committed_rows(&mut self, database: usize, table: TableId) -> Vec<Row> {
+        self.remote.committed_rows(database, table)
+    }
+}
+
+/// Whoever still waits is cut off, so that its thread ends.
+impl Drop for Lockstep<'_, '_> {
+    fn drop(&mut self) {
+        if !self.running.is_empty() {
+            self.remote.sandbox.disconnect().ok();
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! A real server as a backend. It does no waiting itself: each statement becomes a [`Call`] that
+//! takes its session along to some thread, and brings it back with the answer.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use super::{Aftermath, Backend, Connection, Dispatch, Execution, Moment, connection_failure};
+use crate::analysis::{Finding, Ledger};
+use crate::fingerprint::Fingerprint;
+use crate::handler::{Environment, Interpreter, Response};
+use crate::model::SessionId;
+use crate::scenario::When;
+use crate::schema::TableId;
+use crate::server::{Error, Observer, Request, Result, Sandbox, Session, Timeouts};
+use crate::sql::{Condition, Row, SqlError};
+
+pub struct Remote<'s> {
+    pub(super) sandbox: &'s Sandbox<'s>,
+    timeouts: Timeouts,
+    /// For each database.
+    pools: Vec<Pool<'s>>,
+    calls: VecDeque<Call<'s>>,
+    observer: Arc<Mutex<Observer<'s>>>,
+    /// Whether the `always` invariants are due to be judged, and what earlier judgements found.
+    wants_judging: bool,
+    findings: Vec<Finding>,
+    /// The rows as [`Backend::may_have_changed`] last saw them.
+    contents: Option<Fingerprint>,
+    /// The first thing that went wrong with the server.
+    failure: Option<Error>,
+}
+
+#[derive(Default)]
+struct Pool<'s> {
+    slots: Vec<Slot<'s>>,
+    free: Vec<SessionId>,
+}
+
+#[derive(Default)]
+struct Slot<'s> {
+    /// `None` until it is first used, and while a call has it.
+    session: Option<Box<Session<'s>>>,
+    /// The statement that has come back, and that its worker has yet to hear of.
+    answered: Option<Box<Request>>,
+}
+
+pub struct Call<'s> {
+    sandbox: &'s Sandbox<'s>,
+    task: Task<'s>,
+    failure: Option<Error>,
+}
+
+enum Task<'s> {
+    /// Runs a statement or, without one, resets the session.
+    Session {
+        connection: Connection,
+        session: Option<Box<Session<'s>>>,
+        timeouts: Timeouts,
+        request: Option<Box<Request>>,
+    },
+    Judge {
+        observer: Arc<Mutex<Observer<'s>>>,
+        ledger: Ledger,
+        findings: Vec<Finding>,
+    },
+}
+
+impl Call<'_> {
+    pub(super) fn connection(&self) -> Option<Connection> {
+        if let Task::Session { connection, .. } = self.task { Some(connection) } else { None }
+    }
+
+    fn run(&mut self) -> Result<()> {
+        match &mut self.task {
+            Task::Session { connection, session, timeouts, request } => {
+                let session = match session {
+                    Some(session) => session,
+                    None => {
+                        session.insert(Session::open(self.sandbox, connection.database, *timeouts)?.into())
+                    }
+                };
+                match request {
+                    Some(request) => session.run(request),
+                    None => session.reset(),
+                }
+            }
+            Task::Judge { observer, ledger, findings } => {
+                *findings = lock(observer).broken(When::Always, ledger)?;
+                Ok(())
+            }
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no worker has panicked")
+}
+
+impl<'s> Remote<'s> {
+    pub fn new(sandbox: &'s Sandbox<'s>, timeouts: Timeouts) -> Result<Self> {
+        Ok(Self {
+            sandbox,
+            timeouts,
+            pools: sandbox.experiment.databases.iter().map(|_| Pool::default()).collect(),
+            calls: VecDeque::new(),
+            observer: Arc::new(Mutex::new(Observer::open(sandbox)?)),
+            wants_judging: false,
+            findings: Vec::new(),
+            contents: None,
+            failure: None,
+        })
+    }
+
+    /// Opens sessions ahead, so that no request's time goes into connecting.
+    pub fn fill_pool(&mut self, database: usize, sessions: usize) -> Result<()> {
+        let connections: Vec<_> = (0..sessions).map(|_| self.connect(database)).collect();
+        for connection in connections.into_iter().rev() {
+            self.open(connection)?.warm_up();
+            self.disconnect(connection);
+        }
+        Ok(())
+    }
+
+    pub(super) fn open(&mut self, connection: Connection) -> Result<&mut Session<'s>> {
+        let (sandbox, timeouts) = (self.sandbox, self.timeouts);
+        Ok(match &mut self.slot(connection).session {
+            Some(session) => session,
+            unopened => unopened.insert(Session::open(sandbox, connection.database, timeouts)?.into()),
+        })
+    }
+
+    /// Fails with the first thing that went wrong with the server.
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Notes an error for [`Remote::take_failure`], since a [`Backend`] has no way to report one.
+    pub fn unless_failed<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.failure.get_or_insert(error)).ok()
+    }
+
+    fn slot(&mut self, Connection { database, session }: Connection) -> &mut Slot<'s> {
+        &mut self.pools[database].slots[session]
+    }
+
+    fn session(&self, Connection { database, session }: Connection) -> Option<&Session<'s>> {
+        self.pools[database].slots[session].session.as_deref()
+    }
+
+    fn send(&mut self, connection: Connection, request: Option<Box<Request>>) {
+        let (session, timeouts) = (self.slot(connection).session.take(), self.timeouts);
+        let task = Task::Session { connection, session, timeouts, request };
+        self.calls.push_back(Call { sandbox: self.sandbox, task, failure: None });
+    }
+}
+
+impl<'s> Dispatch for Remote<'s> {
+    type Call = Call<'s>;
+
+    fn next_call(&mut self, ledger: &Ledger) -> Option<Call<'s>> {
+        self.calls.pop_front().or_else(|| {
+            let task = std::mem::take(&mut self.wants_judging).then(|| Task::Judge {
+                observer: self.observer.clone(),
+                ledger: ledger.clone(),
+                findings: Vec::new(),
+            });
+            Some(Call { sandbox: self.sandbox, task: task?, failure: None })
+        })
+    }
+
+    fn carry_out(call: &mut Call<'s>) {
+        call.failure = call.run().err();
+    }
+
+    fn complete(&mut self, call: Call<'s>, present: &Ledger) -> bool {
+        self.failure = self.failure.take().or(call.failure);
+        match call.task {
+            Task::Session { connection, session, request, .. } => {
+                *self.slot(connection) = Slot { session, answered: request };
+            }
+            // Had the ledger grown meanwhile, the tables could be of a later moment than it.
+            Task::Judge { ledger, findings, .. } if ledger.entries() == present.entries() => {
+                self.findings.extend(findings);
+            }
+            Task::Judge { .. } => {}
+        }
+        !self.has_failed()
+    }
+}
+
+/// The server does all waiting, timing out and breaking of deadlocks, so no statement is ever blocked.
+impl Backend for Remote<'_> {
+    const HAS_OWN_COSTS: bool = true;
+
+    fn epoch(&self) -> i64 {
+        self.sandbox.now()
+    }
+
+    fn connect(&mut self, database: usize) -> Connection {
+        let Pool { slots, free } = &mut self.pools[database];
+        let session = free.pop().unwrap_or_else(|| {
+            slots.push(Slot::default());
+            slots.len() - 1
+        });
+        Connection { database, session }
+    }
+
+    fn execute(
+        &mut self,
+        connection: Connection,
+        kind: usize,
+        handler: &mut Interpreter,
+        environment: &mut impl Environment,
+        response: &mut Response,
+    ) -> std::result::Result<Execution, SqlError> {
+        let Some(request) = self.slot(connection).answered.take() else {
+            self.send(connection, Some(Request::new(self.sandbox, kind, handler, environment).into()));
+            return Ok(Execution::Pending);
+        };
+        *response = request.into_result(handler).unwrap_or_else(|| Err(connection_failure()))?;
+        Ok(Execution::Done)
+    }
+
+    fn commit(&mut self, _: Connection) -> std::result::Result<(), SqlError> {
+        unreachable!("a server's statement is done only with its commit")
+    }
+
+    fn take_aftermath(&mut self, connection: Connection) -> Aftermath {
+        let Some(session) = &mut self.slot(connection).session else { return Aftermath::default() };
+        let transaction = session.take_status();
+        Aftermath {
+            transaction,
+            has_published: transaction.has_altered,
+            lost_updates: 0,
+            needs_connection: session.is_needed(),
+        }
+    }
+
+    fn holds_locks(&self, connection: Connection) -> bool {
+        self.session(connection).is_some_and(Session::holds_locks)
+    }
+
+    fn prepare_to_disconnect(&mut self, connection: Connection) -> bool {
+        let is_ready = self.has_failed() || !self.session(connection).is_some_and(Session::is_needed);
+        if !is_ready {
+            self.send(connection, None);
+        }
+        is_ready
+    }
+
+    fn disconnect(&mut self, connection: Connection) {
+        self.pools[connection.database].free.push(connection.session);
+    }
+
+    fn next_woken(&mut self, _: usize) -> Option<Connection> {
+        None
+    }
+
+    fn describe_wait(&self, _: Connection) -> Option<String> {
+        None
+    }
+
+    fn blockers(&self, _: Connection) -> Vec<SessionId> {
+        Vec::new()
+    }
+
+    fn lock_timeout(&self, _: Connection) -> Option<Duration> {
+        None
+    }
+
+    fn find_deadlock(&mut self, _: Connection) -> Option<Vec<SessionId>> {
+        None
+    }
+
+    fn interrupt(&mut self, _: Connection, _: Condition) {}
+
+    fn violations(&mut self, when: When, moment: Moment, known: &dyn Fn(&str) -> bool) -> Vec<Finding> {
+        let judged = lock(&self.observer).broken(when, moment.ledger);
+        let mut findings = self.unless_failed(judged).unwrap_or_default();
+        findings.retain(|finding| !known(&finding.violation));
+        findings
+    }
+
+    fn monitor(&mut self, _: Moment, _: &dyn Fn(&str) -> bool) -> Vec<Finding> {
+        self.wants_judging = true;
+        std::mem::take(&mut self.findings)
+    }
+
+    fn may_have_changed(&mut self) -> bool {
+        let contents = lock(&self.observer).contents();
+        let contents = self.unless_failed(contents).flatten();
+        std::mem::replace(&mut self.contents, contents) != contents || contents.is_none()
+    }
+
+    fn committed_rows(&mut self, database: usize, table: TableId) -> Vec<Row> {
+        let rows = lock(&self.observer).rows(database, table);
+        self.unless_failed(rows).unwrap_or_default()
+    }
+}
