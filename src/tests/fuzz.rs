@@ -56,7 +56,7 @@ impl Mutator {
         };
         let entries = (0..6).map(|_| {
             let request = self.0.random_range(0..scenario.requests.len());
-            crate::runtime::Label { kind: request, number: self.0.random_range(1..=2) }.name(experiment)
+            crate::runtime::Label { kind: request, number: self.0.random_range(1..=2) }.name(&experiment)
         });
         let mut schedule = entries.collect_vec().join(",");
         if self.0.random_bool(0.5) {
