@@ -118,6 +118,20 @@ impl Snippet {
         Self { text: text.to_owned(), file: NO_FILE, anchors: vec![(0, 0)] }
     }
 
+    /// A part of the text, which keeps its place in the file.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let (start, end) = (range.start as u32, range.end as u32);
+        let first = self.position(range.start..range.start).map(|span| (0, span.start));
+        let later = &self.anchors[self.anchors.partition_point(|anchor| anchor.0 <= start)..];
+        let inside =
+            later.iter().take_while(|anchor| anchor.0 <= end).map(|&(text, file)| (text - start, file));
+        Self {
+            text: self.text[range].to_owned(),
+            file: self.file,
+            anchors: first.into_iter().chain(inside).collect(),
+        }
+    }
+
     /// The place in the file of a range of `text`.
     pub fn span(&self, range: Range<usize>) -> Option<Span> {
         self.position(range).filter(|span| span.file != NO_FILE)
