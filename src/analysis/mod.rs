@@ -6,6 +6,7 @@ mod findings;
 mod invariant;
 mod ledger;
 mod metric;
+pub mod outcome;
 mod result;
 mod sweep;
 mod tally;
