@@ -83,6 +83,7 @@ impl Lab {
         let complaint = self.with(strategy, |scenario| {
             let results = [search(scenario)?];
             let command = Rerun {
+                db: None,
                 command: "replay",
                 file: self.file.name().to_owned(),
                 overrides: self.overrides.clone(),

@@ -7,6 +7,7 @@ use super::exit::{Exit, Failure};
 use super::{interrupt, output, progress};
 use crate::report::{self, Format};
 use crate::scheduler::calibrate;
+use crate::server::Durability;
 use crate::source::{Diagnostic, Sources};
 
 const EXAMPLES: &str = "\
@@ -34,7 +35,8 @@ impl Calibrate {
                 Diagnostic::new("there is no server to measure").help("name one with `--db URL`"),
             )
         };
-        let database = self.database.connect()?.ok_or_else(missing)?;
+        let address = self.database.address(None)?.ok_or_else(missing)?;
+        let database = self.database.connect(address, Durability::Stock)?;
         let (server, done) = (&database.server, interrupt::progress());
         let costs =
             progress::with_counter("measuring", "requests", || done.done(), || calibrate::run(server, &done));

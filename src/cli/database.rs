@@ -1,13 +1,15 @@
 //! `--db`: a real database in place of the model.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::io::Write;
+use std::sync::Mutex;
 
 use clap::Args;
 
 use super::exit::{Exit, Failure};
 use super::interrupt;
-use crate::scenario::{Engine, Overrides};
-use crate::server::{self, Kind, Server};
+use crate::scenario::{Engine, Overrides, ScenarioFile};
+use crate::server::{self, Address, Durability, Kind, Server};
 use crate::source::{Diagnostic, Sources, printable};
 use crate::sql::Isolation;
 
@@ -15,12 +17,18 @@ const VARIABLE: &str = "RACELAB_DB";
 
 #[derive(Args)]
 pub struct DatabaseFlag {
-    /// Use a real database: postgres://…, mysql://… or sqlite: [default: $RACELAB_DB]
+    /// Use a real database: a throwaway one (postgres:, mysql:, mariadb: or sqlite:), or yours
+    /// (postgres://… or mysql://…) [default: $RACELAB_DB, then the file's db]
     #[arg(long, value_name = "URL")]
     db: Option<String>,
+
+    /// The servers in use, by their public URL. Each serves the whole command, and goes with it.
+    #[arg(skip)]
+    connected: Mutex<HashMap<String, Database>>,
 }
 
 /// A server that has answered.
+#[derive(Clone)]
 pub struct Database {
     pub server: Server,
     /// The server's name and version.
@@ -28,15 +36,40 @@ pub struct Database {
 }
 
 impl DatabaseFlag {
-    pub fn server(&self) -> Result<Option<Server>, Failure> {
-        let url = self.db.clone().or_else(|| std::env::var(VARIABLE).ok().filter(|url| !url.is_empty()));
-        url.map(|url| Server::parse(&url).map_err(Failure::bad_input)).transpose()
+    /// What the flag names, or else the variable, or else the file.
+    pub fn address(&self, file: Option<&ScenarioFile>) -> Result<Option<Address>, Failure> {
+        let variable = std::env::var(VARIABLE).ok().filter(|url| !url.is_empty());
+        let key = file.map(|file| file.db().map_err(|error| Failure::in_sources(file.sources(), error)));
+        let url = self.db.as_deref().or(variable.as_deref()).or(key.transpose()?.flatten());
+        url.map(|url| Address::parse(url).map_err(Failure::bad_input)).transpose()
     }
 
-    /// Also reports the databases that killed runs have left on the server. From here on, Ctrl-C leaves time to clean up.
-    pub fn connect(&self) -> Result<Option<Database>, Failure> {
-        let Some(server) = self.server()? else { return Ok(None) };
-        let greeting = server.greet().map_err(|error| failure(&Sources::default(), error))?;
+    /// The flag's value for a command that is suggested. The variable and the file need no repeating.
+    pub fn public_url(&self) -> Option<String> {
+        Some(Address::parse(self.db.as_ref()?).ok()?.public_url)
+    }
+
+    /// From here on, Ctrl-C leaves time to clean up.
+    pub fn connect(&self, address: Address, durability: Durability) -> Result<Database, Failure> {
+        let mut connected = self.connected.lock().expect("connecting does not panic");
+        Ok(match connected.entry(address.public_url.clone()) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => {
+                let database = unless_interrupted(&Sources::default(), Database::open(address, durability))?;
+                entry.insert(database).clone()
+            }
+        })
+    }
+}
+
+impl Database {
+    /// Also reports the databases that killed runs have left on the server.
+    fn open(address: Address, durability: Durability) -> server::Result<Self> {
+        if address.throwaway.is_some() {
+            interrupt::defer();
+        }
+        let server = Server::at(address, durability)?;
+        let greeting = server.greet()?;
         if !greeting.leftovers.is_empty() {
             let commands: String =
                 greeting.leftovers.iter().map(|line| format!("\n  {}", printable(line))).collect();
@@ -47,21 +80,20 @@ impl DatabaseFlag {
             .ok();
         }
         interrupt::defer();
-        Ok(Some(Database { server, product: greeting.product }))
+        Ok(Self { server, product: greeting.product })
     }
 }
 
 /// The server picks the dialect.
-pub fn overrides(server: Option<&Server>, overrides: Overrides) -> Result<Overrides, Failure> {
-    let Some(server) = server else { return Ok(overrides) };
-    let dialect = server.kind.dialect();
+pub fn overrides(kind: Option<Kind>, overrides: Overrides) -> Result<Overrides, Failure> {
+    let Some(kind) = kind else { return Ok(overrides) };
+    let dialect = kind.dialect();
     if overrides.model.is_some_and(|model| model != dialect) {
-        let error = Diagnostic::new(format!("{} takes the `{dialect}` dialect", server.kind));
+        let error = Diagnostic::new(format!("{kind} takes the `{dialect}` dialect"));
         return Err(Failure::bad_input(error.help("leave out `--model`")));
     }
     // SQLite has one isolation level.
-    let isolation =
-        if server.kind == Kind::Sqlite { Some(Isolation::Serializable) } else { overrides.isolation };
+    let isolation = if kind == Kind::Sqlite { Some(Isolation::Serializable) } else { overrides.isolation };
     Ok(Overrides { isolation, model: Some(dialect), engine: Some(Engine::Threads), ..overrides })
 }
 

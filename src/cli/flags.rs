@@ -41,7 +41,7 @@ pub struct Shared {
 
     /// Whose SQL and locking rules to use: postgres or mysql
     #[arg(long, value_parser = word::<Dialect>("model"))]
-    pub model: Option<Dialect>,
+    model: Option<Dialect>,
 
     /// read-uncommitted, read-committed, repeatable-read or serializable; for check, also all
     #[arg(long, value_name = "LEVEL", value_parser = levels)]
@@ -90,7 +90,12 @@ impl Shared {
     }
 
     pub fn rerun(&self, command: &'static str, file: &Path) -> Rerun {
-        Rerun { command, file: file.to_string_lossy().into_owned(), overrides: self.overrides_of_any_level() }
+        Rerun {
+            command,
+            file: file.to_string_lossy().into_owned(),
+            overrides: self.overrides_of_any_level(),
+            db: None,
+        }
     }
 
     /// Refuses `--format` and `--html`, for a command that has no report.

@@ -2,41 +2,62 @@
 
 use std::path::Path;
 
-use super::database::{self, Database};
+use super::database::{self, Database, DatabaseFlag};
 use super::exit::Failure;
 use super::flags::Shared;
 use crate::scenario::{Engine, Overrides, Scenario, ScenarioFile};
+use crate::server::{Address, Durability};
 use crate::source::Diagnostic;
 
 pub struct Input {
     pub file: ScenarioFile,
     pub scenario: Scenario,
+    /// The real database to run on, in place of the model.
+    pub database: Option<Database>,
 }
 
 impl Input {
-    /// Every command starts here, so an `--html` file that must not be written is refused before any work.
     pub fn read(path: &Path, flags: &Shared, overrides: &Overrides) -> Result<Self, Failure> {
-        flags.check_html(path)?;
-        let file = ScenarioFile::open(path)?;
-        let scenario =
-            file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
-        Ok(Self { file, scenario })
+        Self::of_file(Self::open(path, flags)?, overrides)
     }
 
-    /// Reads a scenario for a real database, if one is given. The server picks the dialect.
+    /// Reads a scenario for the real database that `flag` or the file names, if any, without connecting.
+    pub fn for_address(
+        path: &Path,
+        flags: &Shared,
+        overrides: Overrides,
+        flag: &DatabaseFlag,
+    ) -> Result<(Self, Option<Address>), Failure> {
+        let file = Self::open(path, flags)?;
+        let address = flag.address(Some(&file))?;
+        let overrides = database::overrides(address.as_ref().map(|address| address.kind), overrides)?;
+        Ok((Self::of_file(file, &overrides)?, address))
+    }
+
+    /// As [`Input::for_address`], and connects once the file has proved sound.
     pub fn for_database(
         path: &Path,
         flags: &Shared,
         overrides: Overrides,
-        database: Option<&Database>,
+        flag: &DatabaseFlag,
+        durability: Durability,
     ) -> Result<Self, Failure> {
-        let mut input = Self::read(
-            path,
-            flags,
-            &database::overrides(database.map(|database| &database.server), overrides)?,
-        )?;
-        input.scenario.server = database.map(|database| database.product.clone());
+        let (mut input, address) = Self::for_address(path, flags, overrides, flag)?;
+        input.database = address.map(|address| flag.connect(address, durability)).transpose()?;
+        input.scenario.server = input.database.as_ref().map(|database| database.product.clone());
         Ok(input)
+    }
+
+    /// Every command starts here, so an `--html` file that must not be written is refused before any work.
+    fn open(path: &Path, flags: &Shared) -> Result<ScenarioFile, Failure> {
+        flags.check_html(path)?;
+        Ok(ScenarioFile::open(path)?)
+    }
+
+    fn of_file(file: ScenarioFile, overrides: &Overrides) -> Result<Self, Failure> {
+        let scenario =
+            file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
+        Ok(Self { file, scenario, database: None })
     }
 
     /// Reads a scenario for the virtual clock, whichever engine the file names.

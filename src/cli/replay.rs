@@ -15,6 +15,7 @@ use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy};
 use crate::scheduler::schedule::Schedule;
 use crate::scheduler::{confirm, replay};
+use crate::server::Durability;
 use crate::source::Diagnostic;
 use crate::{report, server};
 
@@ -22,7 +23,7 @@ const EXAMPLES: &str = "\
 Examples:
   racelab replay scenarios/inventory.toml -s naive --schedule buy.1,buy.2
   racelab replay scenarios/bank_transfer.toml -s pessimistic --schedule 'ab,ab,ba,ba,ab,ba,ab!victim'
-  racelab replay scenarios/inventory.toml -s naive --schedule buy.1,buy.2 --db postgres://localhost/scratch
+  racelab replay scenarios/inventory.toml -s naive --schedule buy.1,buy.2 --db postgres:
 
 Each entry runs that worker's next step. After the last one, the workers finish in order.
 An entry can also say: a(seat=2), a!part, a!victim, a!timeout, a!crash, pay#2, or a replica's name.";
@@ -47,12 +48,12 @@ pub struct Replay {
 
 impl Replay {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let database = self.database.connect()?;
+        let overrides = self.shared.overrides()?;
         let input =
-            Input::for_database(&self.file, &self.shared, self.shared.overrides()?, database.as_ref())?;
+            Input::for_database(&self.file, &self.shared, overrides, &self.database, Durability::None)?;
         let scenario = input.scenario.at_check_scope();
         let mut results = self.results(&scenario).map_err(|error| input.failure(error))?;
-        if let Some(database) = &database {
+        if let Some(database) = &input.database {
             database::unless_interrupted(
                 input.file.sources(),
                 self.confirm_all(database, &scenario, &mut results),

@@ -13,8 +13,9 @@ use super::input::Input;
 use super::job::Job;
 use super::trials;
 use crate::analysis::{RunResult, Verdict};
-use crate::report::Block;
+use crate::report::{Block, Rerun};
 use crate::scenario::{Engine, Overrides, Scenario};
+use crate::server::Durability;
 use crate::source::Diagnostic;
 use crate::{limits, report, server};
 
@@ -25,7 +26,7 @@ Examples:
   racelab run scenarios/hot_seat.toml --engine sim -s occ --set backoff=full_jitter --details
   racelab run scenarios/occ_vs_locking.toml -w 2 --trials 200
   racelab run scenarios/inventory.toml --format json
-  racelab run scenarios/inventory.toml --db postgres://localhost/scratch";
+  racelab run scenarios/inventory.toml --db postgres:";
 
 /// Run a scenario under each strategy, and compare lost updates, retries and throughput
 #[derive(Args)]
@@ -64,16 +65,23 @@ impl Run {
             return self.execute_trials(count);
         }
         let overrides = Overrides { engine: self.engine, ..self.shared.overrides()? };
-        let database = if self.engine.is_none() { self.database.connect()? } else { None };
-        let input = Input::for_database(&self.file, &self.shared, overrides, database.as_ref())?;
-        let results = self.results(&input.scenario, database.as_ref());
+        let input = match self.engine {
+            Some(_) => Input::read(&self.file, &self.shared, &overrides)?,
+            None => {
+                Input::for_database(&self.file, &self.shared, overrides, &self.database, Durability::Stock)?
+            }
+        };
+        let results = self.results(&input.scenario, input.database.as_ref());
         let results = database::unless_interrupted(input.file.sources(), results)?;
         let mut report =
             report::run::report(&input.scenario, input.file.sources(), self.shared.seed, &results);
         if let Some(broken) = results.iter().find(|result| result.verdict == Verdict::Broken) {
-            let mut shared = self.shared.without_load();
-            shared.model = database.as_ref().map_or(shared.model, |_| Some(input.scenario.dialect));
-            let command = shared.rerun("check", &self.file).line(&input.scenario, &broken.strategy, &[]);
+            let check = self.shared.without_load().rerun("check", &self.file);
+            let command = Rerun { db: self.database.public_url(), ..check }.line(
+                &input.scenario,
+                &broken.strategy,
+                &[],
+            );
             report.blocks.push(Block::Code("text", format!("See how: {command}")));
         }
         if self.details {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::database::{self, DatabaseFlag};
+use super::database::DatabaseFlag;
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
 use super::input::Input;
@@ -34,17 +34,13 @@ pub struct Show {
 
 impl Show {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let server = self.database.server()?;
-        let input = Input::read(
-            &self.file,
-            &self.shared,
-            &database::overrides(server.as_ref(), self.shared.overrides()?)?,
-        )?;
+        let (input, address) =
+            Input::for_address(&self.file, &self.shared, self.shared.overrides()?, &self.database)?;
         let scenario = &input.scenario;
         let rewrites = scenario.strategies.iter().map(|strategy| experiment::rewrite(scenario, strategy));
         let rewrites = rewrites.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;
         let mut report = report::show::report(scenario, &rewrites);
-        if server.is_some_and(|server| server.kind == Kind::Sqlite) {
+        if address.is_some_and(|address| address.kind == Kind::Sqlite) {
             report
                 .blocks
                 .insert(0, Block::Code("sql", textwrap::indent(&textwrap::fill(SQLITE_LOCKS, 96), "-- ")));

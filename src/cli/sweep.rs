@@ -15,6 +15,7 @@ use super::job::{Job, in_parallel};
 use super::{axis, progress};
 use crate::analysis::{self, Axis, Metric, Point, Settings};
 use crate::scenario::{Engine, Overrides};
+use crate::server::Durability;
 use crate::source::Diagnostic;
 use crate::{limits, report, server};
 
@@ -51,16 +52,12 @@ pub struct Sweep {
 impl Sweep {
     pub fn execute(&self) -> Result<Exit, Failure> {
         let grid = self.grid().map_err(Failure::bad_input)?;
-        let database = self.database.connect()?;
         let overrides = Overrides { engine: Some(Engine::Sim), ..self.shared.overrides()? };
-        let overrides = database::overrides(database.as_ref().map(|database| &database.server), overrides)?;
-        let input = Input::for_database(
-            &self.file,
-            &self.shared,
-            with_settings(&overrides, &grid[0]),
-            database.as_ref(),
-        )?;
-        let points = self.points(&input, &overrides, &grid, database.as_ref());
+        let first = with_settings(&overrides, &grid[0]);
+        let input = Input::for_database(&self.file, &self.shared, first, &self.database, Durability::Stock)?;
+        let database = input.database.as_ref();
+        let overrides = database::overrides(database.map(|database| database.server.kind), overrides)?;
+        let points = self.points(&input, &overrides, &grid, database);
         let points = database::unless_interrupted(input.file.sources(), points)?;
         let sweep = analysis::Sweep { axes: self.vary.clone(), points, metric: self.metric };
         self.shared

@@ -9,6 +9,8 @@ pub struct Rerun {
     pub command: &'static str,
     pub file: String,
     pub overrides: Overrides,
+    /// The value of `--db`, which must hold no password.
+    pub db: Option<String>,
 }
 
 impl Rerun {
@@ -16,6 +18,7 @@ impl Rerun {
     pub fn line(&self, scenario: &Scenario, strategy: &str, more: &[&str]) -> String {
         let Overrides { workers, repeat, model, isolation, .. } = self.overrides;
         let flags = [
+            ("--db", self.db.clone()),
             ("-w", workers.map(|workers| workers.to_string())),
             ("--repeat", repeat.map(|repeat| repeat.to_string())),
             ("--model", model.map(|model| model.to_string())),

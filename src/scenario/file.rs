@@ -88,6 +88,11 @@ impl ScenarioFile {
         read::scenario(self.document.clone()?, overrides, &title)
     }
 
+    /// The key `db`, which decides the overrides and so is read before the scenario.
+    pub fn db(&self) -> Result<Option<&'static str>, Diagnostic> {
+        read::database::db(self.document.as_ref().map_err(Diagnostic::clone)?)
+    }
+
     pub fn is_toml(&self) -> bool {
         self.document.is_ok()
     }

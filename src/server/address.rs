@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use super::Kind;
+use super::{Kind, Product};
 use crate::source::Diagnostic;
 
 /// Connection options by name.
@@ -19,13 +19,18 @@ pub struct Address {
     pub place: String,
     /// The URL's options, and its other parts as `user`, `password`, `host`, `port` and `dbname`.
     pub options: Options,
+    /// The server to start, if the URL is a scheme alone.
+    pub throwaway: Option<Product>,
+    /// The whole URL but for its password.
+    pub public_url: String,
 }
 
 /// Says nothing of the URL itself, since any part of a malformed one may be a password.
 pub fn malformed() -> Diagnostic {
     Diagnostic::new("this is not a database URL that racelab can read").help(
-        "write `postgres://user:password@host/database`, `mysql://user:password@host` or `sqlite:`, \
-         with `@`, `/`, `?` and `#` in a password as %40, %2F, %3F and %23",
+        "write `postgres://user:password@host/database` or `mysql://user:password@host`, \
+         with `@`, `/`, `?` and `#` in a password as %40, %2F, %3F and %23; \
+         or `postgres:`, `mysql:`, `mariadb:` or `sqlite:` for a throwaway server",
     )
 }
 
@@ -38,17 +43,36 @@ pub fn unsupported(option: &str) -> Diagnostic {
 impl Address {
     pub fn parse(url: &str) -> Result<Self, Diagnostic> {
         let (scheme, rest) = url.trim().split_once(':').ok_or_else(malformed)?;
-        let (kind, scheme) = match scheme.to_lowercase().as_str() {
-            "postgres" | "postgresql" => (Kind::Postgres, "postgres"),
-            "mysql" | "mariadb" => (Kind::Mysql, "mysql"),
-            "sqlite" => {
-                let place = rest.strip_prefix("//").unwrap_or(rest).to_owned();
-                return Ok(Self { kind: Kind::Sqlite, place, options: Options::new() });
-            }
+        let bare = |kind, place, throwaway| {
+            Ok(Self { kind, place, options: Options::new(), throwaway, public_url: url.trim().to_owned() })
+        };
+        let (kind, product, scheme) = match scheme.to_lowercase().as_str() {
+            "postgres" | "postgresql" => (Kind::Postgres, Product::Postgres, "postgres"),
+            "mysql" => (Kind::Mysql, Product::Mysql, "mysql"),
+            "mariadb" => (Kind::Mysql, Product::Mariadb, "mysql"),
+            "sqlite" => return bare(Kind::Sqlite, rest.strip_prefix("//").unwrap_or(rest).to_owned(), None),
             _ => return Err(malformed()),
         };
-        let (shown, options) = rest.strip_prefix("//").and_then(take_apart).ok_or_else(malformed)?;
-        Ok(Self { kind, place: format!("{scheme}://{shown}"), options })
+        if rest.is_empty() {
+            return bare(kind, format!("the throwaway {product} server"), Some(product));
+        }
+        let rest = rest.strip_prefix("//").ok_or_else(malformed)?;
+        let (shown, options) = take_apart(rest).ok_or_else(malformed)?;
+        let public_url = format!("{scheme}://{}", without_password(rest));
+        Ok(Self { kind, place: format!("{scheme}://{shown}"), options, throwaway: None, public_url })
+    }
+}
+
+fn without_password(url: &str) -> String {
+    let (head, query) = url.split_once('?').unwrap_or((url, ""));
+    let head = match head.split_once('@') {
+        Some((login, place)) => format!("{}@{place}", login.split(':').next().unwrap_or_default()),
+        None => head.to_owned(),
+    };
+    let is_public = |option: &&str| !percent_decode_str(option).decode_utf8_lossy().contains("password=");
+    match query.split_terminator('&').filter(is_public).join("&") {
+        query if query.is_empty() => head,
+        query => format!("{head}?{query}"),
     }
 }
 
@@ -105,4 +129,25 @@ pub fn read_sections(path: &Path, sections: &[&str], depth: usize) -> Vec<(Strin
         }
     }
     options
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Address;
+
+    #[test]
+    fn a_public_url_lacks_only_the_password() {
+        for (url, public) in [
+            (
+                "postgres://me:open:sesame@host:1/db?sslmode=require",
+                "postgres://me@host:1/db?sslmode=require",
+            ),
+            ("mysql://host/?user=me&pass%77ord=sesame&socket=/a", "mysql://host/?user=me&socket=/a"),
+            ("postgres://me@host/db?password=open@sesame", "postgres://me@host/db"),
+            ("mariadb:", "mariadb:"),
+            ("sqlite:a/b", "sqlite:a/b"),
+        ] {
+            assert_eq!(Address::parse(url).unwrap().public_url, public);
+        }
+    }
 }

@@ -10,12 +10,15 @@ mod sandbox;
 mod session;
 mod sql;
 mod sqlite;
+#[cfg_attr(not(unix), path = "throwaway/unsupported.rs")]
+mod throwaway;
 mod tls;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+pub use address::Address;
 pub use observer::Observer;
 pub use sandbox::{Purpose, Sandbox};
 pub use session::{Request, Session, Timeouts};
@@ -24,7 +27,7 @@ pub use sqlite::SQLITE_LOCKS;
 use crate::script::{Control, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, SqlError, Value};
-use address::Address;
+use throwaway::Throwaway;
 
 /// How long a server may take to accept a connection, or to show that it is still there.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -90,6 +93,26 @@ impl Kind {
     pub fn dialect(self) -> Dialect {
         if self == Self::Mysql { Dialect::Mysql } else { Dialect::Postgres }
     }
+}
+
+/// A server that racelab can start for itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Product {
+    #[strum(serialize = "PostgreSQL")]
+    Postgres,
+    #[strum(serialize = "MySQL")]
+    Mysql,
+    #[strum(serialize = "MariaDB")]
+    Mariadb,
+}
+
+/// Whether the commits of a throwaway server wait for the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// For a measurement, since locks are held until a commit is flushed.
+    Stock,
+    /// For a search, whose outcomes do not depend on time.
+    None,
 }
 
 /// What a statement returned.
@@ -197,6 +220,7 @@ pub struct Server {
     /// The server's URL without user, password and options.
     place: String,
     driver: Arc<dyn Driver>,
+    throwaway: Option<Arc<Throwaway>>,
 }
 
 /// What a first look at a server shows.
@@ -207,15 +231,20 @@ pub struct Greeting {
 }
 
 impl Server {
+    /// Starts the server if it is a throwaway one, which goes with the last clone.
     /// No error message, here or elsewhere in this module, holds the password.
-    pub fn parse(url: &str) -> std::result::Result<Self, Diagnostic> {
-        let address = Address::parse(url)?;
-        let driver: Arc<dyn Driver> = match address.kind {
-            Kind::Postgres => Arc::new(postgres::Postgres::new(address.options)?),
-            Kind::Mysql => Arc::new(mysql::Mysql::new(address.options)?),
-            Kind::Sqlite => Arc::new(sqlite::Sqlite::new(&address)),
+    pub fn at(address: Address, durability: Durability) -> Result<Self> {
+        let throwaway = address.throwaway.map(|product| Throwaway::start(product, durability)).transpose()?;
+        let driver: Arc<dyn Driver> = match (address.kind, &throwaway) {
+            (Kind::Postgres, Some(own)) => {
+                Arc::new(postgres::Postgres::on_loopback(own.port, &own.password)?)
+            }
+            (Kind::Postgres, None) => Arc::new(postgres::Postgres::new(address.options)?),
+            (Kind::Mysql, Some(own)) => Arc::new(mysql::Mysql::on_loopback(own.port, &own.password)?),
+            (Kind::Mysql, None) => Arc::new(mysql::Mysql::new(address.options)?),
+            (Kind::Sqlite, _) => Arc::new(sqlite::Sqlite::new(&address)),
         };
-        Ok(Self { kind: address.kind, place: address.place, driver })
+        Ok(Self { kind: address.kind, place: address.place, driver, throwaway: throwaway.map(Arc::new) })
     }
 
     pub fn greet(&self) -> Result<Greeting> {

@@ -18,8 +18,29 @@ pub const COSTS: &[&str] =
     &["latency", "statement", "cores", "commit", "connections", "deadlock_timeout", "deadlock_check"];
 const REPLICA: &[&str] = &["follows", "lag"];
 
+/// The values of `db`. A file travels, so it never names a server of anyone's.
+const THROWAWAY_SERVERS: &[&str] = &["postgres:", "mysql:", "mariadb:", "sqlite:"];
+
+pub fn db(root: &Node) -> Result<Option<&'static str>, Diagnostic> {
+    root.read("db", |node| match node.text()?.contains(['/', '@', '=']) {
+        // The error shows no line, since a URL may hold a password.
+        true => Err(Diagnostic::new("`db` cannot be a URL").help(format!(
+            "write one of \"{}\", and give a URL to `--db`",
+            THROWAWAY_SERVERS.join("\", \"")
+        ))),
+        false => node.one_of("server", THROWAWAY_SERVERS),
+    })
+}
+
 pub fn dialect(root: &Node) -> Result<Dialect, Diagnostic> {
-    Ok(root.section("database").read("model", model)?.unwrap_or_default())
+    let table = root.section("database");
+    let named = table.read("model", model)?;
+    let Some(db) = db(root)? else { return Ok(named.unwrap_or_default()) };
+    let implied = if matches!(db, "mysql:" | "mariadb:") { Dialect::Mysql } else { Dialect::Postgres };
+    match table.get("model").filter(|node| node.span.is_some() && named != Some(implied)) {
+        Some(node) => Err(node.error(format!("must be \"{implied}\" beside `db = \"{db}\"`"))),
+        None => Ok(named.unwrap_or(implied)),
+    }
 }
 
 /// All databases, `main` first. The others take from `[database]` what they leave out.

@@ -15,7 +15,7 @@ use super::{Invariant, Overrides, Scenario, expect};
 use crate::source::Diagnostic;
 use crate::sql::Condition;
 
-const KEYS: &[&str] = &["title", "description", "topic", "engine", "strategies", "allow"];
+const KEYS: &[&str] = &["title", "description", "topic", "db", "engine", "strategies", "allow"];
 const SECTIONS: &[&str] =
     &["params", "load", "check", "database", "databases", "request", "invariant", "strategy", "expect"];
 

@@ -61,6 +61,12 @@ impl Mysql {
             .with_client_identity(identity);
         Ok(Self { options: driver_options(options)?.ssl_opts(tls), may_be_plain: !is_required })
     }
+
+    /// A throwaway server, which the user's variables and files say nothing about.
+    pub fn on_loopback(port: u16, password: &str) -> Result<Self, Diagnostic> {
+        let options = driver_options(Options::new())?.ip_or_hostname(Some("127.0.0.1")).tcp_port(port);
+        Ok(Self { options: options.user(Some("root")).pass(Some(password)), may_be_plain: true })
+    }
 }
 
 /// The client's variables, and what its option files say about TLS.

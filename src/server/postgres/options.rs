@@ -59,6 +59,17 @@ impl Postgres {
         let tls = tls::connector(mode.to_owned().as_str(), &mut options)?;
         Ok(Self { config: driver_config(&options)?, attempts, tls })
     }
+
+    /// A throwaway server, which the user's variables and files say nothing about.
+    pub fn on_loopback(port: u16, password: &str) -> Result<Self, Diagnostic> {
+        let mut config = Config::new();
+        config.host("127.0.0.1").port(port).user("postgres").password(password);
+        Ok(Self {
+            config,
+            attempts: &[SslMode::Disable],
+            tls: tls::connector("disable", &mut Options::new())?,
+        })
+    }
 }
 
 /// Also puts `sslmode` in place of the older spellings, which outrank a variable as it does.
