@@ -9,7 +9,7 @@ use clap::Args;
 use super::exit::{Exit, Failure};
 use super::interrupt;
 use crate::scenario::{Engine, Overrides, ScenarioFile};
-use crate::server::{self, Address, Durability, Kind, Server};
+use crate::server::{self, Address, Durability, Freeze, Kind, Server};
 use crate::source::{Diagnostic, Sources, printable};
 use crate::sql::Isolation;
 
@@ -69,7 +69,7 @@ impl Database {
             interrupt::defer();
         }
         let server = Server::at(address, durability)?;
-        let greeting = server.greet()?;
+        let greeting = server.greet(give_up)?;
         if !greeting.leftovers.is_empty() {
             let commands: String =
                 greeting.leftovers.iter().map(|line| format!("\n  {}", printable(line))).collect();
@@ -82,6 +82,16 @@ impl Database {
         interrupt::defer();
         Ok(Self { server, product: greeting.product })
     }
+}
+
+/// Ends the process, since the command's own thread is stuck on the server.
+fn give_up(freeze: Freeze) {
+    // The lock keeps back the errors that the server's end causes in other threads.
+    let _stderr = std::io::stderr().lock();
+    interrupt::leave_progress_line();
+    failure(&Sources::default(), freeze.error).print();
+    (freeze.clean_up)();
+    std::process::exit(Exit::Unusable as i32);
 }
 
 /// The server picks the dialect.

@@ -13,7 +13,9 @@ mod sqlite;
 #[cfg_attr(not(unix), path = "throwaway/unsupported.rs")]
 mod throwaway;
 mod tls;
+mod watchdog;
 
+use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -23,7 +25,9 @@ pub use observer::Observer;
 pub use sandbox::{Purpose, Sandbox};
 pub use session::{Request, Session, Timeouts};
 pub use sqlite::SQLITE_LOCKS;
+pub use watchdog::Freeze;
 
+use crate::limits;
 use crate::script::{Control, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, SqlError, Value};
@@ -31,6 +35,9 @@ use throwaway::Throwaway;
 
 /// How long a server may take to accept a connection, or to show that it is still there.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A connection to PostgreSQL keeps this many files open, at most.
+const FILES_PER_CONNECTION: usize = 6;
 
 /// The names of racelab's databases: a run's name, and if the run has several, a number.
 const DATABASE_PATTERN: &str = "^racelab_[0-9a-f]{12}(_[0-9]+)?$";
@@ -185,6 +192,13 @@ struct Login {
     layout: Option<Arc<sqlite::Layout>>,
 }
 
+impl Login {
+    /// For a connection that belongs to no run.
+    fn of_visitor() -> Self {
+        Self { run: "racelab".to_owned(), ..Self::default() }
+    }
+}
+
 /// All that differs between servers, apart from their SQL. `admin` is a connection without a schema.
 trait Driver: Send + Sync {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>>;
@@ -234,6 +248,8 @@ impl Server {
     /// Starts the server if it is a throwaway one, which goes with the last clone.
     /// No error message, here or elsewhere in this module, holds the password.
     pub fn at(address: Address, durability: Durability) -> Result<Self> {
+        // A limit that stays too low is named when it is reached.
+        rlimit::increase_nofile_limit((limits::THREADS * FILES_PER_CONNECTION) as u64).ok();
         let throwaway = address.throwaway.map(|product| Throwaway::start(product, durability)).transpose()?;
         let driver: Arc<dyn Driver> = match (address.kind, &throwaway) {
             (Kind::Postgres, Some(own)) => {
@@ -247,8 +263,12 @@ impl Server {
         Ok(Self { kind: address.kind, place: address.place, driver, throwaway: throwaway.map(Arc::new) })
     }
 
-    pub fn greet(&self) -> Result<Greeting> {
-        let admin = &mut *self.connect(Login { run: "racelab".to_owned(), ..Login::default() })?;
+    /// From now on, another thread calls `on_freeze` if the server stops answering.
+    pub fn greet(&self, on_freeze: fn(Freeze)) -> Result<Greeting> {
+        if self.kind != Kind::Sqlite {
+            self.watch(self.connect(Login::of_visitor())?, on_freeze);
+        }
+        let admin = &mut *self.connect(Login::of_visitor())?;
         let mut leftovers = Vec::new();
         for database in self.driver.abandoned(admin)? {
             leftovers.extend(self.driver.removal(admin, &database)?);
@@ -258,6 +278,7 @@ impl Server {
 
     /// The client libraries would wait for ever for a server that accepts and then says nothing.
     fn connect(&self, login: Login) -> Result<Box<dyn Connection>> {
+        spare_files()?;
         let (driver, (sender, receiver)) = (self.driver.clone(), mpsc::channel());
         thread::spawn(move || sender.send(driver.connect(&login)).ok());
         let silence = |_| Err(unreachable(format!("it did not answer within {} s", PATIENCE.as_secs())));
@@ -269,6 +290,15 @@ impl Server {
             other => other,
         })
     }
+}
+
+/// PostgreSQL's client library panics when it runs out of files. Some stay spare for cleaning up.
+fn spare_files() -> Result<()> {
+    let pipes: io::Result<Vec<_>> = (0..FILES_PER_CONNECTION).map(|_| io::pipe()).collect();
+    pipes.map(drop).map_err(|cause| {
+        let cure = "raise the limit with `ulimit -n`, or use a smaller pool, such as `--set connections=20`";
+        Error::unusable(format!("cannot open another connection: {cause}"), cure)
+    })
 }
 
 fn unreachable(cause: impl std::fmt::Display) -> Error {

@@ -16,10 +16,13 @@ use super::{
 };
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
-/// The settings that the model and the quoting of strings assume, and no limit on a series.
+/// The settings that the model and the quoting of strings assume, and no limit on a series, a result or a wait.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, default_storage_engine = InnoDB, \
-    sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION' \
-    /*!80001 , cte_max_recursion_depth = 4294967295 */ /*M! , max_recursive_iterations = 4294967295 */";
+    sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION', \
+    sql_safe_updates = 0, sql_select_limit = 18446744073709551615, wait_timeout = 2147483 \
+    /*!80001 , cte_max_recursion_depth = 4294967295, max_execution_time = 0 */ \
+    /*M! , max_recursive_iterations = 4294967295, max_statement_time = 0, idle_transaction_timeout = 0, \
+    idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0 */";
 
 const ROW_WAITS: &str = "SELECT waiter.processlist_id, blocker.processlist_id, requesting_engine_lock_id \
     FROM performance_schema.data_lock_waits \

@@ -23,6 +23,14 @@ use super::{
 use crate::sql::{Condition, SqlError, Value};
 use values::{Received, Sent};
 
+/// What racelab assumes about text and time, whatever the role or the server says. A timeout of theirs would
+/// end a wait that the scenario means to have. Older versions lack the last two.
+const SETTINGS: &str = "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; \
+    SET TIME ZONE 'UTC'; SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET extra_float_digits = 1; \
+    SET standard_conforming_strings = on; \
+    SELECT set_config(name, '0', false) FROM unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name \
+    WHERE current_setting(name, true) <> '0'";
+
 /// The options of `CREATE DATABASE` that make text sort as it does in the database that the URL names.
 /// The row is read as JSON, since its columns differ between versions.
 const LOCALE: &str = "SELECT format('ENCODING %s LC_COLLATE %L LC_CTYPE %L', encoding, datcollate, datctype) \
@@ -65,9 +73,7 @@ impl Driver for Postgres {
         let mut connection =
             PostgresConnection { client: self.open(login)?, prepared: FxHashMap::default(), id: 0 };
         let path = login.schema.as_ref().map(|schema| format!("{schema}, ")).unwrap_or_default();
-        connection.run(&format!(
-            "SET search_path = {path}pg_catalog; SET TIME ZONE 'UTC'; SET standard_conforming_strings = on"
-        ))?;
+        connection.run(&format!("SET search_path = {path}pg_catalog; {SETTINGS}"))?;
         connection.id = connection.query("SELECT pg_backend_pid()", &[])?.ids()[0];
         Ok(Box::new(connection))
     }

@@ -4,6 +4,8 @@ mod connections;
 mod counts;
 mod replay;
 mod safety;
+#[cfg(target_os = "linux")]
+mod throwaway;
 
 use mysql::prelude::Queryable;
 use serde_json::Value;

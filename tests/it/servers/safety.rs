@@ -26,8 +26,9 @@ fn long_run_of(db: Db, scenario: &str) -> (Folder, Child) {
 }
 
 #[cfg(unix)]
-fn interrupt(mut child: Child) {
-    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+fn interrupt(mut child: Child, signals: &str) {
+    let script = format!("for signal in {signals}; do kill -s $signal {}; done", child.id());
+    Command::new("sh").args(["-c", &script]).status().unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
 
@@ -51,7 +52,7 @@ fn a_users_constraint_outlives_a_run_that_needs_the_same_extension(db: Db) {
         long_run_of(db, &COUNTER.replace("CREATE TABLE", &format!("{table}; CREATE TABLE")));
     db.ask(&folder, "CREATE EXTENSION IF NOT EXISTS btree_gist");
     db.ask(&folder, table);
-    interrupt(child);
+    interrupt(child, "INT");
     let constraints = "SELECT contype::text FROM pg_constraint WHERE conrelid = 'booking'::regclass";
     assert_eq!(db.ask(&folder, constraints), ["x"]);
     db.ask(&folder, "DROP TABLE booking");
@@ -83,12 +84,78 @@ fn a_failed_run_leaves_nothing(db: Db) {
 }
 
 #[cfg(unix)]
-on!(ctrl_c_leaves_nothing: sqlite, postgres, mysql);
+on!(a_signal_leaves_nothing: sqlite, postgres, mysql);
 #[cfg(unix)]
-fn ctrl_c_leaves_nothing(db: Db) {
-    let (folder, child) = long_run(db);
-    interrupt(child);
+fn a_signal_leaves_nothing(db: Db) {
+    for signals in ["INT", "TERM", "HUP HUP"] {
+        let (folder, child) = long_run(db);
+        interrupt(child, signals);
+        assert_eq!(db.traces(&folder), NONE);
+    }
+}
+
+/// racelab, after some commands of the shell that starts it.
+#[cfg(unix)]
+fn after(commands: &str, folder: &Folder, arguments: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{commands}; exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_racelab")]);
+    shell.args(arguments.split(' ')).current_dir(&folder.0).stdout(Stdio::piped());
+    shell
+}
+
+#[cfg(unix)]
+#[test]
+fn a_run_under_nohup_outlives_its_terminal() {
+    let folder = Folder::with(&COUNTER.replace("100ms", "1s"));
+    let mut child = after("trap '' HUP", &folder, "run a.toml -s naive --db sqlite:.").spawn().unwrap();
+    while Db::Sqlite.traces(&folder).is_empty() && child.try_wait().unwrap().is_none() {}
+    Command::new("sh").args(["-c", &format!("kill -s HUP {}", child.id())]).status().unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+}
+
+#[cfg(unix)]
+on!(a_limit_on_open_files_is_raised_or_named: sqlite, postgres, mysql);
+#[cfg(unix)]
+fn a_limit_on_open_files_is_raised_or_named(db: Db) {
+    let folder = Folder::with(COUNTER);
+    let arguments = format!("run a.toml -s naive -w 80 --db {}", db.url());
+    assert!(after("ulimit -Sn 64", &folder, &arguments).output().unwrap().status.success());
+    let ended = after("ulimit -n 64", &folder, &arguments).output().unwrap();
+    let message = String::from_utf8_lossy(&ended.stderr);
+    assert!(ended.status.code() == Some(4) && message.contains("ulimit -n"), "{message}");
     assert_eq!(db.traces(&folder), NONE);
+}
+
+on!(a_roles_formats_and_timeouts_change_nothing: postgres);
+fn a_roles_formats_and_timeouts_change_nothing(db: Db) {
+    let dated = "day DATE DEFAULT '2030-01-02', span INTERVAL DEFAULT '1 day', n INT NOT NULL)";
+    let scenario =
+        COUNTER.replace("n INT NOT NULL)", dated).replace("counter VALUES", "counter (id, n) VALUES");
+    let invariant =
+        "invariant.printed.assert = \"(SELECT day::text || span::text FROM counter) = '2030-01-021 day'\"";
+    let folder = Folder::with(&format!("{invariant}\n{scenario}"));
+    db.ask(&folder, "CREATE USER hasty CREATEDB");
+    for setting in [
+        "DateStyle = 'SQL, DMY'",
+        "IntervalStyle = iso_8601",
+        "statement_timeout = 50",
+        "lock_timeout = 1",
+        "idle_in_transaction_session_timeout = 1",
+        "idle_session_timeout = 90",
+    ] {
+        db.ask(&folder, &format!("ALTER ROLE hasty SET {setting}"));
+    }
+    let ended =
+        folder.racelab(&format!("run a.toml -s pessimistic --format json --db {}?user=hasty", db.url()));
+    db.ask(&folder, "DROP USER hasty");
+    assert!(ended.stdout.contains(r#""verdict": "ok""#), "{}{}", ended.stdout, ended.stderr);
+}
+
+on!(the_hint_keeps_the_server_and_not_its_password: sqlite, postgres);
+fn the_hint_keeps_the_server_and_not_its_password(db: Db) {
+    let with_password = db.url().replace('@', ":sesame@");
+    let output = Folder::with(COUNTER).output(&format!("run a.toml -s naive --db {with_password}"));
+    assert!(output.contains(&format!("racelab check a.toml --db {} -s naive", db.url())), "{output}");
 }
 
 on!(a_lost_connection_ends_the_run_and_leaves_nothing: postgres, mysql);
