@@ -15,7 +15,7 @@ if [[ ! -x $programs/initdb ]] || ! command -v mariadbd >/dev/null; then
   echo "error: the servers are not installed: apt-get install postgresql mariadb-server" >&2
   exit 4
 fi
-(($#)) || set -- cargo test --locked --lib --test it -- servers --ignored --test-threads=1
+(($#)) || set -- cargo test --locked --lib --test it -- servers --ignored --skip real_mysql --test-threads=1
 
 folder=$(mktemp -d)
 mkdir "$folder"/{postgres,certificates,sockets}

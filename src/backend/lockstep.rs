@@ -151,7 +151,7 @@ fn within_time(start: Instant) -> Result<()> {
         return Ok(());
     }
     let error = Diagnostic::new("a statement neither ends nor shows in the server's lock views");
-    Err(Error::Unusable(error.help("on MySQL, racelab needs `performance_schema` to be on")))
+    Err(Error::Unusable(error.help("on MySQL, `performance_schema` must list racelab's threads")))
 }
 
 /// Extends a `path` of waits to a cycle. A waiter is also blocked by those ahead of it in its queue.

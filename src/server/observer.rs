@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::mysql::HIDDEN_KEY;
 use super::sql::{OWN_PREFIX, as_typed, quoted};
-use super::{Connection, Error, Result, Sandbox};
+use super::{Connection, Error, Kind, Result, Sandbox};
 use crate::analysis::{Finding, Invariant, Ledger};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::plan::Plan;
@@ -31,7 +32,12 @@ impl<'s> Observer<'s> {
         for (_, table) in Ledger::tables().iter().enumerate().filter(|&(id, _)| ledger.keeps(id)) {
             let columns =
                 table.columns.iter().map(|(name, ty)| format!("{} {ty}", quoted(name, kind.dialect())));
-            connection.run(&format!("CREATE TABLE {OWN_PREFIX}{} ({})", table.name, columns.format(", ")))?;
+            let key = if kind == Kind::Mysql { HIDDEN_KEY } else { "" };
+            connection.run(&format!(
+                "CREATE TABLE {OWN_PREFIX}{} ({} {key})",
+                table.name,
+                columns.format(", ")
+            ))?;
         }
         Ok(Self { sandbox, connection, copied: [0; 2] })
     }

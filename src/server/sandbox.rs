@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 
 use super::history::History;
+use super::mysql::HIDDEN_KEY;
 use super::sql::instrumentation::Instrumentation;
 use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, quoted};
 use super::sqlite::Layout;
@@ -197,8 +198,11 @@ impl<'e> Sandbox<'e> {
             return Err(Error::unusable(message, "racelab needs `GRANT XA_RECOVER_ADMIN ON *.* TO …`"));
         }
         // As PostgreSQL's view does, a table in memory ignores its readers' snapshots.
-        connection
-            .run("CREATE TABLE pg_prepared_xacts (gid VARCHAR(200) COLLATE utf8mb4_bin) ENGINE = MEMORY")?;
+        // Some servers have that engine disabled, so it is asked for only if the table will get rows.
+        let engine = if self.prepares() { "MEMORY" } else { "InnoDB" };
+        connection.run(&format!(
+            "CREATE TABLE pg_prepared_xacts (gid VARCHAR(200) COLLATE utf8mb4_bin {HIDDEN_KEY}) ENGINE = {engine}"
+        ))?;
         self.set_clock(connection, EPOCH)
     }
 

@@ -24,10 +24,19 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1,
     /*M! , max_recursive_iterations = 4294967295, max_statement_time = 0, idle_transaction_timeout = 0, \
     idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0 */";
 
-const ROW_WAITS: &str = "SELECT waiter.processlist_id, blocker.processlist_id, requesting_engine_lock_id \
-    FROM performance_schema.data_lock_waits \
-    JOIN performance_schema.threads waiter ON waiter.thread_id = requesting_thread_id \
-    LEFT JOIN performance_schema.threads blocker ON blocker.thread_id = blocking_thread_id ORDER BY 1, 2";
+/// A row lock is listed under the thread that made it, and any thread may remake it, as when the row moves.
+/// Only a table lock is always made by its own transaction, so that tells whose transaction is whose.
+const ROW_WAITS: &str = "WITH owner AS (SELECT DISTINCT engine_transaction_id AS id, processlist_id \
+    FROM performance_schema.data_locks JOIN performance_schema.threads USING (thread_id) WHERE lock_type = 'TABLE') \
+    SELECT waiter.processlist_id, blocker.processlist_id, requesting_engine_lock_id \
+    FROM performance_schema.data_lock_waits JOIN owner waiter ON waiter.id = requesting_engine_transaction_id \
+    LEFT JOIN owner blocker ON blocker.id = blocking_engine_transaction_id ORDER BY 1, 2";
+
+const HAS_ROW_WAITS: &str = "SELECT @@performance_schema AND version() NOT LIKE '%MariaDB%'";
+
+/// A key that no statement sees, for a server that wants one in every table.
+pub const HIDDEN_KEY: &str = "/*!80023 , racelab_key BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY */ \
+    /*M! , racelab_key BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY */";
 
 const BINARY_CHARSET: u16 = 63;
 const UNKNOWN_THREAD: &str = "Unknown thread id";
@@ -69,12 +78,8 @@ impl Driver for Mysql {
     }
 
     fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
-        let mut waits = match self.product(admin)?.starts_with("MariaDB") {
-            true => {
-                mariadb_row_waits(admin)?.into_iter().map(|id| LockWait::unexplained(id, "a row")).collect()
-            }
-            false => row_waits(admin)?,
-        };
+        let has_views = admin.query(HAS_ROW_WAITS, &[])?.ids() == [1];
+        let mut waits = if has_views { row_waits(admin)? } else { row_waits_in_status(admin)? };
         let own = threads(admin, run, "true")?;
         waits.retain(|wait| own.contains(&wait.waiter));
         for (state, description) in [("User lock", "a named lock"), ("Waiting for table%lock", "a table")] {
@@ -135,12 +140,13 @@ fn row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
     Ok(waits.collect())
 }
 
-/// MariaDB's tables of waits are cached for a tenth of a second, and InnoDB's status is not.
-fn mariadb_row_waits(admin: &mut dyn Connection) -> Result<Vec<i64>> {
+/// `information_schema`'s tables of waits are cached for a tenth of a second, and InnoDB's status is not.
+fn row_waits_in_status(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
     let status = admin.query("SHOW ENGINE INNODB STATUS", &[])?.rows.iter().flatten().join("\n");
     let transactions = status.split("\n---TRANSACTION ").skip(1).filter(|text| text.contains("\nLOCK WAIT"));
     Ok(transactions
         .filter_map(|text| text.split_once(" thread id ")?.1.split_once(',')?.0.parse::<i64>().ok())
+        .map(|id| LockWait::unexplained(id, "a row"))
         .collect())
 }
 
@@ -253,10 +259,14 @@ fn failure(error: mysql::Error) -> Error {
         (_, 1040 | 1203 | 1226) => Error::crowded(&message),
         (_, 1044 | 1142 | 1227) => Error::unusable(
             message,
-            "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and to see waits, `PROCESS` on MariaDB \
-             or `SELECT ON performance_schema.*` on MySQL",
+            "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and to see waits, \
+             `SELECT ON performance_schema.*`, or `PROCESS` on MariaDB and where that schema is off",
         ),
         (_, 1053 | 1927 | 4031) => Error::lost(message),
+        (_, 1173 | 3161 | 3750) => Error::unusable(
+            message,
+            "a setting of this server forbids it; a throwaway server (`--db mysql:` or `mariadb:`) has none",
+        ),
         (_, 1021 | 1114 | 1290) => Error::unusable(message, "see the server's log"),
         _ => Error::rejected(Kind::Mysql, message),
     }

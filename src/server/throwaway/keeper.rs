@@ -45,6 +45,7 @@ impl Keeper {
             .arg(signal.as_str().trim_start_matches("SIG"))
             // The user's PATH may name nothing but the server's programs.
             .env_clear()
+            .current_dir("/")
             .stdin(Stdio::piped())
             .stdout(absence)
             .stderr(Stdio::null())

@@ -7,9 +7,13 @@
 
 trap '' HUP INT TERM "$2"
 cat <&1 >/dev/null &
+until_all_are_gone=$!
 read -r _
 kill -s "$2" 0
 # A member that is stopped must run to take the signal.
 kill -s CONT 0
-wait
+# PostgreSQL gives its backends five seconds.
+(sleep 6; kill -s KILL "$until_all_are_gone") &
+wait "$until_all_are_gone"
 rm -rf "$1"
+kill -s KILL 0

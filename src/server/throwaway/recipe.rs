@@ -41,7 +41,7 @@ impl Recipe {
                 .args(["--pwfile", PASSWORD_FILE]),
             Product::Mysql => command
                 .args(self.mysql_options(folder, Durability::None))
-                .args(["--initialize-insecure", "--innodb-fast-shutdown=2"]),
+                .arg("--initialize-insecure"),
             Product::Mariadb => command
                 .args(self.mysql_options(folder, Durability::None))
                 .args(["--skip-test-db", "--skip-name-resolve"]),
