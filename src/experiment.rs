@@ -1,13 +1,21 @@
 //! One scenario under one strategy, made ready to run: rewritten, set up and compiled.
+//!
+//! An experiment is *bound* if the model takes its whole file: every statement has a plan, all strategies can
+//! be derived, and lost updates are counted. Otherwise it is *opaque*, and runs only on a server: its catalogs
+//! are empty, and each statement is a [`Command::Opaque`], but for those that steer transactions.
+//!
+//! [`scenario_for_server`] reads a file in whichever way it can be read. [`Experiment::prepare`] and
+//! [`Experiment::stepwise`] take both kinds of scenario, and [`Experiment::is_opaque`] tells them apart.
 
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use crate::analysis::{Finding, Invariants, LOST_UPDATE};
 use crate::handler::{self, Compiled, LostUpdates, Plain, Program, RandomSource};
 use crate::limits;
 use crate::model::{Settings, Setup, Storage};
 use crate::plan::{Command, Plan};
-use crate::scenario::{Base, Scenario, SetupStatement, Strategy, Trigger};
+use crate::scenario::{Base, Overrides, Scenario, ScenarioFile, SetupStatement, Strategy, Trigger};
 use crate::schema::Catalog;
 use crate::script::{Block, Control};
 use crate::source::Diagnostic;
@@ -25,6 +33,25 @@ pub struct Experiment {
     pub programs: Vec<Program>,
     pub effects: Vec<String>,
     pub invariants: Invariants,
+}
+
+/// Reads a file for a real server: as the model does if the model takes all of it, and else opaque.
+pub fn scenario_for_server(file: &ScenarioFile, overrides: &Overrides) -> Result<Scenario, Diagnostic> {
+    let bound = file.scenario(overrides).and_then(|scenario| {
+        scenario
+            .strategies
+            .par_iter()
+            .map(|strategy| Experiment::prepare(&scenario, strategy).map(drop))
+            .find_first(Result::is_err)
+            .unwrap_or(Ok(()))?;
+        Ok(scenario)
+    });
+    bound.or_else(|refusal| {
+        let place =
+            refusal.span.map(|span| format!("{}: ", file.sources().location(span))).unwrap_or_default();
+        let why = place + refusal.message.lines().next().unwrap_or_default();
+        file.scenario(&Overrides { opaque_because: Some(why), ..overrides.clone() })
+    })
 }
 
 /// A scenario's scripts under a strategy.
@@ -150,6 +177,10 @@ impl Experiment {
         }
     }
 
+    pub fn is_opaque(&self) -> bool {
+        self.scenario.opaque_because.is_some()
+    }
+
     /// The number of requests in the load, not counting messages and background jobs.
     pub fn requests(&self) -> u64 {
         let loaded = self.scenario.requests.iter().filter(|request| request.trigger == Trigger::Load);
@@ -194,6 +225,7 @@ impl Experiment {
                 Command::Control(control) => matches!(control, Control::SetLockTimeout { .. }),
                 Command::LockTables { nowait, .. } => *nowait,
                 Command::TwoPhase(..) => false,
+                Command::Opaque(_) => true,
             })
     }
 

@@ -132,6 +132,14 @@ impl Snippet {
         }
     }
 
+    /// The offset in `text` of a token's start or end.
+    pub fn offset_of(&self, location: Location) -> usize {
+        let in_file = location.column.saturating_sub(1) as u32;
+        let (text, file) =
+            self.anchors.iter().rfind(|anchor| anchor.1 <= in_file).copied().unwrap_or_default();
+        self.text.floor_char_boundary((text + in_file - file) as usize)
+    }
+
     /// The place in the file of a range of `text`.
     pub fn span(&self, range: Range<usize>) -> Option<Span> {
         self.position(range).filter(|span| span.file != NO_FILE)

@@ -34,7 +34,7 @@ pub struct Invariant {
     pub name: String,
     pub at: When,
     pub claim: Claim,
-    /// For `assert`, one value: the claim. For `no_rows`, the query.
+    /// For `assert`, one value: the claim. For `no_rows`, the query. For an opaque claim, an empty plan.
     pub plan: Plan,
     /// The subqueries of an `assert`, whose values explain a failure.
     parts: Vec<(String, Plan)>,
@@ -52,6 +52,11 @@ enum Origin {
 pub trait Observer {
     /// No more than `enough` of the rows are needed.
     fn rows(&mut self, plan: &Plan, enough: usize) -> Result<Vec<Row>, SqlError>;
+
+    /// The names of the columns in the plan's rows.
+    fn columns(&self, plan: &Plan) -> Vec<String> {
+        plan.columns.iter().map(|column| column.name.clone()).collect()
+    }
 }
 
 impl Invariants {
@@ -83,6 +88,13 @@ impl Invariants {
                     ledger.want(table, plan.columns_read(source.slot));
                     ledger.shows_order |= plan.queries().into_iter().any(Query::shows_order);
                 }
+            }
+        }
+        for (id, table) in Ledger::tables().iter().enumerate() {
+            let reads_it = |invariant: &Invariant| matches!(&invariant.claim, Claim::Opaque { query, .. } if query.text.to_lowercase().contains(&table.name));
+            if all.iter().any(reads_it) {
+                ledger.want(id, 0..table.columns.len());
+                ledger.shows_order = true;
             }
         }
         Ok(Self { all, origins, ledger })
@@ -139,6 +151,12 @@ impl Invariant {
         let mut constants = |name: &str| scenario.constant(name).map(Expr::Const);
         let mut parts = Vec::new();
         let plan = match &invariant.claim {
+            Claim::Opaque { query, is_assertion } => {
+                query.variables().iter().try_for_each(|name| scenario.constant(name).map(drop))?;
+                let subqueries = query.subqueries().into_iter().filter(|_| *is_assertion);
+                parts.extend(subqueries.map(|text| (text.to_owned(), Plan::default())));
+                Plan { never_waits: true, ..Plan::default() }
+            }
             Claim::NoRows(query) => Binder::new(catalog, externals, &mut constants).plan_query(query)?,
             Claim::Assert(claim) => {
                 let plan = Binder::new(catalog, externals, &mut constants).plan_values(&[claim])?;
@@ -162,14 +180,14 @@ impl Invariant {
             (Some((text, _)), _) => format!("SELECT {text}"),
             (None, Claim::Assert(claim)) => format!("SELECT {}", sql_text(&**claim, dialect)),
             (None, Claim::NoRows(query)) => sql_text(&**query, dialect),
+            (None, Claim::Opaque { query, .. }) => query.text.clone(),
         }
     }
 
     pub fn holds(&self, observer: &mut impl Observer) -> Result<bool, SqlError> {
-        Ok(match (&self.claim, observer.rows(&self.plan, 1)?.first()) {
-            (Claim::NoRows(_), row) => row.is_none(),
-            (Claim::Assert(_), Some(row)) => truth_of(&row[0])? == Some(true),
-            (Claim::Assert(_), None) => false,
+        Ok(match observer.rows(&self.plan, 1)?.first() {
+            Some(row) => self.claim.is_assertion() && truth_of(&row[0])? == Some(true),
+            None => !self.claim.is_assertion(),
         })
     }
 
@@ -191,15 +209,16 @@ impl Invariant {
 
     fn explain(&self, observer: &mut impl Observer) -> String {
         let name = &self.name;
-        match (observer.rows(&self.plan, usize::MAX), &self.claim) {
+        match (observer.rows(&self.plan, usize::MAX), self.claim.is_assertion()) {
             (Err(_), _) => format!("{name} is false."),
-            (Ok(rows), Claim::NoRows(_)) => {
-                let shown = rows.iter().take(ROWS_SHOWN).map(|row| self.describe(row)).join(", ");
+            (Ok(rows), false) => {
+                let columns = observer.columns(&self.plan);
+                let shown = rows.iter().take(ROWS_SHOWN).map(|row| describe(&columns, row)).join(", ");
                 let rest =
                     rows.len().checked_sub(ROWS_SHOWN + 1).map(|more| format!(" and {} more", more + 1));
                 format!("{name} is false: its query finds {shown}{}.", rest.unwrap_or_default())
             }
-            (Ok(rows), Claim::Assert(_)) => {
+            (Ok(rows), true) => {
                 let state = if rows.first().is_some_and(|row| row[0].is_null()) { "NULL" } else { "false" };
                 let value = |(text, plan): &(String, Plan)| {
                     Some(format!("{text} is {}", observer.rows(plan, 1).ok()?.first()?[0]))
@@ -211,14 +230,13 @@ impl Invariant {
             }
         }
     }
+}
 
-    fn describe(&self, row: &Row) -> String {
-        let named =
-            self.plan.columns.iter().zip(row.iter()).filter(|(column, _)| column.name != UNNAMED_COLUMN);
-        match named.map(|(column, value)| format!("{} = {value}", column.name)).join(", ") {
-            values if values.is_empty() => "a row".to_owned(),
-            values => format!("({values})"),
-        }
+fn describe(columns: &[String], row: &Row) -> String {
+    let named = columns.iter().zip(row.iter()).filter(|(column, _)| *column != UNNAMED_COLUMN);
+    match named.map(|(column, value)| format!("{column} = {value}")).join(", ") {
+        values if values.is_empty() => "a row".to_owned(),
+        values => format!("({values})"),
     }
 }
 

@@ -16,7 +16,7 @@ mod trials;
 pub use advice::{Candidate, advise};
 pub use anomaly::{Anomaly, name as name_anomaly};
 pub use findings::{Findings, LOST_UPDATE, STUCK, refuse_past_limits};
-pub use invariant::{Invariant, Invariants};
+pub use invariant::{Invariant, Invariants, Observer};
 pub use ledger::{Ledger, Outcome};
 pub use metric::Metric;
 pub use result::{CheckResult, Finding, HotRow, Latency, RunResult, TimeSpent, Verdict};

@@ -125,6 +125,7 @@ impl Shared {
             model: self.model,
             isolation: self.level(),
             engine: None,
+            opaque_because: None,
             set: self.set.clone(),
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::database::{self, Database, DatabaseFlag};
 use super::exit::Failure;
 use super::flags::Shared;
+use crate::experiment::scenario_for_server;
 use crate::scenario::{Engine, Overrides, Scenario, ScenarioFile};
 use crate::server::{Address, Durability};
 use crate::source::Diagnostic;
@@ -18,7 +19,7 @@ pub struct Input {
 
 impl Input {
     pub fn read(path: &Path, flags: &Shared, overrides: &Overrides) -> Result<Self, Failure> {
-        Self::of_file(Self::open(path, flags)?, overrides)
+        Self::of_file(Self::open(path, flags)?, |file| file.scenario(overrides))
     }
 
     /// Reads a scenario for the real database that `flag` or the file names, if any, without connecting.
@@ -31,7 +32,8 @@ impl Input {
         let file = Self::open(path, flags)?;
         let address = flag.address(Some(&file))?;
         let overrides = database::overrides(address.as_ref().map(|address| address.kind), overrides)?;
-        Ok((Self::of_file(file, &overrides)?, address))
+        let read = if address.is_some() { scenario_for_server } else { ScenarioFile::scenario };
+        Ok((Self::of_file(file, |file| read(file, &overrides))?, address))
     }
 
     /// As [`Input::for_address`], and connects once the file has proved sound.
@@ -54,9 +56,11 @@ impl Input {
         Ok(ScenarioFile::open(path)?)
     }
 
-    fn of_file(file: ScenarioFile, overrides: &Overrides) -> Result<Self, Failure> {
-        let scenario =
-            file.scenario(overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
+    fn of_file(
+        file: ScenarioFile,
+        read: impl FnOnce(&ScenarioFile) -> Result<Scenario, Diagnostic>,
+    ) -> Result<Self, Failure> {
+        let scenario = read(&file).map_err(|error| Failure::in_sources(file.sources(), error))?;
         Ok(Self { file, scenario, database: None })
     }
 

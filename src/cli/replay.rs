@@ -51,6 +51,11 @@ impl Replay {
         let overrides = self.shared.overrides()?;
         let input =
             Input::for_database(&self.file, &self.shared, overrides, &self.database, Durability::None)?;
+        if let Some(why) = &input.scenario.opaque_because {
+            return Err(input.failure(Diagnostic::new(format!(
+                "a replay starts on the model, which does not take this file ({why})"
+            ))));
+        }
         let scenario = input.scenario.at_check_scope();
         let mut results = self.results(&scenario).map_err(|error| input.failure(error))?;
         if let Some(database) = &input.database {

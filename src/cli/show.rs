@@ -40,7 +40,7 @@ impl Show {
         let rewrites = scenario.strategies.iter().map(|strategy| experiment::rewrite(scenario, strategy));
         let rewrites = rewrites.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;
         let mut report = report::show::report(scenario, &rewrites);
-        if address.is_some_and(|address| address.kind == Kind::Sqlite) {
+        if address.is_some_and(|address| address.kind == Kind::Sqlite) && scenario.opaque_because.is_none() {
             report
                 .blocks
                 .insert(0, Block::Code("sql", textwrap::indent(&textwrap::fill(SQLITE_LOCKS, 96), "-- ")));

@@ -57,6 +57,7 @@ impl Sweep {
         let input = Input::for_database(&self.file, &self.shared, first, &self.database, Durability::Stock)?;
         let database = input.database.as_ref();
         let overrides = database::overrides(database.map(|database| database.server.kind), overrides)?;
+        let overrides = Overrides { opaque_because: input.scenario.opaque_because.clone(), ..overrides };
         let points = self.points(&input, &overrides, &grid, database);
         let points = database::unless_interrupted(input.file.sources(), points)?;
         let sweep = analysis::Sweep { axes: self.vary.clone(), points, metric: self.metric };

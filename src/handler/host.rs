@@ -16,6 +16,8 @@ use crate::sql::{Row, SqlError, Value};
 pub struct Response {
     pub reply: Reply,
     pub reads: Reads,
+    /// The names that a server gave the columns of an opaque statement.
+    pub columns: Vec<String>,
 }
 
 impl Interpreter {

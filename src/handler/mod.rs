@@ -22,13 +22,14 @@ pub use program::Program;
 use crate::fingerprint::Unhashed;
 use crate::limits;
 use crate::model::{Reply, TransactionStatus};
+use crate::plan::{Command, OpaqueCommand};
 use crate::scenario::Faults;
 use crate::script::{Delay, Sql};
 use crate::source::Span;
 use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
 use crate::sql::{Condition, Row, SqlError, Value, same_name};
 use lineage::{Reads, TaintSet};
-use program::{Address, Form, ITERATION, Op, ROWS, Statement, WORKER};
+use program::{Address, Assign, ITERATION, Op, ROWS, Statement, WORKER};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Interpreter {
@@ -360,10 +361,12 @@ impl Interpreter {
             (Ok(response), Some(form)) if self.ending.is_none() => {
                 if let Some(plan) = form.command.plan() {
                     if statement.is_loop {
-                        self.enter_loop(program, form, &response.reply, plan.columns.len());
+                        self.enter_loop(program, &form.assigns, &response.reply, plan.columns.len());
                     }
-                    self.bind_first_row(form, &response.reply);
+                    self.bind_first_row(&form.assigns, &response.reply);
                     self.reads.absorb(&mut response.reads);
+                } else if let Command::Opaque(command) = &form.command {
+                    self.bind_by_name(program, command, statement.is_loop, response);
                 }
                 match self.reads.check_limit() {
                     Ok(()) => self.address += 1,
@@ -378,18 +381,37 @@ impl Interpreter {
         }
     }
 
+    #[cold]
+    fn bind_by_name(
+        &mut self,
+        program: &Program,
+        command: &OpaqueCommand,
+        is_loop: bool,
+        response: &Response,
+    ) {
+        let assign = |(name, variable): &(String, VariableId)| {
+            let column = response.columns.iter().position(|column| column.to_lowercase() == *name)?;
+            Some(Assign { column, variable: *variable, from: TaintSet::default() })
+        };
+        let assigns: Vec<Assign> = command.outputs.iter().filter_map(assign).collect();
+        if is_loop {
+            self.enter_loop(program, &assigns, &response.reply, response.columns.len().max(1));
+        }
+        self.bind_first_row(&assigns, &response.reply);
+    }
+
     #[inline]
-    fn bind_first_row(&mut self, form: &Form, reply: &Reply) {
+    fn bind_first_row(&mut self, assigns: &[Assign], reply: &Reply) {
         self.variables[ROWS] = Value::Int(reply.count as i64);
-        for assign in &form.assigns {
+        for assign in assigns {
             self.variables[assign.variable] = reply.values.get(assign.column).cloned().unwrap_or_default();
             self.reads.assign(assign.variable, assign.from);
         }
     }
 
-    fn enter_loop(&mut self, program: &Program, form: &Form, reply: &Reply, width: usize) {
+    fn enter_loop(&mut self, program: &Program, assigns: &[Assign], reply: &Reply, width: usize) {
         let bound = |row: &[Value]| {
-            form.assigns.iter().map(|assign| (assign.variable, row[assign.column].clone())).collect()
+            assigns.iter().map(|assign| (assign.variable, row[assign.column].clone())).collect()
         };
         self.loops.resize(program.code[self.address].depth.loops, Vec::new());
         self.loops.push(reply.values.chunks(width).rev().map(bound).collect());

@@ -170,6 +170,9 @@ impl Op {
                     match &form.command {
                         Command::Data(plan) => plan.visit(visitor),
                         Command::TwoPhase(_, name) => name.visit(visitor),
+                        Command::Opaque(command) => {
+                            command.inputs.iter().for_each(|input| input.visit(visitor))
+                        }
                         Command::Control(_) | Command::LockTables { .. } => {}
                     }
                 }
@@ -222,6 +225,9 @@ impl Instruction {
         match self.op {
             Op::Let { variable, .. } => vec![variable],
             Op::NextRow { .. } => (program.kept..program.variables.len()).collect(),
+            _ if let Some((_, Form { command: Command::Opaque(command), .. })) = self.forms().next() => {
+                command.outputs.iter().map(|&(_, variable)| variable).chain([ROWS]).collect()
+            }
             _ => self
                 .forms()
                 .flat_map(|(_, form)| form.assigns.iter().map(|assign| assign.variable).chain([ROWS]))

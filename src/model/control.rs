@@ -13,7 +13,7 @@ impl Executor<'_, '_> {
         let session = self.session;
         let is_open = self.db.in_transaction(session);
         match *control {
-            Control::Begin { isolation, read_only, consistent_snapshot } => {
+            Control::Begin { isolation, read_only, consistent_snapshot, .. } => {
                 if self.rules().begin_commits() {
                     self.db.commit(session)?;
                     self.unlock_tables();

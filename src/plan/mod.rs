@@ -14,6 +14,7 @@ mod from;
 mod hints;
 mod insert;
 mod modify;
+mod opaque;
 mod planner;
 mod select;
 mod semijoin;
@@ -25,6 +26,7 @@ use sqlparser::ast::SetOperator;
 
 pub use binder::{Binder, External, prepared_table};
 pub use block::{QueryBlock, TableRef};
+pub use opaque::OpaqueCommand;
 pub use walk::UpdateSite;
 
 use crate::schema::{ColumnId, IndexId, TableId};
@@ -39,8 +41,13 @@ pub type Slot = usize;
 pub enum Command {
     Data(Plan),
     Control(Control),
-    LockTables { tables: Vec<(TableId, TableLock)>, nowait: bool },
+    LockTables {
+        tables: Vec<(TableId, TableLock)>,
+        nowait: bool,
+    },
     TwoPhase(TwoPhase, Expr),
+    /// Only a server takes this.
+    Opaque(Box<OpaqueCommand>),
 }
 
 /// One `SELECT`, `INSERT`, `UPDATE` or `DELETE`, ready to run.

@@ -43,8 +43,10 @@ pub fn report(scenario: &Scenario, rewrites: &[Result<Rewrite, NotApplicable>]) 
 fn rewritten(scenario: &Scenario, strategy: &Strategy, rewrite: &Rewrite) -> Shown {
     let mut setup = IndexMap::new();
     for (place, (database, added)) in scenario.databases.iter().zip(&rewrite.setup).enumerate() {
+        let own = strategy.written_setup.iter().filter(|_| place == 0 && scenario.opaque_because.is_some());
         let statements = strategy.setup.iter().filter(|_| place == 0).chain(added);
-        let text = statements.map(|statement| format!("{};", statement.to_text(scenario.dialect))).join("\n");
+        let statements = statements.map(|statement| format!("{};", statement.to_text(scenario.dialect)));
+        let text = own.map(|sql| sql.text.trim().to_owned()).chain(statements).join("\n");
         setup.extend((!text.is_empty()).then(|| (database.name.clone(), text)));
     }
     Shown {

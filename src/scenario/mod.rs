@@ -25,8 +25,8 @@ pub use node::parse_word;
 pub use overrides::Overrides;
 pub use strategy::{Backoff, Base, LockKind, Strategy};
 
-use crate::script::{self, Block, Delay, Kind};
-use crate::source::{Diagnostic, Span};
+use crate::script::{self, Block, Delay, Kind, Opaque};
+use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::{Dialect, Isolation, Value};
 
 /// The file that `new` writes.
@@ -43,6 +43,8 @@ pub struct Scenario {
     pub dialect: Dialect,
     /// The name and version of the real database that the scenario runs on, if any.
     pub server: Option<String>,
+    /// Why the model does not take the file, if its SQL has been left unread for a server.
+    pub opaque_because: Option<String>,
     /// The parameters, by lower-case name. A fixed duration is an interval; a distribution stays text.
     pub params: IndexMap<String, Value>,
     /// `[load]` itself, which setup and invariants read as `:workers` and `:repeat`.
@@ -159,7 +161,10 @@ impl Scope {
 #[derive(Clone, Debug)]
 pub struct Database {
     pub name: String,
+    /// The setup as the model reads it: nothing, in an opaque scenario.
     pub setup: Arc<[SetupStatement]>,
+    /// The setup as a server gets it: the `setup_file`, and then the `setup`.
+    pub written_setup: Arc<[Snippet]>,
     pub isolation: Isolation,
     /// Whether `:rows` counts changed rows in place of matched ones.
     pub counts_changed_rows: bool,
@@ -251,6 +256,17 @@ pub struct Invariant {
 pub enum Claim {
     Assert(Box<ast::Expr>),
     NoRows(Box<ast::Query>),
+    /// A query that only a server reads, which selects an `assert` or is a `no_rows`.
+    Opaque {
+        query: Opaque,
+        is_assertion: bool,
+    },
+}
+
+impl Claim {
+    pub fn is_assertion(&self) -> bool {
+        matches!(self, Self::Assert(_) | Self::Opaque { is_assertion: true, .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]

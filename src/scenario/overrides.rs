@@ -21,6 +21,8 @@ pub struct Overrides {
     pub model: Option<Dialect>,
     pub isolation: Option<Isolation>,
     pub engine: Option<Engine>,
+    /// Leaves all SQL unread, for a server, since the model has this to say against it.
+    pub opaque_because: Option<String>,
     /// Names and values. A name is a parameter, a load key, a cost, a strategy option, or a key's dotted path.
     pub set: Vec<(String, String)>,
 }

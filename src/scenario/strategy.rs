@@ -8,6 +8,7 @@ use strum::{Display, EnumString, VariantNames};
 
 use super::{Faults, SetupStatement};
 use crate::script::Block;
+use crate::source::Snippet;
 use crate::sql::{Condition, Isolation, Value, WaitPolicy};
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,7 @@ pub struct Strategy {
     pub faults: IndexMap<String, Faults>,
     /// More setup for the main database.
     pub setup: Arc<[SetupStatement]>,
+    pub written_setup: Arc<[Snippet]>,
     pub isolation: Option<Isolation>,
     pub admit: Option<usize>,
     pub lock_timeout: Option<Duration>,

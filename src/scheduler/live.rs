@@ -46,7 +46,7 @@ fn run_in(sandbox: &Sandbox, seed: u64, speed: f64, progress: &Progress) -> Resu
         threads::drive(Load::new(experiment, remote, seed, true), speed, progress, is_stuck, recall)?;
     load.runtime.backend.take_failure().and(failure)?;
     let lost_updates = sandbox.lost_updates();
-    load.add_lost_updates(lost_updates.unwrap_or(0));
+    load.add_lost_updates(*lost_updates.as_ref().unwrap_or(&0));
     let (mut result, mut remote) = load.conclude();
     remote.take_failure()?;
     if let Err(why) = lost_updates {

@@ -10,7 +10,7 @@ mod tests;
 
 use sqlparser::ast;
 
-pub use setup::{SetupStatement, is_implied, parse_setup, unqualified};
+pub use setup::{SetupStatement, is_implied, parse_setup};
 
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type};

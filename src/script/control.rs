@@ -26,11 +26,14 @@ pub(super) fn parse(cursor: &mut Cursor) -> Result<Option<Sql>, Diagnostic> {
         return lock_tables(cursor).map(Some);
     }
     let control = if cursor.eat("BEGIN") {
+        // These are SQLite's words. With a write-ahead log, the first two mean the same.
+        let immediate = cursor.is_opaque() && cursor.eat_one_of("IMMEDIATE EXCLUSIVE");
+        _ = cursor.is_opaque() && cursor.eat("DEFERRED");
         cursor.eat_one_of("WORK TRANSACTION");
-        begin(cursor)?
+        begin(cursor, immediate)?
     } else if cursor.eat("START") {
         cursor.expect("TRANSACTION")?;
-        begin(cursor)?
+        begin(cursor, false)?
     } else if cursor.eat_one_of("COMMIT END") {
         end(cursor, Control::Commit)?
     } else if cursor.eat_one_of("ROLLBACK ABORT") {
@@ -91,13 +94,13 @@ fn modes(cursor: &mut Cursor) -> Result<Modes, Diagnostic> {
     }
 }
 
-fn begin(cursor: &mut Cursor) -> Result<Control, Diagnostic> {
+fn begin(cursor: &mut Cursor, immediate: bool) -> Result<Control, Diagnostic> {
     let Modes { isolation, read_only, consistent_snapshot } = modes(cursor)?;
     if isolation.is_some() {
         let cure = "put `SET TRANSACTION ISOLATION LEVEL …;` before `BEGIN;`";
         only_on(Dialect::Postgres, cursor, "BEGIN ISOLATION LEVEL", cure)?;
     }
-    Ok(Control::Begin { isolation, read_only: read_only == Some(true), consistent_snapshot })
+    Ok(Control::Begin { isolation, read_only: read_only == Some(true), consistent_snapshot, immediate })
 }
 
 fn end(cursor: &mut Cursor, ending: Control) -> Result<Control, Diagnostic> {

@@ -3,20 +3,41 @@
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::syntax;
+use super::split::first_statement;
 use super::tokens::{is_one_of, phrase_length, span_of};
-use crate::source::{Diagnostic, Span};
+use super::{Opaque, syntax};
+use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
 
 pub(super) struct Cursor<'a> {
     tokens: &'a [TokenWithSpan],
     pub position: usize,
     pub dialect: Dialect,
+    /// The script's text, if its statements are to stay opaque.
+    pub opaque_text: Option<&'a Snippet>,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(tokens: &'a [TokenWithSpan], dialect: Dialect) -> Self {
-        Self { tokens, position: 0, dialect }
+        Self { tokens, position: 0, dialect, opaque_text: None }
+    }
+
+    pub fn is_opaque(&self) -> bool {
+        self.opaque_text.is_some()
+    }
+
+    /// Moves past the next statement, or only past `length` tokens, and returns that SQL as it was written.
+    pub fn opaque(&mut self, length: Option<usize>) -> Option<Opaque> {
+        let snippet = self.opaque_text?;
+        let offset = |location| snippet.offset_of(location);
+        // A hint may stand before the first token.
+        let start = self.tokens[..self.position].last().map_or(0, |last| offset(last.span.end));
+        let next = length.and_then(|length| self.rest().get(length));
+        let end = next.map_or(snippet.text.len(), |next| offset(next.span.start));
+        let written = first_statement(&snippet.text[start..end], self.dialect);
+        let (start, end) = (start + written.start, start + written.end);
+        self.position += self.rest().iter().take_while(|next| offset(next.span.start) < end).count().max(1);
+        Some(Opaque { text: snippet.text[start..end].to_owned(), dialect: self.dialect })
     }
 
     fn rest(&self) -> &'a [TokenWithSpan] {

@@ -6,6 +6,7 @@ mod delay;
 mod foreign;
 pub mod lexer;
 mod limits;
+mod opaque;
 mod parse;
 mod print;
 mod respell;
@@ -22,7 +23,8 @@ use std::time::Duration;
 use sqlparser::ast::{self, Expr, Ident, ObjectName};
 
 pub use delay::Delay;
-pub use parse::parse;
+pub use opaque::{Opaque, SessionLock};
+pub use parse::{parse, parse_opaque};
 pub use print::print;
 pub use row_lock::RowLock;
 pub use split::{Piece, split};
@@ -51,7 +53,7 @@ pub enum Kind {
     Let { name: String, value: Box<Expr> },
     If { branches: Vec<(Expr, Block)>, otherwise: Block },
     While { condition: Box<Expr>, body: Block },
-    ForEach { query: Box<ast::Statement>, body: Block },
+    ForEach { query: Sql, body: Block },
     Break,
     Continue,
     Try { body: Block, handlers: Vec<Handler> },
@@ -97,14 +99,22 @@ impl Kind {
     /// The `SELECT`, `INSERT`, `UPDATE` or `DELETE` that this runs, alone or as the head of a loop.
     pub fn data(&self) -> Option<&ast::Statement> {
         match self {
-            Self::Sql(Sql::Data(data)) | Self::ForEach { query: data, .. } => Some(data),
+            Self::Sql(Sql::Data(data)) | Self::ForEach { query: Sql::Data(data), .. } => Some(data),
             _ => None,
         }
     }
 
     pub fn data_mut(&mut self) -> Option<&mut ast::Statement> {
         match self {
-            Self::Sql(Sql::Data(data)) | Self::ForEach { query: data, .. } => Some(data),
+            Self::Sql(Sql::Data(data)) | Self::ForEach { query: Sql::Data(data), .. } => Some(data),
+            _ => None,
+        }
+    }
+
+    /// The statement that this runs, alone or as the head of a loop, if only a server reads it.
+    pub fn opaque(&self) -> Option<&Opaque> {
+        match self {
+            Self::Sql(Sql::Opaque(opaque)) | Self::ForEach { query: Sql::Opaque(opaque), .. } => Some(opaque),
             _ => None,
         }
     }
@@ -170,6 +180,8 @@ pub enum Sql {
     },
     /// A step of two-phase commit, with the transaction's name.
     TwoPhase(TwoPhase, Box<Expr>),
+    /// Any other statement, in a script that is read for a server alone.
+    Opaque(Opaque),
 }
 
 /// A statement about the transaction or the session, with no names to resolve.
@@ -179,6 +191,8 @@ pub enum Control {
         isolation: Option<Isolation>,
         read_only: bool,
         consistent_snapshot: bool,
+        /// SQLite's `BEGIN IMMEDIATE`, which takes the write lock.
+        immediate: bool,
     },
     Commit,
     Rollback,
@@ -205,7 +219,7 @@ pub enum Control {
 
 impl Control {
     pub const PLAIN_BEGIN: Self =
-        Self::Begin { isolation: None, read_only: false, consistent_snapshot: false };
+        Self::Begin { isolation: None, read_only: false, consistent_snapshot: false, immediate: false };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

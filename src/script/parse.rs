@@ -6,7 +6,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 use strum::VariantNames;
 
 use super::cursor::Cursor;
-use super::syntax::{parse_tokens, starts_statement};
+use super::syntax::{missing_semicolon, parse_tokens, starts_statement};
 use super::tokens::{bare_word, is_one_of, phrase_length, span_of, tokenize_queries};
 use super::{Block, DatabaseName, Handler, Kind, Pause, Sql, Statement, control, limits};
 use crate::source::{Diagnostic, Snippet, Span};
@@ -20,9 +20,23 @@ const OTHER_STATEMENTS: &str = "BEGIN START COMMIT ROLLBACK SAVEPOINT RELEASE SE
                                 WHILE FOR BREAK CONTINUE TRY CATCH RAISE SLEEP EFFECT RETURN REJECT RETRY USE SEND";
 const BLOCK_ENDS: &str = "END ELSIF ELSEIF ELSE CATCH";
 
+/// The first words of the statements that no list above has, and that some server takes.
+const RARE_STATEMENTS: &str = "TABLE REFRESH REINDEX CLUSTER MOVE CLOSE PREPARE DEALLOCATE UNLISTEN DISCARD OPTIMIZE REPAIR \
+                               CHECK CHECKSUM HANDLER SIGNAL DESCRIBE PRAGMA ATTACH DETACH LOAD FLUSH KILL LOCK SET";
+
 pub fn parse(snippet: &Snippet, dialect: Dialect) -> Result<Block, Diagnostic> {
+    whole(Cursor::new(&tokenize_queries(snippet, dialect)?, dialect))
+}
+
+/// Reads only the control flow and the statements that steer transactions. All other SQL stays as it was written.
+pub fn parse_opaque(snippet: &Snippet, dialect: Dialect) -> Result<Block, Diagnostic> {
     let tokens = tokenize_queries(snippet, dialect)?;
     let mut cursor = Cursor::new(&tokens, dialect);
+    cursor.opaque_text = Some(snippet);
+    whole(cursor)
+}
+
+fn whole(mut cursor: Cursor) -> Result<Block, Diagnostic> {
     let script = block(&mut cursor, Within::default())?;
     match cursor.peek() {
         Token::EOF => Ok(script),
@@ -114,8 +128,8 @@ fn loop_body(
     Ok((body, head))
 }
 
-fn loop_query(cursor: &mut Cursor) -> Result<Box<ast::Statement>, Diagnostic> {
-    if !at_data(cursor) {
+fn loop_query(cursor: &mut Cursor) -> Result<Sql, Diagnostic> {
+    if !at_data(cursor) && !at_opaque(cursor) {
         return Err(cursor.expected("a query").help("write `FOR EACH SELECT … DO … END FOR;`"));
     }
     let tokens = cursor.rest_of_statement();
@@ -131,13 +145,16 @@ fn loop_query(cursor: &mut Cursor) -> Result<Box<ast::Statement>, Diagnostic> {
             .at(span_of(tokens))
             .help("write `FOR EACH SELECT … DO … END FOR;`, with no semicolon before `DO`"));
     };
+    if let Some(query) = cursor.opaque(Some(end)) {
+        return Ok(Sql::Opaque(query));
+    }
     let query = data(cursor, &tokens[..end])?;
     if !returns_rows(&query) {
         return Err(Diagnostic::new("`FOR EACH` needs a statement that returns rows")
             .at(span_of(&tokens[..end]))
             .help("use a `SELECT`, or add `RETURNING`"));
     }
-    Ok(query)
+    Ok(Sql::Data(query))
 }
 
 fn returns_rows(statement: &ast::Statement) -> bool {
@@ -204,6 +221,10 @@ fn close(cursor: &mut Cursor, keyword: &str, head: Option<Span>) -> Result<(), D
 
 /// A statement without a body.
 fn simple(cursor: &mut Cursor, within: Within) -> Result<Kind, Diagnostic> {
+    if at_opaque(cursor) {
+        refuse_missing_semicolon(cursor.rest_of_statement())?;
+        return Ok(Kind::Sql(Sql::Opaque(cursor.opaque(None).expect("the cursor has the text"))));
+    }
     if at_data(cursor) {
         return Ok(Kind::Sql(Sql::Data(data(cursor, cursor.rest_of_statement())?)));
     }
@@ -252,6 +273,31 @@ fn not_a_statement(word: &str, written: &ast::Ident) -> Diagnostic {
             &written.to_string(),
             DATA.split(' ').chain(OTHER_STATEMENTS.split(' ')),
         )
+    }
+}
+
+/// Whether the next statement goes to the server unread. A session has to follow those that steer its transactions.
+fn at_opaque(cursor: &Cursor) -> bool {
+    const FOLLOWED_SETTINGS: &str = "TRANSACTION CHARACTERISTICS lock_timeout innodb_lock_wait_timeout autocommit \
+                                     @@innodb_lock_wait_timeout @@autocommit";
+    let mut words = cursor.rest_of_statement().iter().take(4);
+    let is_followed = cursor.at_one_of("XA")
+        || cursor.at_one_of("SET PREPARE") && words.any(|next| is_one_of(&next.token, FOLLOWED_SETTINGS));
+    let is_sql = [SCHEMA_CHANGES, UNMODELLED, RARE_STATEMENTS].iter().any(|words| cursor.at_one_of(words));
+    cursor.is_opaque() && !is_followed && (is_sql || at_data(cursor))
+}
+
+/// A server would take a `COMMIT` that lacks the semicolon before it for an alias.
+fn refuse_missing_semicolon(statement: &[TokenWithSpan]) -> Result<(), Diagnostic> {
+    match statement {
+        [.., last, next]
+            if is_one_of(&next.token, "BEGIN COMMIT ROLLBACK RETURN RETRY BREAK CONTINUE RAISE")
+                && !is_one_of(&last.token, "AS BY SELECT RETURNING WHERE AND OR NOT")
+                && !matches!(last.token, Token::Period | Token::Comma | Token::Eq) =>
+        {
+            Err(missing_semicolon(last, next))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -60,7 +60,7 @@ impl Printer {
                 "END WHILE".to_owned()
             }
             Kind::ForEach { query, body } => {
-                self.body(&format!("FOR EACH {} DO", sql_text(&**query, dialect)), body);
+                self.body(&format!("FOR EACH {} DO", query.to_text(dialect)), body);
                 "END FOR".to_owned()
             }
             Kind::Try { body, handlers } => {

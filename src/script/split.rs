@@ -42,6 +42,11 @@ pub fn split(snippet: &Snippet, dialect: Dialect) -> Vec<Piece> {
     pieces
 }
 
+/// The place of the statement that a text starts with.
+pub(super) fn first_statement(text: &str, dialect: Dialect) -> Range<usize> {
+    statement(&mut Lexer::new(text, dialect), text, ";", dialect).0
+}
+
 /// The offset past the line end that follows `offset`.
 fn line_end(text: &str, offset: usize) -> usize {
     text[offset..].find('\n').map_or(text.len(), |length| offset + length + 1)

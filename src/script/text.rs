@@ -106,6 +106,7 @@ impl Sql {
         let ControlFlow::Continue(()) = match &mut filled {
             Self::Data(statement) => traverse::expressions_mut(statement, fill),
             Self::TwoPhase(_, name) => traverse::expressions_mut(name, fill),
+            Self::Opaque(statement) => return statement.filled_in(value_of),
             Self::Control(_) | Self::LockTables { .. } => ControlFlow::Continue(()),
         };
         filled.to_text(dialect)
@@ -117,6 +118,7 @@ impl Sql {
     pub fn to_text(&self, dialect: Dialect) -> String {
         match self {
             Self::Data(statement) => sql_text(&**statement, dialect),
+            Self::Opaque(statement) => statement.text.clone(),
             Self::Control(control) => control_text(control, dialect),
             Self::LockTables { tables, nowait } => lock_text(tables, *nowait, dialect),
             Self::TwoPhase(step, name) => {
@@ -129,7 +131,8 @@ impl Sql {
 
 fn control_text(control: &Control, dialect: Dialect) -> String {
     match control {
-        &Control::Begin { isolation, read_only, consistent_snapshot } => {
+        Control::Begin { immediate: true, .. } => "BEGIN IMMEDIATE".to_owned(),
+        &Control::Begin { isolation, read_only, consistent_snapshot, .. } => {
             begin_text(isolation, read_only, consistent_snapshot, dialect)
         }
         Control::Commit => "COMMIT".to_owned(),

@@ -2,12 +2,14 @@
 //! database there; a [`Session`] is one connection to a sandbox, which runs a worker's statements.
 
 mod address;
+mod confinement;
 mod history;
 mod mysql;
 mod observer;
 mod postgres;
 mod sandbox;
 mod session;
+mod setup;
 mod sql;
 mod sqlite;
 #[cfg_attr(not(unix), path = "throwaway/unsupported.rs")]
@@ -125,6 +127,7 @@ pub enum Durability {
 /// What a statement returned.
 #[derive(Debug, Default)]
 pub struct Answer {
+    pub columns: Vec<String>,
     pub rows: Vec<Vec<Value>>,
     /// The number of rows returned or matched.
     pub count: u64,
@@ -169,6 +172,16 @@ trait Connection: Send {
     /// Runs a statement and returns its rows. On MySQL, text without values may hold several.
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer>;
 
+    /// Runs a `COPY … FROM stdin`.
+    fn copy_in(&mut self, _statement: &str, _rows: &str) -> Result<()> {
+        Err(Diagnostic::new("only PostgreSQL takes `COPY`").help("dump the rows as `INSERT`s").into())
+    }
+
+    /// Whether a transaction is open. `None` on PostgreSQL, where no other statement begins or ends one.
+    fn is_in_transaction(&mut self) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
     /// Sets how long the connection waits for any lock. `None` is for ever.
     fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()>;
 
@@ -185,9 +198,11 @@ fn lock_timeout_sql(timeout: Option<Duration>, kind: Kind) -> String {
 struct Login {
     /// The name of the run that the connection belongs to.
     run: String,
-    /// The only schema that the connection sees. The one that makes and removes databases has none.
+    /// The schema that holds the connection's tables. The one that makes and removes databases has none.
     schema: Option<String>,
     counts_changed_rows: bool,
+    /// Whether scripts change the schema, which a statement that was prepared earlier may not survive.
+    has_changing_schema: bool,
     /// What the tables of an SQLite database call back into.
     layout: Option<Arc<sqlite::Layout>>,
 }

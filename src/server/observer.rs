@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::mysql::HIDDEN_KEY;
 use super::sql::{OWN_PREFIX, as_typed, quoted};
 use super::{Connection, Error, Kind, Result, Sandbox};
-use crate::analysis::{Finding, Invariant, Ledger};
+use crate::analysis::{self, Finding, Invariant, Ledger};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::plan::Plan;
 use crate::scenario::When;
@@ -59,49 +59,68 @@ impl<'s> Observer<'s> {
     }
 
     fn judge(&mut self, invariant: &Invariant) -> Result<Option<Finding>> {
-        let mut trouble = None;
-        // An explanation asks again, and must be of the state that failed.
-        let mut first: Option<Vec<Row>> = None;
-        let finding = invariant.judge(&mut |plan: &Plan, _| {
-            let is_whole = std::ptr::eq(plan, &invariant.plan);
-            let rows = first.clone().filter(|_| is_whole).map_or_else(|| self.ask(invariant, plan), Ok);
-            match rows {
-                Ok(rows) if is_whole => Ok(first.insert(rows).clone()),
-                Ok(rows) => Ok(rows),
-                Err(Error::Statement(error)) if error.condition() != Condition::LockNotAvailable => {
-                    Err(error)
-                }
-                Err(other) => {
-                    trouble.get_or_insert(other);
-                    Err(SqlError::new(Condition::LockNotAvailable, "its tables are locked"))
-                }
-            }
-        });
-        match trouble {
+        let mut inquiry = Inquiry { observer: self, invariant, first: None, trouble: None };
+        let finding = invariant.judge(&mut inquiry);
+        match inquiry.trouble {
             Some(Error::Statement(_)) if invariant.at == When::Always => Ok(None),
             Some(Error::Statement(_)) | None => Ok(finding),
             Some(other) => Err(other.at(invariant.span)),
         }
     }
 
-    fn ask(&mut self, invariant: &Invariant, plan: &Plan) -> Result<Vec<Row>> {
+    fn ask(&mut self, invariant: &Invariant, plan: &Plan) -> Result<(Vec<String>, Vec<Row>)> {
+        let Sandbox { experiment, instrumentation, .. } = self.sandbox;
         let query = invariant.query_of(plan, self.sandbox.kind().dialect());
-        let template = self.sandbox.target(0).query(&query, &self.sandbox.instrumentation)?;
-        let rows = self.sandbox.send(&mut *self.connection, &template)?.rows;
-        Ok(self.typed(rows, plan.columns.iter().map(|column| &column.ty)))
+        let template =
+            self.sandbox.target(0).query(&query, &experiment.settings(0).catalog, instrumentation)?;
+        let answer =
+            self.sandbox.send(&mut *self.connection, &template).map_err(|error| self.sandbox.blame(error))?;
+        Ok(match experiment.is_opaque() {
+            true => (answer.columns, answer.rows.into_iter().map(Row::from_iter).collect()),
+            false => {
+                let names = plan.columns.iter().map(|column| column.name.clone()).collect();
+                (names, self.typed(answer.rows, plan.columns.iter().map(|column| &column.ty)))
+            }
+        })
+    }
+
+    /// The scenario's tables in all its databases, by the server's own catalog, as SQL names them.
+    pub fn tables(&mut self) -> Result<Vec<String>> {
+        let (kind, run) = (self.sandbox.kind(), self.sandbox.run_name());
+        let all = match kind {
+            Kind::Postgres => {
+                "SELECT table_schema::text AS home, table_name::text AS name FROM information_schema.tables \
+                WHERE table_type = 'BASE TABLE' AND table_schema NOT IN ('pg_catalog', 'information_schema')"
+                    .to_owned()
+            }
+            Kind::Mysql => format!(
+                "SELECT table_schema AS home, table_name AS name FROM information_schema.tables \
+                 WHERE table_type <> 'VIEW' AND instr(table_schema, '{run}') = 1"
+            ),
+            Kind::Sqlite => "SELECT 'main' AS home, name FROM sqlite_schema WHERE type = 'table'".to_owned(),
+        };
+        let sql =
+            format!("SELECT * FROM ({all}) AS listed WHERE name NOT LIKE '{OWN_PREFIX}%' ORDER BY 1, 2");
+        let name = |row: &Vec<Value>| {
+            row.iter().map(|part| quoted(&part.to_text(kind.dialect()), kind.dialect())).join(".")
+        };
+        Ok(self.connection.query(&sql, &[])?.rows.iter().map(name).collect())
     }
 
     /// A hash of all rows and prepared transactions. `None` if some table is locked against readers.
     pub fn contents(&mut self) -> Result<Option<Fingerprint>> {
         let in_doubt = self.sandbox.history().in_doubt.keys().sorted().cloned().collect_vec();
         let mut tables = Vec::new();
-        for (database, (settings, _)) in self.sandbox.experiment.databases.iter().enumerate() {
-            for table in 0..settings.catalog.tables.len() {
-                match self.rows(database, table) {
-                    Err(Error::Statement(_)) => return Ok(None),
-                    rows => tables.push(rows?.iter().map(fingerprint).fold(0, Fingerprint::wrapping_add)),
-                }
-            }
+        for table in self.tables()? {
+            // The columns that count lost updates change even when no value does.
+            let is_own = |(column, _): &(&String, &Value)| !column.starts_with(OWN_PREFIX);
+            let answer = match self.connection.query(&format!("SELECT * FROM {table}"), &[]) {
+                Err(Error::Statement(_)) => return Ok(None),
+                answer => answer?,
+            };
+            let hash =
+                |row: &Vec<Value>| fingerprint(&answer.columns.iter().zip(row).filter(is_own).collect_vec());
+            tables.push(answer.rows.iter().map(hash).fold(0, Fingerprint::wrapping_add));
         }
         Ok(Some(fingerprint(&(tables, in_doubt))))
     }
@@ -119,5 +138,38 @@ impl<'s> Observer<'s> {
             row.into_iter().zip(types.clone()).map(|(value, ty)| as_typed(value, ty, dialect)).collect()
         };
         rows.into_iter().map(typed).collect()
+    }
+}
+
+/// The queries by which one invariant is judged.
+struct Inquiry<'a, 's> {
+    observer: &'a mut Observer<'s>,
+    invariant: &'a Invariant,
+    /// The whole claim's columns and rows. An explanation asks again, and must be of the state that failed.
+    first: Option<(Vec<String>, Vec<Row>)>,
+    trouble: Option<Error>,
+}
+
+impl analysis::Observer for Inquiry<'_, '_> {
+    fn rows(&mut self, plan: &Plan, _: usize) -> std::result::Result<Vec<Row>, SqlError> {
+        let is_whole = std::ptr::eq(plan, &self.invariant.plan);
+        let known = self.first.clone().filter(|_| is_whole);
+        match known.map_or_else(|| self.observer.ask(self.invariant, plan), Ok) {
+            Ok(answer) if is_whole => Ok(self.first.insert(answer).1.clone()),
+            Ok((_, rows)) => Ok(rows),
+            Err(Error::Statement(error)) if error.condition() != Condition::LockNotAvailable => Err(error),
+            // A part that is no query by itself is only left out of the explanation.
+            Err(Error::Refused(error)) if !is_whole => {
+                Err(SqlError::new(Condition::DataException, error.message))
+            }
+            Err(other) => {
+                self.trouble.get_or_insert(other);
+                Err(SqlError::new(Condition::LockNotAvailable, "its tables are locked"))
+            }
+        }
+    }
+
+    fn columns(&self, _: &Plan) -> Vec<String> {
+        self.first.iter().flat_map(|(columns, _)| columns).cloned().collect()
     }
 }

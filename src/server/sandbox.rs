@@ -6,20 +6,21 @@ use std::time::{Duration, SystemTime};
 
 use itertools::Itertools;
 
+use super::confinement::Confinement;
 use super::history::History;
 use super::mysql::HIDDEN_KEY;
+use super::setup::{Loader, in_setup};
 use super::sql::instrumentation::Instrumentation;
-use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, quoted};
+use super::sql::{OWN_PREFIX, Obstacle, Scripts, Target, Template, Values, quoted};
 use super::sqlite::Layout;
 use super::{Answer, Connection, Error, Kind, LockWait, Login, Result, Server};
 use crate::experiment::Experiment;
-use crate::handler::program::Instruction;
 use crate::handler::{EPOCH, Interpreter, Program, RandomSource};
 use crate::model::Database;
 use crate::plan::Command;
 use crate::scenario::Trigger;
 use crate::script::Control;
-use crate::source::Diagnostic;
+use crate::source::{Diagnostic, Snippet};
 use crate::sql::expr::Special;
 use crate::sql::{Isolation, Row, Value};
 
@@ -32,9 +33,10 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// Whether the time goes to the server as a value, in place of its own `now()`.
-    fn binds_clock(self, kind: Kind) -> bool {
-        self == Self::Replay || kind == Kind::Sqlite
+    /// Whether the time goes to the server as a value, in place of its own `now()`. Opaque SQL may read
+    /// the server's clock where racelab cannot see it, and so keeps to that one.
+    fn binds_clock(self, kind: Kind, experiment: &Experiment) -> bool {
+        !experiment.is_opaque() && (self == Self::Replay || kind == Kind::Sqlite)
     }
 }
 
@@ -48,8 +50,7 @@ pub struct Sandbox<'e> {
     /// Whether some statement keeps lost updates from being counted.
     is_uncountable: bool,
     layout: Option<Arc<Layout>>,
-    /// For each of the scenario's databases, the schema that holds its tables. On MySQL that is a database.
-    schemas: Vec<String>,
+    pub(super) confinement: Confinement,
     run: Run<'e>,
 }
 
@@ -66,12 +67,16 @@ impl<'e> Sandbox<'e> {
         let (kind, scenario) = (server.kind, &experiment.scenario);
         refuse_the_impossible(kind, experiment, purpose)?;
         let run = format!("{OWN_PREFIX}{:012x}", RandomState::new().hash_one(SystemTime::now()) >> 16);
-        let schemas = (0..scenario.databases.len()).map(|database| format!("{run}_{database}")).collect_vec();
-        let binds_clock = purpose.binds_clock(kind);
-        let main = Target { kind, scenario, schemas: &schemas, database: 0, binds_clock };
+        let mut admin = server.connect(Login { run: run.clone(), ..Login::default() })?;
+        let confinement = Confinement::survey(kind, &mut *admin, &run, scenario)?;
+        let binds_clock = purpose.binds_clock(kind, experiment);
+        let main = Target { kind, scenario, confinement: &confinement, database: 0, binds_clock };
 
-        let mut instrumentation =
-            if purpose == Purpose::Load { instrument(kind, experiment) } else { Vec::new() };
+        let mut instrumentation = if purpose == Purpose::Load && !experiment.is_opaque() {
+            instrument(kind, experiment)
+        } else {
+            Vec::new()
+        };
         let mut is_uncountable = false;
         let scripts = loop {
             match Scripts::new(experiment, main, &instrumentation) {
@@ -81,12 +86,15 @@ impl<'e> Sandbox<'e> {
             }
         };
 
-        let admin = Mutex::new(server.connect(Login { run: run.clone(), ..Login::default() })?);
-        let databases = if kind == Kind::Postgres { vec![run.clone()] } else { schemas.clone() };
-        let mut run = Run { server, name: run, databases: Vec::new(), admin };
+        let each = (0..scenario.databases.len()).map(|database| confinement.name(database));
+        let databases = if kind == Kind::Postgres { vec![run.clone()] } else { each.collect() };
+        let mut run = Run { server, name: run, databases: Vec::new(), admin: Mutex::new(admin) };
         for database in databases {
             server.driver.create(&mut **run.admin(), &run.name, &database)?;
             run.databases.push(database);
+        }
+        if confinement.has_role {
+            confinement.make_role(&mut **run.admin())?;
         }
         let history = Mutex::default();
         let mut sandbox = Self {
@@ -97,12 +105,13 @@ impl<'e> Sandbox<'e> {
             purpose,
             is_uncountable,
             layout: None,
-            schemas,
+            confinement,
             run,
         };
         match kind {
-            Kind::Sqlite => sandbox.copy_the_model()?,
-            _ => (0..scenario.databases.len()).try_for_each(|id| sandbox.set_up(id))?,
+            Kind::Sqlite if !experiment.is_opaque() => sandbox.copy_the_model()?,
+            // On PostgreSQL each setup runs in `public`, which the main database keeps.
+            _ => (0..scenario.databases.len()).rev().try_for_each(|id| sandbox.set_up(id))?,
         }
         Ok(sandbox)
     }
@@ -113,14 +122,19 @@ impl<'e> Sandbox<'e> {
 
     pub(super) fn target(&self, database: usize) -> Target<'_> {
         let (kind, scenario) = (self.kind(), &self.experiment.scenario);
-        let binds_clock = self.purpose.binds_clock(kind);
-        Target { kind, scenario, schemas: &self.schemas, database, binds_clock }
+        let binds_clock = self.purpose.binds_clock(kind, self.experiment);
+        Target { kind, scenario, confinement: &self.confinement, database, binds_clock }
+    }
+
+    pub(super) fn run_name(&self) -> &str {
+        &self.run.name
     }
 
     pub(super) fn connect(&self, database: usize) -> Result<Box<dyn Connection>> {
         self.run.server.connect(Login {
             run: self.run.name.clone(),
-            schema: Some(self.schemas[database].clone()),
+            schema: Some(self.confinement.schema(database)),
+            has_changing_schema: self.scripts.changes_schema,
             counts_changed_rows: self.experiment.settings(database).counts_changed_rows,
             layout: self.layout.clone(),
         })
@@ -137,7 +151,7 @@ impl<'e> Sandbox<'e> {
 
     /// In a replay, MySQL's column defaults and `ON UPDATE` can follow the model's clock too.
     pub(super) fn set_clock(&self, connection: &mut dyn Connection, now: i64) -> Result<()> {
-        if (self.purpose, self.kind()) != (Purpose::Replay, Kind::Mysql) {
+        if self.kind() != Kind::Mysql || !self.target(0).binds_clock {
             return Ok(());
         }
         connection.run(&format!("SET timestamp = {}.{:06}", now / 1_000_000, now % 1_000_000))
@@ -145,48 +159,83 @@ impl<'e> Sandbox<'e> {
 
     /// Sends a statement that no worker runs.
     pub(super) fn send(&self, connection: &mut dyn Connection, template: &Template) -> Result<Answer> {
+        let (text, bound) = self.fill(template)?;
+        connection.query(&text, &bound)
+    }
+
+    /// Sends a statement that is sent only once, and whose rows nobody reads.
+    pub(super) fn perform(&self, connection: &mut dyn Connection, template: &Template) -> Result<()> {
+        let (text, bound) = self.fill(template)?;
+        if bound.is_empty() { connection.run(&text) } else { connection.query(&text, &bound).map(drop) }
+    }
+
+    fn fill(&self, template: &Template) -> Result<(String, Values)> {
         let mut random = RandomSource { now: self.now(), ..RandomSource::new(0, 0) };
         let values = template.values(&Interpreter::default(), &mut random).map_err(Error::Statement)?;
-        let (text, bound) = template.fill(&values, self.kind(), false);
-        connection.query(&text, &bound)
+        Ok(template.fill(&values, self.kind(), false))
+    }
+
+    /// An error about a table or a column is the file's mistake, unless its scripts change the schema.
+    pub(super) fn blame(&self, error: Error) -> Error {
+        match error {
+            Error::Statement(error)
+                if error.condition().is_about_the_schema() && !self.scripts.changes_schema =>
+            {
+                Error::rejected(self.kind(), error)
+            }
+            other => other,
+        }
     }
 
     fn set_up(&self, database: usize) -> Result<()> {
         let Experiment { scenario, strategy, rewrite, .. } = self.experiment;
-        let (connection, mut target) = (&mut *self.connect(database)?, self.target(database));
-        if self.kind() == Kind::Postgres {
-            self.prepare_postgres(connection, database)?;
-        } else {
-            self.prepare_mysql(connection)?;
-            target.binds_clock = false;
+        let (is_postgres, mut target) = (self.kind() == Kind::Postgres, self.target(database));
+        let own = strategy.written_setup.iter().filter(|_| database == 0);
+        let added =
+            rewrite.setup[database].iter().map(|added| Snippet::detached(added.to_text(scenario.dialect)));
+        let added = added.collect_vec();
+        let setup = scenario.databases[database].written_setup.iter().chain(own).chain(&added);
+
+        let mut connection = self.connect(if is_postgres { 0 } else { database })?;
+        match self.kind() {
+            Kind::Postgres => self.prepare_postgres(&mut *connection, database, setup.clone())?,
+            Kind::Mysql => self.prepare_mysql(&mut *connection)?,
+            Kind::Sqlite => {}
         }
-        let own = strategy.setup.iter().filter(|_| database == 0);
-        for statement in scenario.databases[database].setup.iter().chain(own).chain(&rewrite.setup[database])
-        {
-            let template = target.setup(statement).map_err(|error| error.at(statement.span))?;
-            self.send(connection, &template).map_err(|error| in_setup(error).at(statement.span))?;
+        target.binds_clock &= is_postgres;
+        let mut loader = Loader::new(self, target, &mut *connection);
+        setup.into_iter().try_for_each(|snippet| loader.load(snippet))?;
+        loader.finish()?;
+        if is_postgres && database > 0 {
+            let schema = self.confinement.schema(database);
+            connection.run(&format!("ALTER SCHEMA public RENAME TO {schema}; CREATE SCHEMA public"))?;
         }
-        let mut alterations =
-            self.instrumentation.get(database).into_iter().flat_map(Instrumentation::alterations);
-        alterations.try_for_each(|alteration| connection.run(&alteration).map_err(in_setup))
+        // The setup's connection may hold locks and settings of its own.
+        drop(connection);
+        let alterations =
+            self.instrumentation.get(database).map(Instrumentation::alterations).unwrap_or_default();
+        if !alterations.is_empty() {
+            let mut connection = self.connect(database)?;
+            alterations.iter().try_for_each(|alteration| connection.run(alteration).map_err(in_setup))?;
+        }
+        Ok(())
     }
 
-    fn prepare_postgres(&self, connection: &mut dyn Connection, database: usize) -> Result<()> {
-        let schema = &self.schemas[database];
+    fn prepare_postgres<'s>(
+        &self,
+        connection: &mut dyn Connection,
+        database: usize,
+        mut setup: impl Iterator<Item = &'s Snippet>,
+    ) -> Result<()> {
         if self.prepares() && connection.query("SHOW max_prepared_transactions", &[])?.text() == "0" {
             let cure = "start it with `max_prepared_transactions` above 0";
             return Err(Error::unusable("this server takes no prepared transactions", cure));
         }
-        connection.run(&format!("CREATE SCHEMA {schema}"))?;
-        // The server's own view is behind this one in the search path.
-        connection.run(&format!(
-            "CREATE VIEW pg_prepared_xacts AS SELECT substr(gid, {}) AS gid \
-             FROM pg_catalog.pg_prepared_xacts WHERE starts_with(gid, '{schema}:')",
-            schema.len() + 2
-        ))?;
         let tables = &self.experiment.settings(database).catalog.tables;
-        if tables.iter().any(|table| !table.exclusions.is_empty()) {
-            // If the extension cannot be made, a constraint that needs it gives the error.
+        if tables.iter().any(|table| !table.exclusions.is_empty())
+            && !setup.any(|snippet| snippet.text.to_lowercase().contains("btree_gist"))
+        {
+            // The model needs no extension. If it cannot be made, a constraint that needs it gives the error.
             connection.run("CREATE EXTENSION IF NOT EXISTS btree_gist").ok();
         }
         Ok(())
@@ -273,11 +322,9 @@ impl<'e> Sandbox<'e> {
 
     /// Whether the statement that a handler is at has a timeout of its own, as `GET_LOCK` does.
     pub fn times_out_itself(&self, kind: usize, handler: &Interpreter) -> bool {
-        let forms =
-            handler.instruction(&self.experiment.programs[kind]).into_iter().flat_map(Instruction::forms);
-        forms
-            .filter_map(|(_, form)| form.command.plan())
-            .any(|plan| plan.calls(|function| function == Special::GetLock))
+        let forms = &self.scripts.statements[kind][handler.address()];
+        handler.instruction(&self.experiment.programs[kind]).is_some()
+            && forms.iter().flatten().any(|prepared| prepared.times_out_itself)
     }
 
     /// How long a wait can last and still be ended by a timer of the server's.
@@ -285,8 +332,11 @@ impl<'e> Sandbox<'e> {
         const NAMED_LOCKS: Duration = Duration::from_secs(60);
         let timeouts = self.commands().filter_map(|command| match command {
             Command::Control(Control::SetLockTimeout { timeout, .. }) => *timeout,
-            other => other.plan()?.calls(|function| function == Special::GetLock).then_some(NAMED_LOCKS),
+            _ => None,
         });
+        let mut statements = self.scripts.statements.iter().flatten().flatten().flatten();
+        let timeouts =
+            timeouts.chain(statements.any(|prepared| prepared.times_out_itself).then_some(NAMED_LOCKS));
         let longest = timeouts.chain(self.experiment.strategy.lock_timeout).max().unwrap_or_default();
         Ok(longest + self.deadlock_timeout()? + Duration::from_secs(2))
     }
@@ -310,14 +360,16 @@ impl<'e> Sandbox<'e> {
     }
 
     /// The updates that were lost, or why that cannot be told exactly.
-    pub fn lost_updates(&self) -> std::result::Result<i64, &'static str> {
+    pub fn lost_updates(&self) -> std::result::Result<i64, String> {
         let history = self.history();
         let reads_dirty =
             self.kind() == Kind::Mysql && self.experiment.levels().contains(&Isolation::ReadUncommitted);
-        if self.is_uncountable {
-            Err("a statement takes values from rows in a way that a server does not report")
+        if let Some(why) = &self.experiment.scenario.opaque_because {
+            Err(format!("the model does not take this file ({why})"))
+        } else if self.is_uncountable {
+            Err("a statement takes values from rows in a way that a server does not report".to_owned())
         } else if reads_dirty && history.has_undone_writes {
-            Err("a request may have read a write that was then rolled back")
+            Err("a request may have read a write that was then rolled back".to_owned())
         } else {
             Ok(history.lost_updates())
         }
@@ -381,11 +433,6 @@ fn instrument(kind: Kind, experiment: &Experiment) -> Vec<Instrumentation<'_>> {
         )
     });
     instrumentation.collect()
-}
-
-fn in_setup(error: Error) -> Error {
-    let Error::Statement(error) = error else { return error };
-    Diagnostic::new(format!("on the server, the setup fails with {}: {error}", error.condition())).into()
 }
 
 fn refuse_the_impossible(

@@ -18,11 +18,14 @@ pub enum Condition {
     DatetimeFieldOverflow,
     DeadlockDetected,
     DivisionByZero,
+    DuplicateColumn,
     DuplicateObject,
+    DuplicateTable,
     ExclusionViolation,
     FeatureNotSupported,
     ForeignKeyViolation,
     InFailedSqlTransaction,
+    IntegrityConstraintViolation,
     InvalidArgumentForLogarithm,
     InvalidArgumentForPowerFunction,
     InvalidDatetimeFormat,
@@ -33,19 +36,24 @@ pub enum Condition {
     InvalidTextRepresentation,
     LockNotAvailable,
     NoActiveSqlTransaction,
+    NoDataFound,
     NotNullViolation,
     NumericValueOutOfRange,
     ObjectNotInPrerequisiteState,
     ProgramLimitExceeded,
     QueryCanceled,
+    RaiseException,
     ReadOnlySqlTransaction,
     SerializationFailure,
     StringDataLengthMismatch,
     StringDataRightTruncation,
     SubstringError,
+    TooManyRows,
+    UndefinedColumn,
     UndefinedObject,
     UndefinedTable,
     UniqueViolation,
+    WithCheckOptionViolation,
 }
 
 /// A failed statement or expression. It is one pointer wide, so that results stay small.
@@ -54,6 +62,14 @@ pub enum Condition {
 pub struct SqlError(Box<(Condition, String)>);
 
 impl Condition {
+    /// Whether the error says that a statement does not fit the schema.
+    pub fn is_about_the_schema(self) -> bool {
+        matches!(
+            self,
+            Self::UndefinedTable | Self::UndefinedColumn | Self::DuplicateTable | Self::DuplicateColumn
+        )
+    }
+
     /// Whether the error is about racelab's own limits, and so says nothing of the handler.
     pub fn is_a_refusal(self) -> bool {
         matches!(self, Self::ProgramLimitExceeded | Self::FeatureNotSupported)

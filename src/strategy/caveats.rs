@@ -12,7 +12,8 @@ pub fn of_retrying(subject: &mut Subject) {
     let script = subject.script.clone();
     let flow = Flow::new(&script);
     of_repeating(subject, &flow, |step| is_sql(flow.kind(step)));
-    let uses_tables = |step| !subject.bindings.of(flow.kind(step)).tables.is_empty();
+    let uses_tables =
+        |step| flow.kind(step).opaque().is_some() || !subject.bindings.of(flow.kind(step)).tables.is_empty();
     if commits_before(&flow, uses_tables) {
         subject.warn("has more than one transaction, so a retry repeats the writes that it has committed");
     }

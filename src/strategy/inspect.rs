@@ -134,11 +134,12 @@ pub fn is_stable(expr: &Expr) -> bool {
         && !calls(expr, |name| name.contains("advisory") || VOLATILE.split(' ').any(|known| known == name))
 }
 
-/// Whether a statement is an `INSERT`, `UPDATE` or `DELETE`, or has one in its `WITH`.
+/// Whether a statement is an `INSERT`, `UPDATE` or `DELETE`, or has one in its `WITH`. An opaque one may call
+/// a function that writes.
 pub fn writes(kind: &Kind) -> bool {
     let find = |statement: &ast::Statement| match statement {
         ast::Statement::Query(_) => ControlFlow::Continue(()),
         _ => ControlFlow::Break(()),
     };
-    kind.data().is_some_and(|data| traverse::statements(data, find).is_break())
+    kind.opaque().is_some() || kind.data().is_some_and(|data| traverse::statements(data, find).is_break())
 }

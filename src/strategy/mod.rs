@@ -58,6 +58,11 @@ pub fn rewrite(
     };
     let mut subjects = match strategy.base {
         Base::Naive | Base::Queue { batch: 1 } => Vec::new(),
+        Base::Pessimistic { .. } | Base::Occ { .. } if let Some(why) = &scenario.opaque_because => {
+            return Err(NotApplicable(format!(
+                "only the model can derive it, and it does not take this file ({why})"
+            )));
+        }
         _ => Subject::all(scenario, strategy, catalogs, &rewrite.scripts)?,
     };
     match strategy.base {

@@ -123,9 +123,11 @@ impl<'a> Subject<'a> {
 
     /// MySQL's `LOCK TABLES` commits, and rules out every lock that it does not name.
     pub fn require_no_locked_tables(&self) -> Result<(), NotApplicable> {
-        if self.dialect() == Dialect::Mysql
-            && contains(&self.script, |kind| matches!(kind, Kind::Sql(Sql::LockTables { .. })))
-        {
+        let locks = |kind: &Kind| {
+            matches!(kind, Kind::Sql(Sql::LockTables { .. }))
+                || kind.opaque().is_some_and(|sql| sql.starts("LOCK"))
+        };
+        if self.dialect() == Dialect::Mysql && contains(&self.script, locks) {
             return Err(
                 self.refuse("has its own `LOCK TABLES`, which ends a transaction and rules out other locks")
             );

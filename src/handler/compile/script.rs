@@ -11,7 +11,7 @@ use crate::handler::lineage::{TaintSet, Tracking};
 use crate::handler::program::{
     Address, Assign, Depth, Form, ITERATION, Instruction, Op, Program, Statement, Try,
 };
-use crate::plan::{Binder, Command, External, Plan};
+use crate::plan::{Binder, Command, External, OpaqueCommand, Plan};
 use crate::scenario::Trigger;
 use crate::schema::Catalog;
 use crate::script::{self, Block, Control, DatabaseName, Handler, Kind, Pause, Sql};
@@ -306,8 +306,8 @@ impl Compiler<'_, '_> {
         Ok(())
     }
 
-    fn for_each(&mut self, query: &ast::Statement, body: &Block) -> Result<()> {
-        let names = self.sql(&Sql::Data(Box::new(query.clone())), true)?;
+    fn for_each(&mut self, query: &Sql, body: &Block) -> Result<()> {
+        let names = self.sql(query, true)?;
         self.depth.loops += 1;
         let start = self.emit(Op::NextRow { exit: 0 });
         self.repeat(start, body)?;
@@ -380,6 +380,9 @@ impl Compiler<'_, '_> {
         }
         let address =
             self.emit(Op::Sql(Box::new(Statement { sql: sql.clone(), forms, is_loop, rides_along: false })));
+        if let Some((_, Form { command: Command::Opaque(command), .. })) = self.code[address].forms().next() {
+            self.variables.take_opaque(address, command);
+        }
         self.columns.push((address, names.clone()));
         Ok(names)
     }
@@ -391,6 +394,10 @@ impl Compiler<'_, '_> {
             Sql::LockTables { tables, nowait } => {
                 let tables = tables.iter().map(|(name, lock)| Ok((catalog.table(name)?, *lock)));
                 Command::LockTables { tables: tables.collect::<Result<_>>()?, nowait: *nowait }
+            }
+            Sql::Opaque(statement) => {
+                let inputs = statement.variables().into_iter().map(|name| self.variables.resolve(&name));
+                Command::Opaque(OpaqueCommand::new(statement.clone(), inputs.try_collect()?).into())
             }
             Sql::Data(statement) => {
                 let externals = External::of_scripts();
@@ -406,6 +413,9 @@ impl Compiler<'_, '_> {
         for (address, names) in &self.columns {
             let Op::Sql(statement) = &mut self.code[*address].op else { continue };
             for Form { command, assigns, .. } in statement.forms.iter_mut().flatten() {
+                if let Command::Opaque(opaque) = command {
+                    **opaque = self.variables.finished_opaque(*address);
+                }
                 let Some(plan) = command.plan() else { continue };
                 for (column, name) in
                     column_names(plan).iter().enumerate().filter(|(_, name)| names.contains(name))

@@ -5,6 +5,8 @@ use std::ops::ControlFlow;
 use indexmap::{IndexMap, IndexSet};
 use sqlparser::ast::{self, BinaryOperator, Visit};
 
+use crate::handler::program::Address;
+use crate::plan::OpaqueCommand;
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, VariableId};
 use crate::sql::{Value, traverse};
@@ -30,6 +32,8 @@ pub struct Variables {
     pub meanings: IndexMap<String, Meaning>,
     /// The names that need a place at run time.
     pub slots: IndexSet<String>,
+    /// The opaque statements so far, each with what the script has come to expect of its columns.
+    opaque: IndexMap<Address, OpaqueCommand>,
 }
 
 impl Variables {
@@ -39,6 +43,7 @@ impl Variables {
     }
 
     pub fn resolve(&mut self, name: &str) -> Result<Expr, Diagnostic> {
+        self.expect_of_opaque(name);
         let Some(mut meaning) = self.meanings.get(name) else {
             let known =
                 self.meanings.keys().filter(|name| !name.contains(' ')).map(|name| format!(":{name}"));
@@ -82,6 +87,51 @@ impl Variables {
             is_variable
         };
         names.iter().map(take).collect()
+    }
+
+    /// Takes in a statement whose columns are not known until it runs.
+    pub fn take_opaque(&mut self, address: Address, command: &OpaqueCommand) {
+        for (name, meaning) in &mut self.meanings {
+            if matches!(meaning, Meaning::Constant(_) | Meaning::Guarded(_)) && command.statement.lists(name)
+            {
+                *meaning = Meaning::Equated(Box::new(meaning.clone()));
+            }
+        }
+        self.opaque.insert(address, command.clone());
+    }
+
+    /// Notes that a name is read here, which an opaque statement above may have returned.
+    fn expect_of_opaque(&mut self, name: &str) {
+        let mut sources: Vec<_> =
+            self.opaque.values_mut().filter(|command| command.statement.may_return(name)).collect();
+        let meaning = match self.meanings.get(name) {
+            Some(Meaning::Equated(before)) => Some(&**before),
+            other => other,
+        };
+        let own = match (meaning, self.slots.get_index_of(name)) {
+            _ if sources.is_empty() => return,
+            (Some(Meaning::Constant(value)), _) => Expr::Const(value.clone()),
+            (Some(Meaning::Guarded(_)), Some(variable)) => Expr::Variable(variable),
+            (_, slot) => {
+                if let ([only], None) = (&mut sources[..], slot) {
+                    only.required.push(name.to_owned());
+                }
+                self.meanings.entry(name.to_owned()).or_insert(Meaning::Ordinary);
+                return;
+            }
+        };
+        sources.into_iter().for_each(|source| source.guarded.push((name.to_owned(), own.clone())));
+    }
+
+    /// An opaque statement, once the whole script has shown which variables it can set.
+    pub fn finished_opaque(&self, address: Address) -> OpaqueCommand {
+        let command = self.opaque[&address].clone();
+        let is_set = |name: &String| {
+            matches!(self.meanings.get(name), None | Some(Meaning::Ordinary))
+                && command.statement.may_return(name)
+        };
+        let outputs = self.slots.iter().cloned().zip(0..).filter(|(name, _)| is_set(name)).collect();
+        OpaqueCommand { outputs, ..command }
     }
 
     /// After branches: a name is known if any of them set it, and unclear if any left it so.

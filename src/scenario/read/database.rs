@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{load, sql_names};
 use crate::limits;
 use crate::scenario::node::{Data, Node};
 use crate::scenario::{Costs, Database, SetupStatement};
 use crate::schema::parse_setup;
 use crate::script::Delay;
-use crate::source::Diagnostic;
+use crate::source::{Diagnostic, Snippet};
 use crate::sql::Dialect;
 
 pub const SETUP: &[&str] = &["setup", "setup_file"];
@@ -44,7 +46,7 @@ pub fn dialect(root: &Node) -> Result<Dialect, Diagnostic> {
 }
 
 /// All databases, `main` first. The others take from `[database]` what they leave out.
-pub fn read(root: &Node, dialect: Dialect) -> Result<Vec<Database>, Diagnostic> {
+pub fn read(root: &Node, dialect: Dialect, is_opaque: bool) -> Result<Vec<Database>, Diagnostic> {
     let table = root.section("database");
     table.allow_only(&[RULES, COSTS])?;
     let mut main = with_keys(&table, &defaults(dialect), dialect)?;
@@ -58,26 +60,32 @@ pub fn read(root: &Node, dialect: Dialect) -> Result<Vec<Database>, Diagnostic> 
         table.allow_only(&[SETUP, RULES, COSTS, REPLICA])?;
         others.push(Database {
             name: name.clone(),
-            setup: setup(table, dialect)?,
+            setup: setup(table, dialect, is_opaque)?,
+            written_setup: written_setup(table)?,
             follows: follows(table, &named)?,
             ..with_keys(table, &main, dialect)?
         });
     }
-    main.setup = setup(root, dialect)?;
+    (main.setup, main.written_setup) = (setup(root, dialect, is_opaque)?, written_setup(root)?);
     Ok(std::iter::once(main).chain(others).collect())
 }
 
-/// The statements of a table's `setup_file`, then of its `setup`.
-pub fn setup(table: &Node, dialect: Dialect) -> Result<Arc<[SetupStatement]>, Diagnostic> {
+/// The statements that the model takes from a table's setup.
+pub fn setup(table: &Node, dialect: Dialect, is_opaque: bool) -> Result<Arc<[SetupStatement]>, Diagnostic> {
+    let written = if is_opaque { Arc::default() } else { written_setup(table)? };
+    written.iter().map(|snippet| parse_setup(snippet, dialect)).flatten_ok().collect()
+}
+
+/// The text of a table's `setup_file`, then of its `setup`.
+pub fn written_setup(table: &Node) -> Result<Arc<[Snippet]>, Diagnostic> {
     let from_file = table.read("setup_file", |node| match &node.data {
-        Data::File(snippet) => parse_setup(snippet, dialect),
+        Data::File(snippet) => Ok(snippet),
         Data::Text(_) => {
             Err(node.error("works only in a scenario file on disk").help("put the SQL in `setup`"))
         }
         _ => Err(node.must_be("the name of a file")),
     })?;
-    let inline = table.read("setup", |node| parse_setup(node.sql()?, dialect))?;
-    Ok(from_file.into_iter().chain(inline).flatten().collect())
+    Ok(from_file.into_iter().chain(table.read("setup", Node::sql)?).cloned().collect())
 }
 
 /// The index in `names` of the database that `node` names.
@@ -108,6 +116,7 @@ fn defaults(dialect: Dialect) -> Database {
     Database {
         name: "main".into(),
         setup: Arc::default(),
+        written_setup: Arc::default(),
         isolation,
         counts_changed_rows: false,
         costs,

@@ -3,15 +3,15 @@
 use super::{request, violations};
 use crate::scenario::node::Node;
 use crate::scenario::{Claim, Invariant};
-use crate::script;
+use crate::script::{self, Opaque};
 use crate::source::Diagnostic;
 use crate::sql::Dialect;
 
-pub fn read(section: &Node, dialect: Dialect) -> Result<Vec<Invariant>, Diagnostic> {
-    section.entries()?.into_iter().map(|table| invariant(table, dialect)).collect()
+pub fn read(section: &Node, dialect: Dialect, is_opaque: bool) -> Result<Vec<Invariant>, Diagnostic> {
+    section.entries()?.into_iter().map(|table| invariant(table, dialect, is_opaque)).collect()
 }
 
-fn invariant(table: &Node, dialect: Dialect) -> Result<Invariant, Diagnostic> {
+fn invariant(table: &Node, dialect: Dialect, is_opaque: bool) -> Result<Invariant, Diagnostic> {
     if table.text().is_ok() {
         let help = "give each invariant a named table, such as [invariant.paid_once], with `assert` in it";
         return Err(table.must_be("a table").help(help));
@@ -22,6 +22,10 @@ fn invariant(table: &Node, dialect: Dialect) -> Result<Invariant, Diagnostic> {
         return Err(error.help("racelab reports `lost_update`, `stuck` and errors under their own names"));
     }
     let (claim, node) = match (table.get("assert"), table.get("no_rows")) {
+        (Some(node), None) | (None, Some(node)) if is_opaque && node.text().is_ok() => {
+            let is_assertion = node.key == "assert";
+            (Claim::Opaque { query: Opaque::query(node.sql()?, is_assertion, dialect)?, is_assertion }, node)
+        }
         (Some(node), None) => (Claim::Assert(Box::new(request::expression(node, dialect)?)), node),
         (None, Some(node)) => (Claim::NoRows(script::parse_query(node.sql()?, dialect)?.into()), node),
         (Some(_), Some(node)) => {

@@ -31,15 +31,17 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
     let params = params::read(&root.section("params"))?;
     let load = load::shared(&root.section("load"))?;
     let scope = load::scope(&root.section("check"), &load, &params)?;
-    let databases = database::read(&root, dialect)?;
+    let is_opaque = overrides.opaque_because.is_some();
+    let databases = database::read(&root, dialect, is_opaque)?;
     let requests = request::read(
         &root,
-        &request::Context { dialect, load: &load, params: &params, databases: &databases },
+        &request::Context { dialect, is_opaque, load: &load, params: &params, databases: &databases },
     )?;
-    let invariants = invariant::read(&root.section("invariant"), dialect)?;
+    let invariants = invariant::read(&root.section("invariant"), dialect, is_opaque)?;
     let violations = violations(&invariants);
     let context = strategy::Context {
         dialect,
+        is_opaque,
         params: &params,
         scope: &scope,
         databases: &databases,
@@ -56,6 +58,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
         engine: root.read("engine", |node| node.word("engine"))?.unwrap_or_default(),
         dialect,
         server: None,
+        opaque_because: overrides.opaque_because.clone(),
         params,
         load,
         scope,

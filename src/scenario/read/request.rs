@@ -19,6 +19,7 @@ pub const EXAMPLE: &str =
 
 pub struct Context<'a> {
     pub dialect: Dialect,
+    pub is_opaque: bool,
     pub load: &'a Load,
     pub params: &'a IndexMap<String, Value>,
     pub databases: &'a [Database],
@@ -53,8 +54,9 @@ pub fn read(root: &Node, context: &Context) -> Result<Vec<Request>, Diagnostic> 
     Ok(requests)
 }
 
-pub fn script(node: &Node, dialect: Dialect) -> Result<Block, Diagnostic> {
-    let script = script::parse(node.sql()?, dialect)?;
+pub fn script(node: &Node, dialect: Dialect, is_opaque: bool) -> Result<Block, Diagnostic> {
+    let parse = if is_opaque { script::parse_opaque } else { script::parse };
+    let script = parse(node.sql()?, dialect)?;
     if script.is_empty() { Err(node.error("has no statements")) } else { Ok(script) }
 }
 
@@ -79,7 +81,7 @@ fn request(table: &Node, context: &Context) -> Result<Request, Diagnostic> {
     let is_loaded = trigger == Trigger::Load;
     Ok(Request {
         name: name.to_owned(),
-        script: script(table.require("script")?, context.dialect)?,
+        script: script(table.require("script")?, context.dialect, context.is_opaque)?,
         inputs: inputs(&table.section("inputs"), context)?,
         key: table.read("key", |node| expression(node, context.dialect))?,
         load: load::read(table, if is_loaded { context.load } else { &load::SINGLE })?,

@@ -28,6 +28,7 @@ const SHARED_OPTIONS: &[&str] =
 
 pub struct Context<'a> {
     pub dialect: Dialect,
+    pub is_opaque: bool,
     pub params: &'a IndexMap<String, Value>,
     pub scope: &'a Scope,
     pub databases: &'a [Database],
@@ -120,7 +121,8 @@ fn strategy(table: &Node, context: &Context, allowed: &[String]) -> Result<Strat
         scripts: scripts(&table.section("script"), context)?,
         params: own_params(&table.section("params"), context)?,
         faults: own_faults(&table.section("faults"), context)?,
-        setup: database::setup(table, context.dialect)?,
+        setup: database::setup(table, context.dialect, context.is_opaque)?,
+        written_setup: database::written_setup(table)?,
         isolation,
         admit: table.read("admit", load::count)?,
         // Zero turns the timeout off, as it does on PostgreSQL.
@@ -189,7 +191,10 @@ fn scripts(table: &Node, context: &Context) -> Result<IndexMap<String, Block>, D
         return Err(error.help(format!("write `script.{} = …`", context.requests[0].name)));
     }
     let replacement = |node: &Node| {
-        Ok((named_request(node, context)?.name.clone(), request::script(node, context.dialect)?))
+        Ok((
+            named_request(node, context)?.name.clone(),
+            request::script(node, context.dialect, context.is_opaque)?,
+        ))
     };
     table.entries()?.into_iter().map(replacement).collect()
 }

@@ -254,12 +254,19 @@ impl Trace {
         self.finish(result.map_or_else(|error| StepOutcome::Failed(error.condition()), |_| StepOutcome::Ok));
         let (now, step) = (self.steps.len() - 1, &mut self.steps[self.focus]);
         step.reason = result.err().map(SqlError::to_string);
-        if let (Ok(reply), Some(plan)) = (result.map(|response| &response.reply), command.plan()) {
+        if let Ok(response) = result {
             let as_sent = |value: &Value| value.as_sent_by(runtime.experiment().scenario.dialect);
-            step.columns = plan.columns.iter().map(|column| column.name.clone()).collect();
+            let planned =
+                command.plan().into_iter().flat_map(|plan| &plan.columns).map(|column| &column.name);
+            step.columns = planned.chain(&response.columns).cloned().collect();
             step.rows = (!step.columns.is_empty()).then(|| {
-                reply.values.chunks(step.columns.len()).map(|row| row.iter().map(as_sent).collect()).collect()
+                let rows = response.reply.values.chunks(step.columns.len());
+                rows.map(|row| row.iter().map(as_sent).collect()).collect()
             });
+            let is_write = matches!(command, Command::Opaque(opaque) if opaque.statement.starts("INSERT|UPDATE|DELETE|REPLACE|MERGE"));
+            step.count = is_write.then_some(response.reply.count);
+        }
+        if let (Ok(reply), Some(plan)) = (result.map(|response| &response.reply), command.plan()) {
             step.count = matches!(plan.root, Query::Insert(_) | Query::Modify(_)).then_some(reply.count);
             let found = |table| step.dependencies.reads.iter().any(|read| read.table == table);
             step.dependencies.searched = plan

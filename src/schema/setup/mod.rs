@@ -21,7 +21,7 @@ pub(super) use alteration::{Alteration, IdentityChange, SequenceChange};
 pub use confine::is_implied;
 pub(super) use trim::TableOption;
 
-use crate::script::{parse_tokens, sql_text, tokenize, tokenize_queries};
+use crate::script::{parse_tokens, sql_text, tokenize};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
 use pattern::{span_of, starts};
@@ -114,11 +114,6 @@ fn printable(statement: SetupStatement, dialect: Dialect) -> Result<SetupStateme
         _ => Err(Diagnostic::new("this statement cannot be passed to a server unchanged")
             .help("remove any quotes and backslashes from its types")),
     }
-}
-
-/// Parses a statement that racelab has printed, without the schemas that a scenario's names imply.
-pub fn unqualified(text: &str, dialect: Dialect) -> Result<Statement> {
-    parse_tokens(confine::unqualify(&tokenize_queries(&Snippet::detached(text), dialect)?, dialect)?, dialect)
 }
 
 /// Parses a statement that racelab wrote.

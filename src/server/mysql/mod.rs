@@ -168,13 +168,29 @@ impl Connection for Conn {
         self.run(&(lock_timeout_sql(timeout, Kind::Mysql) + of_tables))
     }
 
-    /// Without values there may be several statements. Their rows and counts are added up.
+    /// Without values there may be several statements. Their counts are added up.
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
         let answer = match values {
             [] => self.query_iter(sql).and_then(collect),
             _ => self.exec_iter(sql, values.iter().map(encode).collect_vec()).and_then(collect),
         };
-        answer.map_err(failure)
+        match answer {
+            // MariaDB reports this for a prepared transaction that wrote nothing, and has rolled it back.
+            Err(mysql::Error::MySqlError(report))
+                if report.code == 1402 && sql.starts_with("XA ROLLBACK") =>
+            {
+                Ok(Answer::default())
+            }
+            other => other.map_err(failure),
+        }
+    }
+
+    /// Outside a transaction, a savepoint is gone at once. MySQL has no variable that tells.
+    fn is_in_transaction(&mut self) -> Result<Option<bool>> {
+        match self.run("SAVEPOINT racelab_probe; RELEASE SAVEPOINT racelab_probe") {
+            Err(Error::Statement(_)) => Ok(Some(false)),
+            other => other.map(|()| Some(true)),
+        }
     }
 
     fn id(&self) -> i64 {
@@ -186,6 +202,12 @@ fn collect(mut results: QueryResult<impl Protocol>) -> mysql::Result<Answer> {
     let mut answer = Answer::default();
     while let Some(result) = results.iter() {
         answer.count += result.affected_rows();
+        // A procedure may send several results. The last one counts.
+        if !result.columns().as_ref().is_empty() {
+            answer.count -= std::mem::take(&mut answer.rows).len() as u64;
+            answer.columns =
+                result.columns().as_ref().iter().map(|column| column.name_str().into_owned()).collect();
+        }
         for row in result {
             let row = row?;
             let columns = row.columns();
@@ -255,6 +277,8 @@ fn failure(error: mysql::Error) -> Error {
     let message = cause(&error);
     let mysql::Error::MySqlError(report) = error else { return Error::lost(message) };
     match (condition(report.code), report.code) {
+        // The code for a missing savepoint is also that for a missing function.
+        (_, 1305) if !message.contains("SAVEPOINT") => Error::rejected(Kind::Mysql, message),
         (Some(condition), _) => Error::Statement(SqlError::new(condition, message)),
         (_, 1040 | 1203 | 1226) => Error::crowded(&message),
         (_, 1044 | 1142 | 1227) => Error::unusable(
@@ -274,10 +298,15 @@ fn failure(error: mysql::Error) -> Error {
 
 fn condition(code: u16) -> Option<Condition> {
     Some(match code {
-        1020 => Condition::SerializationFailure,
+        1020 | 1412 => Condition::SerializationFailure,
         1048 | 1364 => Condition::NotNullViolation,
+        1050 => Condition::DuplicateTable,
+        1051 | 1146 => Condition::UndefinedTable,
+        1054 => Condition::UndefinedColumn,
+        1060 => Condition::DuplicateColumn,
         1062 | 1586 => Condition::UniqueViolation,
         1099 | 1100 => Condition::ObjectNotInPrerequisiteState,
+        1172 => Condition::TooManyRows,
         1205 | 3572 => Condition::LockNotAvailable,
         1213 | 3058 => Condition::DeadlockDetected,
         1242 => Condition::CardinalityViolation,
@@ -286,10 +315,13 @@ fn condition(code: u16) -> Option<Condition> {
         1292 => Condition::InvalidDatetimeFormat,
         1305 => Condition::InvalidSavepointSpecification,
         1317 => Condition::QueryCanceled,
+        1329 | 1643 => Condition::NoDataFound,
         1365 => Condition::DivisionByZero,
+        1369 => Condition::WithCheckOptionViolation,
         1406 => Condition::StringDataRightTruncation,
         1451 | 1452 => Condition::ForeignKeyViolation,
         1568 => Condition::ActiveSqlTransaction,
+        1644 => Condition::RaiseException,
         1792 => Condition::ReadOnlySqlTransaction,
         3819 | 4025 => Condition::CheckViolation,
         _ => return None,

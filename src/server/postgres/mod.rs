@@ -1,11 +1,12 @@
-//! PostgreSQL. A run has a database of its own. Each of a scenario's databases is a schema in it, so
-//! that an invariant can join them.
+//! PostgreSQL. A run has a database of its own. A scenario's main database is `public` there, and each other
+//! is a schema beside it, so that an invariant can join them.
 
 mod options;
 mod tls;
 mod values;
 
 use std::error::Error as _;
+use std::io::Write;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -21,7 +22,7 @@ use super::{
     unreachable,
 };
 use crate::sql::{Condition, SqlError, Value};
-use values::{Received, Sent};
+use values::{Binary, Received, Sent, is_rare};
 
 /// What racelab assumes about text and time, whatever the role or the server says. A timeout of theirs would
 /// end a wait that the scenario means to have. Older versions lack the last two.
@@ -70,10 +71,16 @@ impl Postgres {
 
 impl Driver for Postgres {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
-        let mut connection =
-            PostgresConnection { client: self.open(login)?, prepared: FxHashMap::default(), id: 0 };
-        let path = login.schema.as_ref().map(|schema| format!("{schema}, ")).unwrap_or_default();
-        connection.run(&format!("SET search_path = {path}pg_catalog; {SETTINGS}"))?;
+        let prepared = (!login.has_changing_schema).then(FxHashMap::default);
+        let mut connection = PostgresConnection { client: self.open(login)?, prepared, id: 0 };
+        let path = match login.schema.as_deref() {
+            // A dump may give its database a search path. The user's own is meant for other databases.
+            Some("public") => "SELECT set_config(name, 'public', false) FROM pg_settings \
+                               WHERE name = 'search_path' AND source NOT IN ('default', 'database')"
+                .to_owned(),
+            schema => format!("SET search_path = {}", schema.unwrap_or("pg_catalog")),
+        };
+        connection.run(&format!("{path}; {SETTINGS}"))?;
         connection.id = connection.query("SELECT pg_backend_pid()", &[])?.ids()[0];
         Ok(Box::new(connection))
     }
@@ -85,7 +92,14 @@ impl Driver for Postgres {
 
     fn create(&self, admin: &mut dyn Connection, _: &str, database: &str) -> Result<()> {
         let locale = admin.query(LOCALE, &[])?.text();
-        admin.run(&format!("CREATE DATABASE {database} TEMPLATE template0 {locale}"))
+        admin.run(&format!("CREATE DATABASE {database} TEMPLATE template0 {locale}")).map_err(|error| {
+            match error {
+                Error::Refused(error) => {
+                    Error::unusable(error.message, "racelab needs `ALTER ROLE … CREATEDB`")
+                }
+                other => other,
+            }
+        })
     }
 
     fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
@@ -125,7 +139,8 @@ impl Driver for Postgres {
             commands.insert(0, format!("\\connect {database}"));
             commands.push(format!("\\connect {home}"));
         }
-        commands.push(format!("DROP DATABASE {database};"));
+        commands.push(format!("DROP DATABASE IF EXISTS {database};"));
+        commands.extend(role_removal(admin, database)?);
         Ok(commands)
     }
 
@@ -137,14 +152,21 @@ impl Driver for Postgres {
             let mut inside = self.connect(&login)?;
             rollbacks.iter().try_for_each(|rollback| inside.run(rollback))?;
         }
-        admin.run(&format!("DROP DATABASE IF EXISTS {database}"))
+        admin.run(&format!("DROP DATABASE IF EXISTS {database}"))?;
+        role_removal(admin, database)?.map_or(Ok(()), |command| admin.run(&command))
     }
 
     fn abandoned(&self, admin: &mut dyn Connection) -> Result<Vec<String>> {
-        let sql = "SELECT datname::text FROM pg_database AS made WHERE datname ~ $1 \
-                   AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = made.datname)";
+        let sql = "SELECT name::text FROM (SELECT datname FROM pg_database UNION SELECT rolname FROM pg_roles) AS made (name) \
+                   WHERE name ~ $1 AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = made.name)";
         Ok(admin.query(sql, &[DATABASE_PATTERN.into()])?.first_column().map(Value::to_string).collect())
     }
+}
+
+/// The command that removes a run's role, if it has one.
+fn role_removal(admin: &mut dyn Connection, run: &str) -> Result<Option<String>> {
+    let found = admin.query("SELECT 1 FROM pg_roles WHERE rolname = $1", &[run.into()])?;
+    Ok((found.count > 0).then(|| format!("DROP ROLE {run};")))
 }
 
 fn rollbacks(admin: &mut dyn Connection, database: &str) -> Result<Vec<String>> {
@@ -154,22 +176,43 @@ fn rollbacks(admin: &mut dyn Connection, database: &str) -> Result<Vec<String>> 
 
 struct PostgresConnection {
     client: Client,
-    prepared: FxHashMap<String, Statement>,
+    /// `None` if each statement is prepared anew.
+    prepared: Option<FxHashMap<String, Statement>>,
     id: i64,
 }
 
 impl PostgresConnection {
     fn ask(&mut self, sql: &str, values: &[Value]) -> std::result::Result<Answer, postgres::Error> {
-        let statement = match self.prepared.get(sql) {
-            Some(statement) => statement,
-            None => self.prepared.entry(sql.to_owned()).or_insert(self.client.prepare(sql)?),
+        let statement = match self.prepared.as_ref().and_then(|prepared| prepared.get(sql)) {
+            Some(statement) => statement.clone(),
+            None => {
+                let statement = self.client.prepare(sql)?;
+                self.prepared.as_mut().map(|prepared| prepared.insert(sql.to_owned(), statement.clone()));
+                statement
+            }
         };
         let read = |row: Row| {
             (0..row.len()).map(|column| row.try_get(column).map(|Received(value)| value)).collect()
         };
-        let mut stream = self.client.query_raw(statement, values.iter().map(Sent))?;
-        let rows = stream.by_ref().map(read).collect()?;
-        Ok(Answer { rows, count: stream.rows_affected().unwrap_or(0) })
+        let mut stream = self.client.query_raw(&statement, values.iter().map(Sent))?;
+        let mut rows: Vec<Vec<Value>> = stream.by_ref().map(read).collect()?;
+        let count = stream.rows_affected().unwrap_or(0);
+        drop(stream);
+        // Only the server can turn the binary form of a rare type into text.
+        for (place, column) in
+            statement.columns().iter().enumerate().filter(|(_, column)| is_rare(column.type_()))
+        {
+            for value in rows.iter_mut().map(|row| &mut row[place]) {
+                if let Value::Bytes(bytes) = value {
+                    let text = self
+                        .client
+                        .query_typed_one("SELECT concat($1)", &[(&Binary(bytes), column.type_().clone())])?;
+                    *value = text.try_get::<_, &str>(0)?.into();
+                }
+            }
+        }
+        let columns = statement.columns().iter().map(|column| column.name().to_owned()).collect();
+        Ok(Answer { columns, rows, count })
     }
 }
 
@@ -184,6 +227,12 @@ impl Connection for PostgresConnection {
 
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
         self.ask(sql, values).map_err(failure)
+    }
+
+    fn copy_in(&mut self, statement: &str, rows: &str) -> Result<()> {
+        let mut writer = self.client.copy_in(statement).map_err(failure)?;
+        writer.write_all(rows.as_bytes()).map_err(Error::lost)?;
+        writer.finish().map(drop).map_err(failure)
     }
 
     fn id(&self) -> i64 {
@@ -210,7 +259,10 @@ fn failure(error: postgres::Error) -> Error {
     match (condition(code), code, &code[..2]) {
         (Some(condition), ..) => Error::Statement(SqlError::new(condition, message)),
         (_, "53300", _) => Error::crowded(message),
-        (_, "42501", _) => Error::unusable(message, "racelab needs `ALTER ROLE … CREATEDB`"),
+        // A function may raise an error under a code of its own.
+        _ if report.routine() == Some("exec_stmt_raise") => {
+            Error::Statement(SqlError::new(Condition::RaiseException, message))
+        }
         (_, _, "08" | "57") => Error::lost(message),
         (_, _, "53" | "58" | "XX") => {
             Error::unusable(message, report.hint().unwrap_or("see the server's log"))
@@ -236,6 +288,7 @@ fn condition(code: &str) -> Option<Condition> {
         "22026" => Condition::StringDataLengthMismatch,
         "2202E" => Condition::ArraySubscriptError,
         "22P02" => Condition::InvalidTextRepresentation,
+        "23000" => Condition::IntegrityConstraintViolation,
         "23502" => Condition::NotNullViolation,
         "23001" | "23503" => Condition::ForeignKeyViolation,
         "23505" => Condition::UniqueViolation,
@@ -248,12 +301,20 @@ fn condition(code: &str) -> Option<Condition> {
         "3B001" => Condition::InvalidSavepointSpecification,
         "40001" => Condition::SerializationFailure,
         "40P01" => Condition::DeadlockDetected,
+        "42701" => Condition::DuplicateColumn,
+        "42703" => Condition::UndefinedColumn,
         "42704" => Condition::UndefinedObject,
         "42710" => Condition::DuplicateObject,
+        "42P01" => Condition::UndefinedTable,
+        "42P07" => Condition::DuplicateTable,
+        "44000" => Condition::WithCheckOptionViolation,
         "54000" => Condition::ProgramLimitExceeded,
         "55000" => Condition::ObjectNotInPrerequisiteState,
         "57014" => Condition::QueryCanceled,
         "55P03" => Condition::LockNotAvailable,
+        "P0001" | "P0004" => Condition::RaiseException,
+        "P0002" => Condition::NoDataFound,
+        "P0003" => Condition::TooManyRows,
         _ if code.starts_with("22") => Condition::DataException,
         _ => return None,
     })

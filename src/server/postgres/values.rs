@@ -35,11 +35,64 @@ impl ToSql for Sent<'_> {
     to_sql_checked!();
 }
 
+/// A value that goes back in the binary form in which it came.
+#[derive(Debug)]
+pub struct Binary<'a>(pub &'a [u8]);
+
+impl ToSql for Binary<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull> {
+        out.extend_from_slice(self.0);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+/// Whether racelab cannot read a type's binary form, and so receives its values as bytes.
+pub fn is_rare(ty: &Type) -> bool {
+    const READ: &[Type] = &[
+        Type::BOOL,
+        Type::INT2,
+        Type::INT4,
+        Type::INT8,
+        Type::FLOAT4,
+        Type::FLOAT8,
+        Type::NUMERIC,
+        Type::TEXT,
+        Type::VARCHAR,
+        Type::BPCHAR,
+        Type::NAME,
+        Type::BYTEA,
+        Type::UUID,
+        Type::DATE,
+        Type::TIMESTAMP,
+        Type::TIMESTAMPTZ,
+        Type::TIME,
+        Type::TIMETZ,
+        Type::INTERVAL,
+        Type::BIT,
+        Type::VARBIT,
+        Type::JSON,
+        Type::JSONB,
+        Type::VOID,
+        Type::RECORD,
+    ];
+    match ty.kind() {
+        Kind::Array(element) | Kind::Range(element) => is_rare(element),
+        Kind::Enum(_) => false,
+        _ => !READ.contains(ty),
+    }
+}
+
 pub struct Received(pub Value);
 
 impl FromSql<'_> for Received {
     fn from_sql(ty: &Type, raw: &[u8]) -> Result<Self> {
-        decode(ty, raw).map(Self)
+        if is_rare(ty) { Ok(Self(raw.to_vec().into())) } else { decode(ty, raw).map(Self) }
     }
 
     fn from_sql_null(_: &Type) -> Result<Self> {
@@ -62,7 +115,8 @@ fn decode(ty: &Type, raw: &[u8]) -> Result<Value> {
         Type::FLOAT8 => Value::Float(wire::float8_from_sql(raw)?),
         Type::NUMERIC => Decimal::from_sql(ty, raw)?.into(),
         Type::BPCHAR => wire::text_from_sql(raw)?.trim_end_matches(' ').into(),
-        Type::BYTEA => raw.to_vec().into(),
+        // The server takes no value of an unnamed row type back, so it stays as bytes.
+        Type::BYTEA | Type::RECORD => raw.to_vec().into(),
         Type::UUID => Value::uuid(u128::from_be_bytes(wire::uuid_from_sql(raw)?)),
         Type::DATE => Value::Date(match wire::date_from_sql(raw)? {
             infinite @ (i32::MIN | i32::MAX) => infinite,

@@ -32,10 +32,14 @@ impl Session<'_> {
         if was_marked || self.holds_locks() {
             (self.has_locked_tables, self.named_locks) = (false, 0);
             match self.sandbox.kind() {
-                Kind::Postgres => self.connection.run("SELECT pg_advisory_unlock_all()")?,
+                Kind::Postgres => self.connection.run("SELECT pg_advisory_unlock_all(); DISCARD TEMP")?,
                 Kind::Mysql => self.connection.run("UNLOCK TABLES; DO release_all_locks()")?,
                 Kind::Sqlite => {}
             }
+        }
+        if std::mem::take(&mut self.is_altered) {
+            self.connection = self.sandbox.connect(self.database)?;
+            self.apply_settings()?;
         }
         Ok(())
     }
@@ -76,8 +80,8 @@ impl Session<'_> {
     pub(super) fn control(&mut self, control: &Control, needs: Needs) -> Result<()> {
         let (kind, is_idle) = (self.sandbox.kind(), self.state == State::Idle);
         match (control, kind) {
-            (Control::Begin { .. }, Kind::Sqlite) if is_idle => {
-                self.connection.run(if needs.locks { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
+            (Control::Begin { immediate, .. }, Kind::Sqlite) if is_idle => {
+                self.connection.run(if needs.locks || *immediate { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
             }
             (Control::Begin { .. }, Kind::Sqlite) => {}
             (Control::Begin { .. }, Kind::Mysql) if needs.prepares => self.begin_branch(control)?,
@@ -135,20 +139,19 @@ impl Session<'_> {
         match kind {
             Kind::Postgres => self.connection.run(&text),
             Kind::Sqlite => Ok(()),
-            Kind::Mysql => {
-                // `LOCK TABLES` would end a transaction that `BEGIN` began. With autocommit off, another follows.
-                self.is_manual = self.state == State::Open;
-                if self.is_manual {
-                    self.committed();
-                    self.state = State::Open;
-                }
-                self.has_locked_tables = true;
-                self.connection.run(&if self.is_manual {
-                    format!("SET autocommit = 0; {text}")
-                } else {
-                    text
-                })
-            }
+            Kind::Mysql => self.lock_mysql_tables(&text),
         }
+    }
+
+    pub(super) fn lock_mysql_tables(&mut self, statement: &str) -> Result<()> {
+        // `LOCK TABLES` would end a transaction that `BEGIN` began. With autocommit off, another follows.
+        self.is_manual = self.state == State::Open;
+        if self.is_manual {
+            self.committed();
+            self.state = State::Open;
+        }
+        self.has_locked_tables = true;
+        self.connection
+            .run(&format!("{}{statement}", if self.is_manual { "SET autocommit = 0; " } else { "" }))
     }
 }

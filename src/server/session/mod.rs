@@ -2,6 +2,7 @@
 
 mod control;
 mod judge;
+mod opaque;
 mod two_phase;
 
 use std::sync::MutexGuard;
@@ -17,7 +18,7 @@ use crate::handler::program::Form;
 use crate::handler::{Environment, Interpreter, Response};
 use crate::model::TransactionStatus;
 use crate::plan::{Command, Plan};
-use crate::sql::expr::Special;
+use crate::script::SessionLock;
 use crate::sql::{Condition, SqlError, Value};
 
 pub struct Session<'s> {
@@ -39,6 +40,8 @@ pub struct Session<'s> {
     xid: Option<String>,
     /// Whether it holds settings, locks or ids beyond a transaction.
     is_marked: bool,
+    /// Whether opaque SQL may have left something in it that no statement of racelab's undoes.
+    is_altered: bool,
     /// Whether MySQL's `LOCK TABLES` is in force, and whether autocommit is off for its sake.
     has_locked_tables: bool,
     is_manual: bool,
@@ -82,7 +85,9 @@ impl Request {
         environment: &mut impl Environment,
     ) -> Self {
         let values = match form(sandbox, kind, handler).command {
-            Command::Data(_) => prepared(sandbox, kind, handler).template.values(handler, environment),
+            Command::Data(_) | Command::Opaque(_) => {
+                prepared(sandbox, kind, handler).template.values(handler, environment)
+            }
             Command::TwoPhase(_, ref name) => handler.evaluate(name, environment).map(|name| smallvec![name]),
             Command::Control(_) | Command::LockTables { .. } => Ok(Values::new()),
         };
@@ -128,6 +133,7 @@ impl<'s> Session<'s> {
             status: TransactionStatus::default(),
             xid: None,
             is_marked: false,
+            is_altered: false,
             has_locked_tables: false,
             is_manual: false,
             named_locks: 0,
@@ -169,7 +175,7 @@ impl<'s> Session<'s> {
 
     /// Runs a request's statement, and leaves the result in it.
     pub fn run(&mut self, request: &mut Request) -> Result<()> {
-        request.result = Some(match self.execute(request) {
+        request.result = Some(match self.execute(request).map_err(|error| self.sandbox.blame(error)) {
             Ok(response) => Ok(response),
             Err(Error::Statement(error)) => self.note_failure(error.condition()).map(|()| Err(error))?,
             Err(other) => {
@@ -195,6 +201,9 @@ impl<'s> Session<'s> {
                 self.sandbox.set_clock(&mut *self.connection, *now)?;
                 self.data(prepared(self.sandbox, *kind, handler), form, plan, handler, values)
             }
+            Command::Opaque(command) => {
+                self.opaque(prepared(self.sandbox, *kind, handler), command, handler, values)
+            }
             Command::Control(control) => self.control(control, self.sandbox.scripts.needs[*kind]).map(done),
             Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
             Command::TwoPhase(step, _) => self.two_phase(*step, &values[0]).map(done),
@@ -218,8 +227,8 @@ impl<'s> Session<'s> {
             text = format!("{MYSQL_START}; {text}; {MYSQL_END}");
         }
         self.is_marked |= prepared.marks_session;
-        let Answer { mut rows, count } = self.connection.query(&text, &bound)?;
-        self.count_named_locks(prepared, plan, &rows);
+        let Answer { mut rows, count, .. } = self.connection.query(&text, &bound)?;
+        self.count_named_locks(prepared, &rows);
 
         let mut response = Response::default();
         response.reply.count = count;
@@ -242,15 +251,15 @@ impl<'s> Session<'s> {
         Ok(response)
     }
 
-    fn count_named_locks(&mut self, prepared: &Prepared, plan: &Plan, rows: &[Vec<Value>]) {
+    fn count_named_locks(&mut self, prepared: &Prepared, rows: &[Vec<Value>]) {
         let granted =
             rows.iter().filter(|row| !matches!(row[..], [Value::Bool(false) | Value::Int(0) | Value::Null]));
-        if prepared.takes_named_lock {
-            self.named_locks += granted.count();
-        } else if plan.calls_unlock {
-            let is_all = plan.calls(|function| function == Special::UnlockAll);
-            self.named_locks = if is_all { 0 } else { self.named_locks.saturating_sub(granted.count()) };
-        }
+        self.named_locks = match prepared.session_lock {
+            None => return,
+            Some(SessionLock::Take) => self.named_locks + granted.count(),
+            Some(SessionLock::Release) => self.named_locks.saturating_sub(granted.count()),
+            Some(SessionLock::ReleaseAll) => 0,
+        };
     }
 
     fn note_failure(&mut self, condition: Condition) -> Result<()> {

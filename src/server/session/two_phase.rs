@@ -1,4 +1,4 @@
-//! Prepared transactions. Their names are the whole server's, so each gets its schema's in front.
+//! Prepared transactions. Their names are the whole server's, so each gets its database's in front.
 //!
 //! MySQL's XA wants a name when the transaction begins, where a script gives one only when it
 //! prepares. So there a *branch* gets a name of racelab's, and the script's is kept beside it.
@@ -34,8 +34,8 @@ impl Session<'_> {
 
     /// A name on the server, as a literal.
     fn global(&self, name: &str) -> String {
-        let schema = &self.sandbox.target(self.database).schemas[self.database];
-        Value::from(format!("{schema}:{name}")).literal(self.sandbox.kind().dialect())
+        let database = self.sandbox.confinement.name(self.database);
+        Value::from(format!("{database}:{name}")).literal(self.sandbox.kind().dialect())
     }
 
     fn prepare(&mut self, name: String) -> Result<()> {

@@ -1,22 +1,27 @@
-//! The SQL that is sent. It is always printed from what racelab has parsed, with every name kept
-//! inside the run's own schemas.
+//! The SQL that is sent. A setup and an opaque statement go as they were written. A bound statement is printed
+//! from its syntax tree, which strategies and the count of lost updates have added to.
 
 pub mod instrumentation;
+mod names;
 mod scripts;
 mod template;
 mod translate;
 
 use sqlparser::ast::{self, Ident};
 
+pub use names::is_database;
 pub use scripts::{Needs, Obstacle, Prepared, Scripts};
 pub use template::{Template, Values};
-pub use translate::Target;
+pub use translate::{Origin, Target};
 
 use crate::script::sql_text;
 use crate::sql::{Dialect, Type, Value};
 
 /// What stands for `lab.requests` is `racelab_requests`, and so on.
 pub const OWN_PREFIX: &str = "racelab_";
+
+/// The view in which scripts find the prepared transactions. On MySQL it is a table of racelab's.
+const PREPARED_LIST: &str = "pg_prepared_xacts";
 
 fn quoted_ident(name: &str, dialect: Dialect) -> Ident {
     Ident::with_quote(if dialect == Dialect::Mysql { '`' } else { '"' }, name)
@@ -27,7 +32,7 @@ pub fn quoted(name: &str, dialect: Dialect) -> String {
 }
 
 /// An expression that prints as this text.
-fn verbatim(text: impl Into<String>) -> ast::Expr {
+pub fn verbatim(text: impl Into<String>) -> ast::Expr {
     ast::Expr::value(ast::Value::Placeholder(text.into()))
 }
 

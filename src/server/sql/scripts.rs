@@ -1,18 +1,20 @@
 //! Every statement of an experiment, made ready for one server.
 
 use itertools::Itertools;
+use sqlparser::ast;
 
 use super::instrumentation::{Instrumentation, hide};
-use super::translate::{Target, Translator, Variables};
+use super::translate::{Origin, Target};
 use super::{Template, quoted};
 use crate::experiment::Experiment;
 use crate::handler::Program;
 use crate::handler::program::{Form, Instruction, Op};
 use crate::plan::{Command, Plan, Relation, Slot};
-use crate::schema::{SetupStatement, unqualified};
-use crate::script::{Sql, TwoPhase, sql_text};
-use crate::server::Kind;
-use crate::source::Diagnostic;
+use crate::schema::Catalog;
+use crate::script::{Opaque, SessionLock, Sql, TwoPhase, parse_tokens, sql_text, tokenize_queries};
+use crate::server::{Kind, sqlite};
+use crate::source::{Diagnostic, Snippet};
+use crate::sql::Dialect;
 use crate::sql::expr::{Expr, Special};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
@@ -24,8 +26,11 @@ pub struct Prepared {
     pub recorded: Vec<Slot>,
     /// Whether the statement leaves something in the session that a later statement may need.
     pub marks_session: bool,
-    /// Whether the statement takes a lock that outlasts transactions.
-    pub takes_named_lock: bool,
+    /// Whether it may leave something there that only a new connection is sure to be without.
+    pub alters_session: bool,
+    pub session_lock: Option<SessionLock>,
+    /// Whether its wait has a timeout of its own, as `GET_LOCK` does.
+    pub times_out_itself: bool,
     /// Whether a `FOR EACH` goes through the statement's rows.
     pub is_loop: bool,
 }
@@ -35,6 +40,7 @@ pub struct Scripts {
     pub statements: Vec<Vec<Vec<Option<Prepared>>>>,
     /// By request.
     pub needs: Vec<Needs>,
+    pub changes_schema: bool,
 }
 
 /// What a script does later on that some servers must know when its transaction begins.
@@ -59,11 +65,19 @@ impl Scripts {
         instrumentation: &[Instrumentation],
     ) -> std::result::Result<Self, Obstacle> {
         let recalls_ids = experiment.databases.iter().any(|(settings, _)| settings.recalls_ids);
+        let commands = experiment.programs.iter().flat_map(Program::forms).map(|(_, form)| &form.command);
+        let opaque = commands.filter_map(|command| match command {
+            Command::Opaque(command) => Some(&command.statement),
+            _ => None,
+        });
+        let opaque = opaque.collect_vec();
+        let uses_sessions = experiment.is_opaque() && uses_sessions(experiment, &opaque);
         let instruction = |program: &Program, instruction: &Instruction| {
             let Op::Sql(statement) = &instruction.op else { return Ok(Vec::new()) };
             let forms = statement.forms.iter().enumerate().map(|(database, form)| {
                 let Some(form) = form else { return Ok(None) };
-                let context = Context { target: Target { database, ..main }, program, instruction };
+                let (target, catalog) = (Target { database, ..main }, &experiment.settings(database).catalog);
+                let context = Context { target, catalog, uses_sessions, program, instruction };
                 match context.prepare(&statement.sql, form, instrumentation.get(database), recalls_ids) {
                     Ok(Some(prepared)) => Ok(Some(Prepared { is_loop: statement.is_loop, ..prepared })),
                     Ok(None) => Err(Obstacle::Uncountable),
@@ -82,6 +96,7 @@ impl Scripts {
         Ok(Self {
             statements: statements.try_collect()?,
             needs: experiment.programs.iter().map(needs_of).collect(),
+            changes_schema: opaque.into_iter().any(Opaque::changes_schema),
         })
     }
 }
@@ -104,9 +119,36 @@ fn asks_for_locks(program: &Program) -> bool {
     })
 }
 
+/// Whether any SQL of an opaque experiment recalls an id or a count, takes a lock that outlasts transactions or
+/// makes a temporary table. Every statement may then do so, through a function or a trigger.
+fn uses_sessions(experiment: &Experiment, statements: &[&Opaque]) -> bool {
+    const SIGNS: &str = r"(?i)currval|lastval|last_insert|found_rows|row_count|changes\(|advisory_lock|get_lock|temp(orary)?\s+table";
+    let setups = experiment.scenario.databases.iter().map(|database| &database.written_setup);
+    let setups = setups.chain([&experiment.strategy.written_setup]).flat_map(|setup| setup.iter());
+    let mut texts =
+        setups.map(|snippet| &snippet.text).chain(statements.iter().map(|statement| &statement.text));
+    let signs = regex::Regex::new(SIGNS).expect("the pattern is valid");
+    texts.any(|text| signs.is_match(text))
+}
+
+/// Whether a statement may leave a setting, a variable or an object in its session.
+fn alters_session(statement: &Opaque) -> bool {
+    let is_passing =
+        statement.is_data() || statement.changes_schema() || statement.starts("LOCK|CALL|DO|NOTIFY|TRUNCATE");
+    match statement.dialect {
+        Dialect::Postgres => {
+            let sets = statement.has_any(&["set_config ("]) && !statement.has_any(&[", true )"]);
+            sets || !is_passing && !statement.starts("SET LOCAL|CONSTRAINTS")
+        }
+        Dialect::Mysql => !is_passing || statement.has_any(&["@"]),
+    }
+}
+
 /// A statement's place in its script, and where it is to run.
 struct Context<'a> {
     target: Target<'a>,
+    catalog: &'a Catalog,
+    uses_sessions: bool,
     program: &'a Program,
     instruction: &'a Instruction,
 }
@@ -123,6 +165,15 @@ impl Context<'_> {
         let (kind, dialect) = (self.target.kind, self.target.kind.dialect());
         let (written, plan) = match (sql, &form.command) {
             (Sql::Data(written), Command::Data(plan)) => (written, plan),
+            (Sql::Opaque(statement), _) => {
+                let alters_session = alters_session(statement);
+                let marks_session = alters_session || self.uses_sessions;
+                return Ok(Some(Prepared {
+                    marks_session,
+                    alters_session,
+                    ..self.translate(statement, false)?
+                }));
+            }
             (Sql::TwoPhase(..), _) if kind == Kind::Sqlite => {
                 return Err(
                     Diagnostic::new("SQLite has no prepared transactions").help("use PostgreSQL or MySQL")
@@ -130,33 +181,43 @@ impl Context<'_> {
             }
             _ => return Ok(Some(Prepared::default())),
         };
-        let mut statement = unqualified(&sql_text(&**written, dialect), dialect)?;
-        let lookup = |name: &str| {
-            let used =
-                self.instruction.uses.iter().find(|&&variable| self.program.variables[variable] == name);
-            let constant = || self.program.constants.get(name).cloned().unwrap_or_default();
-            Ok(used.map_or_else(|| Expr::Const(constant()), |&variable| Expr::Variable(variable)))
-        };
-        let mut translator = Translator::new(self.target, Variables(dialect, &lookup), has_one_row(plan));
+        let mut statement = reread(&sql_text(&**written, dialect), dialect)?;
         let recorded = match instrumentation {
             Some(instrumentation) => hide(std::slice::from_ref(instrumentation), &mut statement)
                 .and_then(|()| instrumentation.instrument(&mut statement, plan, &form.tracking)),
             None => Some(Vec::new()),
         };
         let Some(recorded) = recorded else { return Ok(None) };
-        translator.translate(&mut statement);
-        let holds_lock =
-            |function| matches!(function, Special::GetLock | Special::Lock { until_commit: false, .. });
-        let takes_named_lock = plan.calls(holds_lock);
-        let marks_session = takes_named_lock || (recalls_ids && (plan.writes || plan.calls(|_| true)));
-        Ok(Some(Prepared {
-            template: translator.finish(&sql_text(&statement, dialect))?,
-            recorded,
-            marks_session,
-            takes_named_lock,
-            is_loop: false,
-        }))
+        if kind == Kind::Sqlite {
+            sqlite::translate(&mut statement, self.catalog);
+        }
+        let prepared =
+            self.translate(&Opaque { text: sql_text(&statement, dialect), dialect }, has_one_row(plan))?;
+        let marks_session = prepared.marks_session || (recalls_ids && (plan.writes || plan.calls(|_| true)));
+        Ok(Some(Prepared { recorded, marks_session, ..prepared }))
     }
+
+    fn translate(&self, statement: &Opaque, draws_once: bool) -> Result<Prepared> {
+        let lookup = |name: &str| {
+            let used =
+                self.instruction.uses.iter().find(|&&variable| self.program.variables[variable] == name);
+            let constant = || self.program.constants.get(name).cloned().unwrap_or_default();
+            Ok(used.map_or_else(|| Expr::Const(constant()), |&variable| Expr::Variable(variable)))
+        };
+        let session_lock = statement.session_lock();
+        Ok(Prepared {
+            template: self.target.template(&statement.text, Origin::Script { draws_once }, &lookup)?,
+            marks_session: session_lock == Some(SessionLock::Take),
+            session_lock,
+            times_out_itself: statement.has_any(&["get_lock ("]),
+            ..Prepared::default()
+        })
+    }
+}
+
+/// The syntax tree of a statement that racelab has printed.
+fn reread(text: &str, dialect: Dialect) -> Result<ast::Statement> {
+    parse_tokens(tokenize_queries(&Snippet::detached(text), dialect)?, dialect)
 }
 
 fn has_one_row(plan: &Plan) -> bool {
@@ -167,38 +228,36 @@ fn has_one_row(plan: &Plan) -> bool {
 }
 
 impl Target<'_> {
-    pub fn setup(self, statement: &SetupStatement) -> Result<Template> {
-        let mut statement = statement.clone();
-        self.with_constants(|translator| {
-            translator.translate(&mut statement.sql);
-            statement.to_text(self.kind.dialect())
-        })
-    }
-
     /// Translates one of an invariant's queries.
-    pub fn query(self, query: &str, instrumentation: &[Instrumentation]) -> Result<Template> {
-        let mut query = unqualified(query, self.kind.dialect())?;
+    pub fn query(
+        self,
+        query: &str,
+        catalog: &Catalog,
+        instrumentation: &[Instrumentation],
+    ) -> Result<Template> {
+        let (dialect, constant) =
+            (self.kind.dialect(), |name: &str| self.scenario.constant(name).map(Expr::Const));
+        if self.scenario.opaque_because.is_some() {
+            return self.template(query, Origin::Invariant, &constant);
+        }
+        let mut query = reread(query, dialect)?;
         if hide(instrumentation, &mut query).is_none() {
             return Err(
                 Diagnostic::new("on a server, `*` cannot stand for this join").help("name the columns")
             );
         }
-        self.with_constants(|translator| {
-            translator.is_invariant = true;
-            translator.translate(&mut query);
-            sql_text(&query, self.kind.dialect())
-        })
-    }
-
-    fn with_constants(self, translate: impl FnOnce(&mut Translator) -> String) -> Result<Template> {
-        let lookup = |name: &str| self.scenario.constant(name).map(Expr::Const);
-        let mut translator = Translator::new(self, Variables(self.kind.dialect(), &lookup), false);
-        let text = translate(&mut translator);
-        translator.finish(&text)
+        if self.kind == Kind::Sqlite {
+            sqlite::translate(&mut query, catalog);
+        }
+        self.template(&sql_text(&query, dialect), Origin::Invariant, &constant)
     }
 
     pub fn table(self, name: &str) -> String {
         let name = quoted(name, self.kind.dialect());
-        if self.kind == Kind::Sqlite { name } else { format!("{}.{name}", self.schemas[self.database]) }
+        if self.kind == Kind::Sqlite {
+            name
+        } else {
+            format!("{}.{name}", self.confinement.schema(self.database))
+        }
     }
 }

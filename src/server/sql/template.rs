@@ -22,6 +22,8 @@ pub struct Template {
     /// The text before each hole, and that hole's number.
     pieces: Vec<(String, Option<usize>)>,
     holes: Vec<Hole>,
+    /// Whether the statement can have no bound values, as a definition cannot.
+    needs_literals: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +38,16 @@ impl Template {
         let parts: Vec<&str> = text.split(MARK).collect();
         let pieces =
             parts.chunks(2).map(|pair| (pair[0].to_owned(), pair.get(1).and_then(|hole| hole.parse().ok())));
-        Self { pieces: pieces.collect(), holes }
+        Self { pieces: pieces.collect(), holes, needs_literals: false }
+    }
+
+    pub fn with_literals(self) -> Self {
+        Self { needs_literals: true, ..self }
+    }
+
+    /// Whether the statement reads or writes rows, and so can have values bound to it.
+    pub fn takes_values(&self) -> bool {
+        !self.needs_literals
     }
 
     /// `head` with a `VALUES` list.
@@ -57,11 +68,12 @@ impl Template {
         template
     }
 
-    /// The statement's `EXPLAIN`, with NULL in every hole. `None` for an empty template.
+    /// The statement's `EXPLAIN`, with NULL in every hole. `None` unless it reads or writes rows.
     pub fn explanation(&self) -> Option<String> {
         let pieces =
             self.pieces.iter().map(|(piece, hole)| format!("{piece}{}", hole.map_or("", |_| "NULL")));
-        (!self.pieces.is_empty()).then(|| format!("EXPLAIN {}", pieces.collect::<String>()))
+        (!self.pieces.is_empty() && self.takes_values())
+            .then(|| format!("EXPLAIN {}", pieces.collect::<String>()))
     }
 
     pub fn values(
@@ -80,10 +92,10 @@ impl Template {
             text.push_str(piece);
             let Some(hole) = *hole else { continue };
             let (value, hole) = (&values[hole], &self.holes[hole]);
-            let is_fixed = !binds || matches!(hole.value, Expr::Const(_));
+            let is_fixed = !binds || self.needs_literals || matches!(hole.value, Expr::Const(_));
             let number = bound.len() + 1;
             let written = match (kind, value) {
-                (Kind::Sqlite, _) => write!(text, "?"),
+                (Kind::Sqlite, _) if self.takes_values() => write!(text, "?"),
                 _ if is_fixed
                     || matches!((kind, value), (_, Value::Null) | (Kind::Mysql, Value::Interval(_))) =>
                 {
@@ -101,7 +113,7 @@ impl Template {
                 }
                 (Kind::Mysql, Value::Timestamp(_)) => write!(text, "CAST(? AS DATETIME(6))"),
                 (Kind::Mysql, Value::Date(_)) => write!(text, "CAST(? AS DATE)"),
-                (Kind::Mysql, _) => write!(text, "?"),
+                _ => write!(text, "?"),
             };
             written.expect("a string takes any text");
             bound.push(value.clone());

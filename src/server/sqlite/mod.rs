@@ -1,6 +1,8 @@
 //! SQLite, in a file of a private folder. It has one lock, which a writer holds on everything.
 
+mod decimal;
 mod schema;
+mod translate;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,10 +13,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rusqlite::types::{Value as Stored, ValueRef};
-use rusqlite::{ErrorCode, ffi};
+use rusqlite::{ErrorCode, TransactionState, ffi};
 use rustc_hash::FxHashMap;
 
 pub use schema::Layout;
+pub use translate::translate;
 
 use super::address::Address;
 use super::{Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, Result};
@@ -79,8 +82,11 @@ impl Driver for Sqlite {
         }
         let (id, run) = (self.last_id.fetch_add(1, Relaxed), login.run.clone());
         let mut connection = SqliteConnection { database, id, run, runs: self.runs.clone(), timeout: None };
-        connection
-            .run("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA case_sensitive_like = ON")?;
+        // A file that the model has read is written for PostgreSQL, whose `LIKE` minds case.
+        let minds_case = login.layout.is_some();
+        connection.run(&format!(
+            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA case_sensitive_like = {minds_case}"
+        ))?;
         Ok(Box::new(connection))
     }
 
@@ -150,7 +156,15 @@ impl SqliteConnection {
                 if error.code == ErrorCode::DatabaseBusy && error.extended_code.get() != ffi::SQLITE_BUSY_SNAPSHOT)
         };
         let (start, mut result) = (Instant::now(), attempt());
-        if is_busy(&result) {
+        // SQLite never lets a transaction that has read wait to write: its snapshot would be out of date.
+        if is_busy(&result)
+            && self.database.transaction_state(None::<&str>).ok() == Some(TransactionState::Read)
+        {
+            return Err(Error::Statement(SqlError::new(
+                Condition::SerializationFailure,
+                "database is locked",
+            )));
+        } else if is_busy(&result) {
             self.runs.lock().entry(self.run.clone()).and_modify(|run| run.waiting.push(self.id));
             while is_busy(&result)
                 && self.timeout.is_none_or(|timeout| start.elapsed() < timeout)
@@ -191,14 +205,22 @@ impl Connection for SqliteConnection {
         }
         self.retry_while_busy(|| {
             let mut statement = self.database.prepare_cached(sql)?;
-            let width = statement.column_count();
-            let read =
-                |row: &rusqlite::Row| (0..width).map(|column| row.get_ref(column).map(decode)).collect();
+            let changes_before = self.database.total_changes();
+            let read = |row: &rusqlite::Row| {
+                (0..row.as_ref().column_count()).map(|column| row.get_ref(column).map(decode)).collect()
+            };
             let rows: Vec<Vec<Value>> = statement
                 .query_map(rusqlite::params_from_iter(values.iter().map(encode)), read)?
                 .collect::<rusqlite::Result<_>>()?;
-            Ok(Answer { count: if width == 0 { self.database.changes() } else { rows.len() as u64 }, rows })
+            let columns: Vec<String> = statement.column_names().into_iter().map(str::to_owned).collect();
+            // `changes` is that of the last write, which may be an earlier statement.
+            let changes = self.database.changes().min(self.database.total_changes() - changes_before);
+            Ok(Answer { count: if columns.is_empty() { changes } else { rows.len() as u64 }, columns, rows })
         })
+    }
+
+    fn is_in_transaction(&mut self) -> Result<Option<bool>> {
+        Ok(Some(!self.database.is_autocommit()))
     }
 
     fn id(&self) -> i64 {
@@ -239,6 +261,9 @@ fn failure(error: rusqlite::Error) -> Error {
         (_, ffi::SQLITE_CONSTRAINT_CHECK) => Condition::CheckViolation,
         (_, ffi::SQLITE_CONSTRAINT_NOTNULL) => Condition::NotNullViolation,
         (_, ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE) => Condition::UniqueViolation,
+        (_, ffi::SQLITE_CONSTRAINT_TRIGGER) if !message.starts_with("FOREIGN KEY") => {
+            Condition::RaiseException
+        }
         (ErrorCode::ConstraintViolation, _) => Condition::ForeignKeyViolation,
         (ErrorCode::DatabaseBusy, _) => Condition::LockNotAvailable,
         (ErrorCode::Unknown | ErrorCode::TypeMismatch, _) => return Error::rejected(Kind::Sqlite, message),

@@ -8,7 +8,7 @@ use std::time::Instant;
 use itertools::Itertools;
 use rusqlite::functions::FunctionFlags;
 
-use super::{decode, encode};
+use super::{decimal, decode, encode};
 use crate::handler::{EPOCH, Interpreter, RandomSource};
 use crate::schema::{Catalog, Column, ColumnId, Table, Timing};
 use crate::server::sql::{as_typed, quoted};
@@ -21,6 +21,35 @@ pub struct Layout {
     expressions: Vec<(Expr, Vec<Type>)>,
     /// When the clock stood where the model's starts, which has made the first rows.
     start: Instant,
+    has_decimals: bool,
+}
+
+pub(super) fn has_decimals(catalog: &Catalog) -> bool {
+    catalog
+        .tables
+        .iter()
+        .flat_map(|table| &table.columns)
+        .any(|column| matches!(column.ty, Type::Decimal { .. }))
+}
+
+/// The triggers that round what is written to a table's decimal columns to their scales.
+fn rounding(table: &Table, id: usize) -> Vec<String> {
+    let rounded = table.columns.iter().filter_map(|column| match column.ty {
+        Type::Decimal { digits: Some((_, scale)), .. } => {
+            Some((name(&column.name), format!("round({}, {scale})", name(&column.name))))
+        }
+        _ => None,
+    });
+    let sets = rounded.clone().map(|(column, rounded)| format!("{column} = {rounded}")).join(", ");
+    let differs = rounded.map(|(column, rounded)| format!("{column} <> {rounded}")).join(" OR ");
+    let trigger = |event| {
+        format!(
+            "CREATE TRIGGER racelab_round_{event}_{id} AFTER {event} ON {0} \
+             BEGIN UPDATE {0} SET {sets} WHERE _rowid_ = NEW._rowid_ AND ({differs}); END",
+            name(&table.name)
+        )
+    };
+    if sets.is_empty() { Vec::new() } else { ["INSERT", "UPDATE"].map(trigger).into() }
 }
 
 fn lacks(what: &str, table: &Table) -> Diagnostic {
@@ -31,7 +60,8 @@ fn lacks(what: &str, table: &Table) -> Diagnostic {
 impl Layout {
     /// Also returns the statements that make the tables. `extras` gives more columns for each.
     pub fn new(catalog: &Catalog, extras: &[Vec<String>]) -> Result<(Self, Vec<String>), Diagnostic> {
-        let mut layout = Self { expressions: Vec::new(), start: Instant::now() };
+        let mut layout =
+            Self { expressions: Vec::new(), start: Instant::now(), has_decimals: has_decimals(catalog) };
         let mut statements = Vec::new();
         for (table, extras) in catalog.tables.iter().zip(extras) {
             if !table.exclusions.is_empty() {
@@ -77,6 +107,7 @@ impl Layout {
                 ));
             }
             statements.push(format!("CREATE TABLE {} ({})", name(&table.name), parts.join(", ")));
+            statements.extend(rounding(table, statements.len()));
             for index in &table.indexes {
                 if index.timing != Timing::NotDeferrable || !index.nulls_distinct {
                     return Err(lacks(&format!("the key `{}`", index.name), table));
@@ -117,6 +148,8 @@ impl Layout {
                 self.expressions.push((value.clone(), Vec::new()));
                 format!(" DEFAULT (racelab_default({}))", self.expressions.len() - 1)
             }
+            // SQLite numbers the rows of such a key by itself.
+            None if is_key && matches!(column.ty, Type::Int(_)) => " PRIMARY KEY".to_owned(),
             None => String::new(),
         };
         Ok(format!(
@@ -145,6 +178,9 @@ impl Layout {
             Ok(value) => Ok(encode(&value)),
             Err(error) => Err(rusqlite::Error::UserFunctionError(error.into())),
         };
+        if self.has_decimals {
+            decimal::install(database)?;
+        }
         let flags = FunctionFlags::SQLITE_UTF8;
         let this = self.clone();
         database.create_scalar_function(

@@ -39,9 +39,9 @@ impl Recipe {
                 .args(["--pgdata=data", "--username=postgres", "--auth=scram-sha-256", "--no-sync"])
                 .args(["--encoding=UTF8", "--locale=C", "--lc-ctype", CHARACTER_TYPE])
                 .args(["--pwfile", PASSWORD_FILE]),
-            Product::Mysql => command
-                .args(self.mysql_options(folder, Durability::None))
-                .arg("--initialize-insecure"),
+            Product::Mysql => {
+                command.args(self.mysql_options(folder, Durability::None)).arg("--initialize-insecure")
+            }
             Product::Mariadb => command
                 .args(self.mysql_options(folder, Durability::None))
                 .args(["--skip-test-db", "--skip-name-resolve"]),

@@ -15,7 +15,8 @@ use super::flow::{Flow, Step, flatten};
 use super::inspect::writes;
 use super::subject::{Subject, contains, is_sql};
 use crate::schema::Timing;
-use crate::script::{Block, Control, Handler, Kind, Sql, Statement};
+use crate::script::{Block, Control, Handler, Kind, Opaque, Sql, Statement, lexer};
+use crate::source::Snippet;
 use crate::sql::{Dialect, Isolation};
 use path::{Open, Path};
 pub use roles::control;
@@ -87,7 +88,13 @@ impl<'a, 'b> Walk<'a, 'b> {
             keys.chain(table.foreign_keys.iter().map(|key| key.timing))
                 .chain(table.exclusions.iter().map(|rule| rule.timing))
         });
-        let defers_errors = timings.any(|timing| timing == Timing::InitiallyDeferred)
+        let mut setup = subject.database.written_setup.iter().chain(&*subject.strategy.written_setup);
+        let is_opaque = contains(script, |kind| kind.opaque().is_some());
+        let defers = |sql: &Snippet| {
+            lexer::find(&lexer::lex(&sql.text, subject.dialect()), "INITIALLY DEFERRED").is_some()
+        };
+        let defers_errors = (timings.any(|timing| timing == Timing::InitiallyDeferred)
+            || is_opaque && setup.any(defers))
             && contains(script, |kind| matches!(kind, Kind::Try { .. }))
             && !contains(script, is_boundary);
         let (flow, breaks, continues) = (Flow::new(script), Vec::new(), Vec::new());
@@ -148,7 +155,12 @@ impl<'a, 'b> Walk<'a, 'b> {
     fn begin(&self, path: &mut Path) {
         if path.open == Some(Open::No) {
             let isolation = self.framing.isolation.or(self.set_level.max(self.begin_level));
-            path.add(Control::Begin { isolation, read_only: false, consistent_snapshot: false });
+            path.add(Control::Begin {
+                isolation,
+                read_only: false,
+                consistent_snapshot: false,
+                immediate: false,
+            });
             if self.defers_errors {
                 path.add(Control::SetConstraints { deferred: false });
             }
@@ -189,7 +201,7 @@ impl<'a, 'b> Walk<'a, 'b> {
                 if control(kind) != Some(&Control::Commit) {
                     path.commit_added();
                 }
-                if kind.data().is_none() {
+                if kind.data().is_none() && !kind.opaque().is_some_and(Opaque::is_data) {
                     path.open = path.open.and(Some(Open::No));
                 }
             }

@@ -1,6 +1,6 @@
 //! What a statement means for the transaction around it.
 
-use crate::script::{Control, Handler, Kind, Sql};
+use crate::script::{Control, Handler, Kind, SessionLock, Sql};
 use crate::sql::Condition;
 use crate::strategy::inspect;
 
@@ -17,6 +17,10 @@ pub fn is_boundary(kind: &Kind) -> bool {
     match kind {
         Kind::Sql(Sql::Data(data)) => inspect::calls(data, unlocks),
         Kind::Sql(Sql::TwoPhase(..)) => true,
+        Kind::Sql(Sql::Opaque(statement)) => {
+            statement.needs_autocommit()
+                || statement.session_lock().is_some_and(|lock| lock != SessionLock::Take)
+        }
         _ => matches!(
             control(kind),
             Some(Control::Begin { .. } | Control::Commit | Control::Rollback | Control::UnlockTables)
@@ -29,6 +33,11 @@ pub fn is_work(kind: &Kind) -> bool {
     let locks_session = |name: &str| name == "get_lock" || name.contains("advisory_lock");
     match kind.data() {
         Some(data) => !is_boundary(kind) && !inspect::calls(data, locks_session),
+        None if let Some(statement) = kind.opaque() => {
+            let is_setting =
+                statement.starts("SET|RESET|PRAGMA") && !statement.starts("SET LOCAL|CONSTRAINTS");
+            !is_boundary(kind) && !is_setting && statement.session_lock().is_none()
+        }
         None => matches!(kind, Kind::Sql(Sql::LockTables { .. })),
     }
 }

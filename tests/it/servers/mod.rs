@@ -1,7 +1,9 @@
 //! racelab on real databases. SQLite always runs; `scripts/with-servers.sh` starts the others.
 
+mod confinement;
 mod connections;
 mod counts;
+mod opaque;
 mod replay;
 mod safety;
 #[cfg(target_os = "linux")]
@@ -52,7 +54,8 @@ impl Db {
 
     /// All that racelab has made there.
     fn traces(self, folder: &Folder) -> Vec<String> {
-        let databases = "SELECT datname::text FROM pg_database UNION SELECT gid FROM pg_prepared_xacts";
+        let databases = "SELECT datname::text FROM pg_database UNION SELECT gid FROM pg_prepared_xacts \
+                         UNION SELECT rolname FROM pg_roles";
         let mut names = match self {
             Self::Postgres => self.ask(folder, databases),
             Self::Mysql => self.ask(folder, "SHOW DATABASES"),
@@ -80,6 +83,14 @@ fn shipped(path: &str) -> Folder {
     Folder::with(
         &std::fs::read_to_string(format!("{}/scenarios/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap(),
     )
+}
+
+fn data(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/data/servers/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn case(name: &str) -> Folder {
+    Folder::with(&data(&format!("{name}.toml")))
 }
 
 /// Makes a test of a function of [`Db`] for each database named.

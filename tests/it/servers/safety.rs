@@ -185,10 +185,11 @@ fn what_a_killed_run_leaves_is_reported_with_its_cure(db: Db) {
     assert_eq!(next_run(), "", "a run that is alive is not a leftover");
     child.kill().and_then(|()| child.wait()).unwrap();
     let note = (0..20).map(|_| next_run()).find(|note| !note.is_empty()).unwrap();
-    let cure = note.lines().last().unwrap();
-    match db {
-        Db::Sqlite => _ = Command::new("sh").args(["-c", cure]).current_dir(&folder.0).status().unwrap(),
-        _ => _ = db.ask(&folder, cure),
+    for cure in note.lines().skip(1) {
+        match db {
+            Db::Sqlite => _ = Command::new("sh").args(["-c", cure]).current_dir(&folder.0).status().unwrap(),
+            _ => _ = db.ask(&folder, cure),
+        }
     }
     assert_eq!(db.traces(&folder), NONE);
 }

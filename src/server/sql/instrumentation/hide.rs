@@ -11,6 +11,7 @@ use sqlparser::ast::{
 };
 
 use super::{Instrumentation, inserted_name, relations, visible_name};
+use crate::schema::is_implied;
 use crate::server::Kind;
 use crate::server::sql::quoted_ident;
 use crate::sql::traverse::GO_ON;
@@ -49,6 +50,7 @@ impl Hider<'_> {
     fn own_columns(&self, table: &ObjectName) -> Option<Vec<Ident>> {
         let instrumentation = match &table.0[..] {
             [_] => self.home,
+            [schema, _] if is_implied(schema.as_ident()?, self.home.kind.dialect()) => self.home,
             [database, ..] => {
                 let database = &database.as_ident()?.value;
                 self.databases.iter().find(|instrumentation| same_name(instrumentation.database, database))?
