@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs a command beside throwaway PostgreSQL and MariaDB servers, and then removes them.
+# Runs a command beside PostgreSQL and MariaDB servers as a user might have them, with roles, sockets
+# and TLS, and then removes them. For racelab alone, `--db postgres:` is enough.
 #
 #   scripts/with-servers.sh              the tests that need servers
 #   scripts/with-servers.sh COMMAND...   anything else

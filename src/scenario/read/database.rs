@@ -24,25 +24,28 @@ const REPLICA: &[&str] = &["follows", "lag"];
 const THROWAWAY_SERVERS: &[&str] = &["postgres:", "mysql:", "mariadb:", "sqlite:"];
 
 pub fn db(root: &Node) -> Result<Option<&'static str>, Diagnostic> {
-    root.read("db", |node| match node.text()?.contains(['/', '@', '=']) {
+    let Some(node) = root.get("db") else { return Ok(None) };
+    if node.text()?.contains(['/', '@', '=']) {
         // The error shows no line, since a URL may hold a password.
-        true => Err(Diagnostic::new("`db` cannot be a URL").help(format!(
-            "write one of \"{}\", and give a URL to `--db`",
-            THROWAWAY_SERVERS.join("\", \"")
-        ))),
-        false => node.one_of("server", THROWAWAY_SERVERS),
-    })
+        let help = format!("write one of \"{}\", and give a URL to `--db`", THROWAWAY_SERVERS.join("\", \""));
+        return Err(Diagnostic::new("`db` cannot be a URL").help(help));
+    }
+    let db = node.one_of("server", THROWAWAY_SERVERS)?;
+    // A flag may name another model, but the file must agree with itself.
+    match root.section("database").get("model").filter(|named| named.span.is_some()) {
+        Some(named) if model(named)? != dialect_of(db) => {
+            Err(named.error(format!("must be \"{}\" beside `db = \"{db}\"`", dialect_of(db))))
+        }
+        _ => Ok(Some(db)),
+    }
+}
+
+fn dialect_of(db: &str) -> Dialect {
+    if matches!(db, "mysql:" | "mariadb:") { Dialect::Mysql } else { Dialect::Postgres }
 }
 
 pub fn dialect(root: &Node) -> Result<Dialect, Diagnostic> {
-    let table = root.section("database");
-    let named = table.read("model", model)?;
-    let Some(db) = db(root)? else { return Ok(named.unwrap_or_default()) };
-    let implied = if matches!(db, "mysql:" | "mariadb:") { Dialect::Mysql } else { Dialect::Postgres };
-    match table.get("model").filter(|node| node.span.is_some() && named != Some(implied)) {
-        Some(node) => Err(node.error(format!("must be \"{implied}\" beside `db = \"{db}\"`"))),
-        None => Ok(named.unwrap_or(implied)),
-    }
+    Ok(root.section("database").read("model", model)?.or(db(root)?.map(dialect_of)).unwrap_or_default())
 }
 
 /// All databases, `main` first. The others take from `[database]` what they leave out.

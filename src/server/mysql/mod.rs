@@ -32,8 +32,6 @@ const ROW_WAITS: &str = "WITH owner AS (SELECT DISTINCT engine_transaction_id AS
     FROM performance_schema.data_lock_waits JOIN owner waiter ON waiter.id = requesting_engine_transaction_id \
     LEFT JOIN owner blocker ON blocker.id = blocking_engine_transaction_id ORDER BY 1, 2";
 
-const HAS_ROW_WAITS: &str = "SELECT @@performance_schema AND version() NOT LIKE '%MariaDB%'";
-
 /// A key that no statement sees, for a server that wants one in every table.
 pub const HIDDEN_KEY: &str = "/*!80023 , racelab_key BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY */ \
     /*M! , racelab_key BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY */";
@@ -78,8 +76,8 @@ impl Driver for Mysql {
     }
 
     fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
-        let has_views = admin.query(HAS_ROW_WAITS, &[])?.ids() == [1];
-        let mut waits = if has_views { row_waits(admin)? } else { row_waits_in_status(admin)? };
+        let is_mariadb = self.product(admin)?.starts_with("MariaDB");
+        let mut waits = if is_mariadb { mariadb_row_waits(admin)? } else { row_waits(admin)? };
         let own = threads(admin, run, "true")?;
         waits.retain(|wait| own.contains(&wait.waiter));
         for (state, description) in [("User lock", "a named lock"), ("Waiting for table%lock", "a table")] {
@@ -127,6 +125,11 @@ impl Driver for Mysql {
 }
 
 fn row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
+    // InnoDB's status is no substitute: MySQL leaves out the transactions that have only read.
+    if admin.query("SELECT @@performance_schema", &[])?.ids() == [0] {
+        let message = "racelab cannot see who waits for a lock, because `performance_schema` is off";
+        return Err(Error::unusable(message, "turn it on, or use a throwaway server with `--db mysql:`"));
+    }
     let rows = admin.query(ROW_WAITS, &[])?.rows;
     let waits = rows.chunk_by(|one, other| one[0] == other[0]).filter_map(|rows| {
         let blockers = rows.iter().filter_map(|row| row[1].as_int()).collect();
@@ -140,8 +143,8 @@ fn row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
     Ok(waits.collect())
 }
 
-/// `information_schema`'s tables of waits are cached for a tenth of a second, and InnoDB's status is not.
-fn row_waits_in_status(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
+/// MariaDB's tables of waits are cached for a tenth of a second, and InnoDB's status is not.
+fn mariadb_row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
     let status = admin.query("SHOW ENGINE INNODB STATUS", &[])?.rows.iter().flatten().join("\n");
     let transactions = status.split("\n---TRANSACTION ").skip(1).filter(|text| text.contains("\nLOCK WAIT"));
     Ok(transactions
@@ -284,7 +287,7 @@ fn failure(error: mysql::Error) -> Error {
         (_, 1044 | 1142 | 1227) => Error::unusable(
             message,
             "racelab needs ``GRANT ALL ON `racelab\\_%`.* TO …``, and to see waits, \
-             `SELECT ON performance_schema.*`, or `PROCESS` on MariaDB and where that schema is off",
+             `SELECT ON performance_schema.*` on MySQL or `PROCESS` on MariaDB",
         ),
         (_, 1053 | 1927 | 4031) => Error::lost(message),
         (_, 1173 | 3161 | 3750) => Error::unusable(

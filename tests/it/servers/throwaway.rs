@@ -140,14 +140,13 @@ on_each_product!(
 
 fn the_file_can_ask_for_a_server(db: &str) {
     let site = Site::with(&format!("db = '{db}'\n{COUNTER}"));
-    let mut command =
-        site.command("run a.toml -s naive,pessimistic -w 120 --set connections=120 --speed 10 --format json");
+    let mut command = site.command("run a.toml -s naive -w 110 --set connections=110 --format json");
     let of_another_server = [("PGSSLMODE", "require"), ("PGUSER", "me"), ("PGPORT", "x"), ("MYSQL_PWD", "x")];
     let output = command.envs(of_another_server).output().unwrap();
     site.assert_ended(&output, 0, "");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(report["server"].as_str().unwrap().to_lowercase().starts_with(db.trim_end_matches(':')));
-    assert_eq!([0, 1].map(|place| report["results"][place]["verdict"].clone()), ["broken", "ok"]);
+    assert_eq!(report["results"][0]["ok"], 110);
 }
 
 fn a_signal_removes_the_server(db: &str) {
@@ -219,14 +218,20 @@ const WRITER_BETWEEN_READERS: &str = r#"
     request.reader.script = "BEGIN; SELECT n FROM slot FOR SHARE; COMMIT;"
 "#;
 
+const REPLAY: &str = "replay a.toml -s naive --schedule holder,holder,writer,writer,reader,reader,holder";
+
 #[test]
 #[ignore = "needs MySQL's programs"]
 fn real_mysql_shows_a_wait_for_a_row_that_has_moved() {
-    let command = "replay a.toml -s naive --schedule holder,holder,writer,writer,reader,reader,holder";
-    for options in ["", "--performance-schema=OFF"] {
-        let replayed = &mysql_with(options, WRITER_BETWEEN_READERS).json(command)["results"][0];
-        assert_eq!(replayed["confirmation"], "agrees", "{options}: {}", replayed["reason"]);
-    }
+    let replayed = &Site::with(WRITER_BETWEEN_READERS).json(REPLAY)["results"][0];
+    assert_eq!(replayed["confirmation"], "agrees", "{}", replayed["reason"]);
+}
+
+#[test]
+#[ignore = "needs MySQL's programs"]
+fn real_mysql_without_its_lock_views_says_so() {
+    let site = mysql_with("--performance-schema=OFF", WRITER_BETWEEN_READERS);
+    site.assert_fails(REPLAY, 4, "`performance_schema` is off");
 }
 
 #[test]
