@@ -14,7 +14,7 @@ use crate::analysis::{Finding, Invariants, LOST_UPDATE};
 use crate::handler::{self, Compiled, LostUpdates, Plain, Program, RandomSource};
 use crate::limits;
 use crate::model::{Settings, Setup, Storage};
-use crate::plan::{Command, Plan};
+use crate::plan::{Chosen, Command, Optimizer, Plan, Variant};
 use crate::scenario::{Base, Overrides, Scenario, ScenarioFile, SetupStatement, Strategy, Trigger};
 use crate::schema::Catalog;
 use crate::script::{Block, Control};
@@ -33,6 +33,8 @@ pub struct Experiment {
     pub programs: Vec<Program>,
     pub effects: Vec<String>,
     pub invariants: Invariants,
+    /// What the scenario's variant chose where a server may plan in several ways.
+    pub chosen: Chosen,
 }
 
 /// Reads a file for a real server: as the model does if the model takes all of it, and else opaque.
@@ -115,7 +117,8 @@ impl Experiment {
             .requests
             .iter()
             .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
-        handler::compile(scenario, &scripts.cloned().collect::<Vec<Block>>(), &catalogs, &options)?;
+        let scripts: Vec<Block> = scripts.cloned().collect();
+        let own = handler::compile(scenario, &scripts, &catalogs, &[], &options)?;
         // Bound now, so that they do not see what a rewrite adds, such as a version column.
         let invariants = Invariants::bind(scenario, &catalogs)?;
         let rewrite =
@@ -131,15 +134,20 @@ impl Experiment {
         }
         let catalogs =
             shared_with_replicas(scenario, databases.iter().map(|(settings, _)| &settings.catalog));
+        let variant = Variant::new(scenario.plan_variant);
+        let optimizers = optimizers(scenario, strategy, &own.programs, &databases, &variant);
         let Compiled { programs, effects } =
-            match handler::compile(scenario, &rewrite.scripts, &catalogs, &options) {
+            match handler::compile(scenario, &rewrite.scripts, &catalogs, &optimizers, &options) {
                 Ok(compiled) => compiled,
                 Err(error) => {
                     return Ok(Err(NotApplicable(format!("the rewritten script would not run: {error}"))));
                 }
             };
+        drop(optimizers);
+        let chosen = variant.chosen();
         let (scenario, strategy) = (scenario.clone(), strategy.clone());
-        let mut experiment = Self { scenario, strategy, rewrite, databases, programs, effects, invariants };
+        let mut experiment =
+            Self { scenario, strategy, rewrite, databases, programs, effects, invariants, chosen };
         experiment.configure_databases();
         Ok(Ok(experiment))
     }
@@ -235,12 +243,7 @@ impl Experiment {
 
     /// Every isolation level that a transaction may run at.
     pub fn levels(&self) -> Vec<Isolation> {
-        let asked_for = self.commands().filter_map(|command| match command {
-            Command::Control(
-                Control::Begin { isolation, .. } | Control::SetTransaction { isolation, .. },
-            ) => *isolation,
-            _ => None,
-        });
+        let asked_for = levels_asked_for(&self.programs);
         self.databases.iter().map(|(settings, _)| settings.isolation).chain(asked_for).collect()
     }
 
@@ -273,8 +276,45 @@ impl Experiment {
         let retry = (!names.is_empty()).then(|| {
             format!("Applications retry such errors; to do so, give the strategy `retry_on = [{names}]`.")
         });
-        self.rewrite.caveats.iter().filter(|_| !findings.is_empty()).cloned().chain(retry).collect()
+        let departures = &self.chosen.departures;
+        let plan = (!departures.is_empty()).then(|| {
+            format!("This happens if the server {}, which it is free to do.", departures.join(" and "))
+        });
+        self.rewrite
+            .caveats
+            .iter()
+            .cloned()
+            .chain(plan)
+            .filter(|_| !findings.is_empty())
+            .chain(retry)
+            .collect()
     }
+}
+
+fn levels_asked_for(programs: &[Program]) -> impl Iterator<Item = Isolation> {
+    programs.iter().flat_map(Program::forms).filter_map(|(_, form)| match form.command {
+        Command::Control(Control::Begin { isolation, .. } | Control::SetTransaction { isolation, .. }) => {
+            isolation
+        }
+        _ => None,
+    })
+}
+
+/// What each database's plans are chosen from.
+fn optimizers<'a>(
+    scenario: &Scenario,
+    strategy: &Strategy,
+    programs: &[Program],
+    databases: &'a [(Settings, Storage)],
+    variant: &'a Variant,
+) -> Vec<Optimizer<'a>> {
+    let optimizers = scenario.databases.iter().enumerate().map(|(id, database)| {
+        let (_, storage) = &databases[database.follows.map_or(id, |(primary, _)| primary)];
+        let mut levels = levels_asked_for(programs).chain([strategy.isolation.unwrap_or(database.isolation)]);
+        let is_serializable = levels.contains(&Isolation::Serializable);
+        Optimizer { rows: Box::new(|table| storage.rows_of(table)), variant, is_serializable }
+    });
+    optimizers.collect()
 }
 
 /// Each database's catalog, a replica's being its primary's.

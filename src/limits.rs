@@ -64,3 +64,6 @@ pub const STEPWISE_WORKERS: usize = 250;
 
 /// Steps in one path of a search. Past it, the verdict is `unknown`.
 pub const SEARCH_DEPTH: usize = 50_000;
+
+/// Combinations of plans that one `check` tries. Past it, the verdict is `unknown`.
+pub const PLAN_VARIANTS: usize = 64;

@@ -67,6 +67,11 @@ impl Diagnostic {
         Self::new(format!("racelab does not model {what}"))
     }
 
+    /// Something that only a real server can run. `server` is its name in `--db`.
+    pub fn needs_server(what: impl std::fmt::Display, server: impl std::fmt::Display) -> Self {
+        Self::unsupported(what).help(format!("run the file on a real server, with `--db {server}:`"))
+    }
+
     /// A name that is not among the `known` ones, with the nearest as a suggestion.
     pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         const WORTH_LISTING: usize = 12;

@@ -56,8 +56,10 @@ impl Replay {
                 "a replay starts on the model, which does not take this file ({why})"
             ))));
         }
-        let scenario = input.scenario.at_check_scope();
-        let mut results = self.results(&scenario).map_err(|error| input.failure(error))?;
+        let schedule =
+            Schedule::parse(&self.schedule, input.scenario.dialect).map_err(|error| input.failure(error))?;
+        let scenario = Scenario { plan_variant: schedule.plan_variant, ..input.scenario.at_check_scope() };
+        let mut results = self.results(&scenario, &schedule).map_err(|error| input.failure(error))?;
         if let Some(database) = &input.database {
             database::unless_interrupted(
                 input.file.sources(),
@@ -70,11 +72,10 @@ impl Replay {
     }
 
     /// A schedule is made for one strategy. It is an error only if it fits none of those asked for.
-    fn results(&self, scenario: &Scenario) -> Result<Vec<ReplayResult>, Diagnostic> {
-        let schedule = Schedule::parse(&self.schedule, scenario.dialect)?;
+    fn results(&self, scenario: &Scenario, schedule: &Schedule) -> Result<Vec<ReplayResult>, Diagnostic> {
         let outcomes = in_parallel(&scenario.strategies, |strategy| {
             Ok(match Experiment::stepwise(scenario, strategy)? {
-                Ok(experiment) => replay::run(&experiment, &schedule, self.shared.seed),
+                Ok(experiment) => replay::run(&experiment, schedule, self.shared.seed),
                 Err(why) => Ok(not_applicable(strategy, why.to_string())),
             })
         })?;

@@ -110,6 +110,11 @@ impl Storage {
         self.tables[table].len()
     }
 
+    /// A table's newest rows.
+    pub fn rows_of(&self, table: TableId) -> Vec<Row> {
+        self.tables[table].chains_from(0).filter_map(|(_, chain)| chain.newest_row().cloned()).collect()
+    }
+
     /// Moves a table's auto-increment counter past the id in this row.
     fn count_past(&mut self, table: &schema::Table, row: &[Value]) {
         for (column, value) in table.columns.iter().zip(row) {

@@ -1,50 +1,19 @@
-//! Chooses in which order tables are joined, and how each is read. The choice is more than speed:
-//! InnoDB locks the index entries that a scan passes, and PostgreSQL's serializable level remembers them.
-
-use std::cmp::Reverse;
+//! Chooses how each table is read. The choice is more than speed: InnoDB locks the index entries that a
+//! scan passes, and PostgreSQL's serializable level remembers them.
 
 use itertools::Itertools;
 
 use super::bounds::BoundsReader;
 use super::from::is_volatile;
 use super::planner::Planner;
-use super::{Access, Binder, Direction, Grouping, HashJoin, Relation, Selection, Slot, SortKey, Source};
-use crate::schema::{IndexId, TableId};
+use super::{
+    Access, Binder, Direction, Grouping, HashJoin, Relation, Scan, Selection, Slot, SortKey, Source,
+};
+use crate::schema::IndexId;
 use crate::sql::Dialect;
-use crate::sql::expr::{Aggregate, ColumnRef, Comparison, Expr};
+use crate::sql::expr::{Aggregate, Comparison, Expr};
 
 impl<'b> Binder<'b> {
-    /// As a server does, starts with the source that the conditions narrow most. Only the inner joins at
-    /// the head of the list move, and a list of rows counts as a list of keys.
-    pub(super) fn choose_join_order(&self, sources: &mut [Source], conditions: &[Expr]) {
-        let slots = sources.iter().map(|source| source.slot).collect_vec();
-        let can_move = |source: &&Source| {
-            source.outer_on.is_none()
-                && match &source.relation {
-                    Relation::Table(_) => true,
-                    Relation::Query(query) => !self.subqueries[*query].is_correlated(),
-                    Relation::Unnest { arrays, .. } => {
-                        arrays.iter().all(|array| self.is_known(array, &slots))
-                    }
-                    Relation::Series(_) | Relation::External(_) => false,
-                }
-        };
-        let movable = sources.iter().take_while(can_move).count();
-        for place in 0..movable.saturating_sub(1) {
-            let later = sources[place..].iter().map(|source| source.slot).collect_vec();
-            let access = |source: &Source, later: &[Slot]| match source.scan() {
-                Some(scan) => self.planner(scan.table, source.slot, conditions, later).best(),
-                None => Access { unique: true, ..Access::default() },
-            };
-            // Among equals, one that would be scanned anyway goes first, so that it is scanned once.
-            let rank = |source: &Source| {
-                (Reverse(access(source, &later).merit()), access(source, &[source.slot]).index.is_some())
-            };
-            let best = (place..movable).min_by_key(|&other| rank(&sources[other]));
-            sources[place..=best.unwrap_or(place)].rotate_right(1);
-        }
-    }
-
     pub(super) fn choose_access(&self, selection: &mut Selection, mut grouping: Option<&mut Grouping>) {
         let slots: Vec<Slot> = selection.sources.iter().map(|source| source.slot).collect();
         let order_is_lost = grouping.as_ref().is_some_and(|grouping| {
@@ -52,19 +21,22 @@ impl<'b> Binder<'b> {
         });
         // Nested loops keep the order of the first source that can have several rows.
         let (mut lead, mut is_sorted) = (0, false);
+        let is_sorted_later = !selection.order.is_empty();
         for (place, source) in selection.sources.iter_mut().enumerate() {
             let conditions = source.outer_on.as_ref().unwrap_or(&source.filter);
             if let Relation::Table(scan) = &mut source.relation {
-                let mut planner = self.planner(scan.table, source.slot, conditions, &slots[place..]);
+                let mut planner = self.planner(scan, source.slot, conditions, &slots[place..]);
                 if place == lead && grouping.is_none() {
                     let varying =
                         selection.order.iter().filter(|key| !self.is_known(&key.value, &slots[place..]));
-                    (planner.order, planner.is_limited) =
-                        (varying.cloned().collect(), selection.limit.is_some());
+                    (planner.order, planner.limit) =
+                        (varying.cloned().collect(), selection.limit.as_ref().map(likely_limit));
                     is_sorted |= planner.order.is_empty();
                 }
-                let mut access = planner.best();
-                is_sorted |= access.direction.is_some();
+                let order_shows =
+                    (self.order_shows || scan.lock.is_some()) && grouping.is_none() && !is_sorted_later;
+                let mut access = self.choose_path(&planner, order_shows);
+                is_sorted |= access.direction.is_some() && !planner.order.is_empty();
                 let is_fixed = place == lead && access.is_single_row();
                 lead += usize::from(is_fixed);
                 let mut read = access.point.iter().flatten().flat_map(|value| self.slots_read_by(value));
@@ -76,7 +48,8 @@ impl<'b> Binder<'b> {
                         self.access_to_extreme(&mut planner, grouping, conditions.len()).unwrap_or(access);
                 }
                 if let Some(index) = access.index {
-                    (access.covering, access.pushed_down) = self.answered_by_entries(&planner, index);
+                    (access.covering, access.pushed_down) =
+                        (planner.covers(index), pushed_down(&planner, index));
                 }
                 scan.access = access;
             }
@@ -94,29 +67,21 @@ impl<'b> Binder<'b> {
         }
     }
 
+    fn choose_path(&self, planner: &Planner, order_shows: bool) -> Access {
+        let Some(optimizer) = self.optimizer.filter(|_| planner.plan_shows) else { return planner.best() };
+        let paths = match self.catalog.dialect {
+            Dialect::Postgres => self.postgres_paths(planner, order_shows),
+            Dialect::Mysql => planner.close_paths(&self.rows_of_setup(planner.id)),
+        };
+        optimizer.variant.choose(paths.into_iter().map(|path| (planner.describe(&path), path)))
+    }
+
     fn is_anti_join(&self, source: &Source) -> bool {
         let wants_no_partner = |condition: &Expr| match condition {
             Expr::IsNull(value) => self.is_required_in(source, value),
             _ => false,
         };
         source.outer_on.is_some() && source.filter.iter().any(wants_no_partner)
-    }
-
-    /// Whether an index holds all columns that are read, and the conditions that need no others.
-    fn answered_by_entries(&self, planner: &Planner, index: IndexId) -> (bool, Vec<Expr>) {
-        let held = planner.sorted_by(index);
-        let is_held = |column: &ColumnRef| {
-            column.slot != planner.slot || held.iter().any(|&(own, _)| own == column.column)
-        };
-        let needs_no_row = |condition: &&Expr| {
-            let mut is_plain = !is_volatile(condition);
-            condition.visit(&mut |node| is_plain &= !matches!(node, Expr::Subquery(..)));
-            is_plain && condition.columns().iter().all(is_held)
-        };
-        (
-            self.referenced.iter().all(is_held),
-            planner.conditions.iter().filter(needs_no_row).cloned().collect(),
-        )
     }
 
     /// Whether a value is a `NOT NULL` column of a source's table.
@@ -126,24 +91,34 @@ impl<'b> Binder<'b> {
     }
 
     /// `later` are the slots that have no row yet when this one is read.
-    fn planner<'a>(
+    pub(super) fn planner<'a>(
         &'a self,
-        table: TableId,
+        scan: &Scan,
         slot: Slot,
         conditions: &'a [Expr],
         later: &'a [Slot],
     ) -> Planner<'a, 'b> {
-        let (table, dialect) = (&self.catalog.tables[table], self.catalog.dialect);
-        let is_barred = |index: &usize| self.barred.contains(&(slot, *index));
+        let (table, dialect) = (&self.catalog.tables[scan.table], self.catalog.dialect);
+        let is_barred = |index: &usize| self.hints.barred.contains(&(slot, *index));
+        let (reader, plan_shows) =
+            (BoundsReader { binder: self, slot, later }, self.plan_shows(scan.lock.is_some()));
+        let as_ranges = conditions.iter().filter(|_| plan_shows && dialect == Dialect::Mysql);
+        let as_ranges = as_ranges.filter_map(|condition| reader.as_ranges(condition));
         Planner {
             dialect,
+            id: scan.table,
             table,
             slot,
+            lock: scan.lock,
             indexes: (0..table.indexes.len()).filter(|index| !is_barred(index)).collect(),
-            reader: BoundsReader { binder: self, slot, later },
+            is_forced: self.hints.forced.contains(&slot),
+            is_target: self.targets.contains(&slot),
+            plan_shows,
+            searchable: conditions.iter().cloned().chain(as_ranges).collect(),
+            reader,
             conditions,
             order: Vec::new(),
-            is_limited: false,
+            limit: None,
         }
     }
 
@@ -163,7 +138,7 @@ impl<'b> Binder<'b> {
         let (argument, descending) = aggregate.extreme()?;
         let nulls_first = descending != (self.catalog.dialect == Dialect::Mysql);
         let key = SortKey { value: argument.expr.clone(), ty: argument.ty.clone(), descending, nulls_first };
-        (planner.order, planner.is_limited) = (vec![key], true);
+        (planner.order, planner.limit) = (vec![key], Some(1.0));
         let access = planner.best();
         let [range] = &access.ranges[..] else { return None };
         let answered = range.equal.len() + range.lower.iter().chain(&range.upper).count();
@@ -177,7 +152,7 @@ impl<'b> Binder<'b> {
 
     fn hash_join(&self, source: &Source, later: &[Slot]) -> Option<HashJoin> {
         let is_same_each_time = match &source.relation {
-            Relation::Table(scan) => scan.access.index.is_none(),
+            Relation::Table(scan) => scan.access.index.is_none() && scan.access.merged.is_empty(),
             Relation::Query(query) => !self.subqueries[*query].is_correlated(),
             Relation::External(_) => true,
             Relation::Series(_) | Relation::Unnest { .. } => false,
@@ -197,5 +172,23 @@ impl<'b> Binder<'b> {
             let filter = conditions.iter().filter(|condition| is_own(condition)).cloned().collect();
             Some(HashJoin { own: (**own).clone(), other: (**other).clone(), rules: *rules, filter })
         })
+    }
+}
+
+/// The conditions that need no column but those in an index's entries.
+fn pushed_down(planner: &Planner, index: IndexId) -> Vec<Expr> {
+    let needs_no_row = |condition: &&Expr| {
+        let mut is_plain = !is_volatile(condition);
+        condition.visit(&mut |node| is_plain &= !matches!(node, Expr::Subquery(..)));
+        is_plain && planner.holds(index, &condition.columns())
+    };
+    planner.conditions.iter().filter(needs_no_row).cloned().collect()
+}
+
+/// A limit that is a variable is taken to be small.
+fn likely_limit(limit: &Expr) -> f64 {
+    match limit {
+        Expr::Const(count) => count.as_int().map_or(f64::INFINITY, |count| count as f64),
+        _ => 1.0,
     }
 }

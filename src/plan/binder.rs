@@ -1,14 +1,18 @@
 //! Name resolution: which slot and column an identifier means, through nested scopes.
 
+use std::ops::ControlFlow;
+
 use itertools::Itertools;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Ident};
 
-use super::{Output, Plan, Query, QueryBlock, Relation, Relay, Slot, Subquery, walk};
-use crate::schema::{Catalog, IndexId, TableId, is_implied};
+use super::hints::Hints;
+use super::unmodelled::refuse_unmodelled_plans;
+use super::{Optimizer, Output, Plan, Query, QueryBlock, Relation, Relay, Slot, Subquery, walk};
+use crate::schema::{Catalog, TableId, is_implied};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
-use crate::sql::{Dialect, TableLock, Type};
+use crate::sql::{Dialect, Row, TableLock, Type};
 
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
@@ -48,8 +52,12 @@ pub struct Binder<'a> {
     /// Every column named so far.
     pub(super) referenced: Vec<ColumnRef>,
     pub(super) tables: Vec<(TableId, TableLock)>,
-    /// The indexes that MySQL's hints rule out.
-    pub(super) barred: Vec<(Slot, IndexId)>,
+    pub(super) hints: Hints,
+    /// The slots of the tables that are updated or deleted from.
+    pub(super) targets: Vec<Slot>,
+    pub(super) optimizer: Option<&'a Optimizer<'a>>,
+    /// Whether the order of the statement's rows may decide that of locks: it writes, or a loop follows them.
+    pub(super) order_shows: bool,
     relays: Vec<Relay>,
     blocks: Vec<QueryBlock>,
     stores_values: bool,
@@ -86,16 +94,32 @@ impl<'a> Binder<'a> {
             slots: Vec::new(),
             referenced: Vec::new(),
             tables: Vec::new(),
-            barred: Vec::new(),
+            hints: Hints::default(),
+            targets: Vec::new(),
+            optimizer: None,
+            order_shows: false,
             relays: Vec::new(),
             blocks: Vec::new(),
             stores_values: false,
         }
     }
 
+    /// Plans as a server would. `is_loop` tells that a loop runs once for each of the statement's rows.
+    pub fn optimized(self, optimizer: Option<&'a Optimizer<'a>>, is_loop: bool) -> Self {
+        Self { optimizer, order_shows: is_loop, ..self }
+    }
+
     pub fn plan_statement(mut self, statement: &ast::Statement) -> Result<Plan> {
+        let stop_at_write = |statement: &ast::Statement| match statement {
+            ast::Statement::Query(_) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
+        };
+        self.order_shows |= ast::visit_statements(statement, stop_at_write).is_break();
         let root = self.statement(statement)?;
-        Ok(self.finish(root))
+        let catalog = self.catalog;
+        let plan = self.finish(root);
+        refuse_unmodelled_plans(&plan, catalog)?;
+        Ok(plan)
     }
 
     pub fn plan_query(mut self, query: &ast::Query) -> Result<Plan> {
@@ -155,6 +179,15 @@ impl<'a> Binder<'a> {
 
     pub(super) fn condition(&mut self, condition: &ast::Expr) -> Result<Expr> {
         expr::bind_condition(condition, self)
+    }
+
+    /// Whether other sessions could tell one plan for a scan from another.
+    pub(super) fn plan_shows(&self, is_locking: bool) -> bool {
+        self.optimizer.is_some_and(|optimizer| is_locking || self.order_shows || optimizer.is_serializable)
+    }
+
+    pub(super) fn rows_of_setup(&self, table: TableId) -> Vec<Row> {
+        self.optimizer.map_or_else(Vec::new, |optimizer| (optimizer.rows)(table))
     }
 
     pub(super) fn scope(&mut self) -> &mut Scope {

@@ -1,5 +1,7 @@
 //! Recognises the conditions that an index could answer.
 
+use itertools::{Itertools, chain};
+
 use super::{Binder, Probe, Slot};
 use crate::schema::ColumnId;
 use crate::sql::expr::{ColumnRef, CompareRules, Comparison, Expr, SubqueryUse, Typed};
@@ -13,6 +15,7 @@ pub enum Bound<'a> {
     Above(&'a Expr, bool),
     Below(&'a Expr, bool),
     Like(&'a Expr),
+    NotNull,
 }
 
 /// Reads conditions for the table in one slot.
@@ -49,6 +52,15 @@ impl BoundsReader<'_, '_> {
                 Some((self.own(value)?, Bound::OneOf(list.iter().cloned().map(Probe::Value).collect())))
             }
             Expr::IsNull(value) => one_of(self.own(value)?, Probe::Null),
+            Expr::Not(test)
+                if let Expr::IsNull(value) = &**test
+                    && self.binder.catalog.dialect == Dialect::Mysql =>
+            {
+                let table = &self.binder.catalog.tables[self.binder.slots[self.slot].0?];
+                self.own(value)
+                    .filter(|&column| !table.columns[column].not_null)
+                    .map(|column| (column, Bound::NotNull))
+            }
             Expr::AnyElement { op: Comparison::Eq, value, array, rules } if is_known(array) => {
                 one_of(self.own_under(value, *rules)?, Probe::Elements((**array).clone()))
             }
@@ -106,6 +118,59 @@ impl BoundsReader<'_, '_> {
             _ => Bound::Below(value, inclusive),
         };
         self.is_known(value).then_some((column, bound))
+    }
+
+    /// A condition that rules values out, restated as the ranges that are left, as MySQL's range optimizer does.
+    pub fn as_ranges(&self, condition: &Expr) -> Option<Expr> {
+        let compare = |op, left: &Expr, right: &Expr, rules| Expr::Compare {
+            op,
+            left: Box::new(left.clone()),
+            right: Box::new(right.clone()),
+            rules,
+        };
+        let around = |left, right, rules| {
+            Expr::Or([Comparison::Lt, Comparison::Gt].map(|op| compare(op, left, right, rules)).into())
+        };
+        let is_zero = |flag: &Expr| {
+            let typed = |expr: Expr, ty: &Type| Typed { expr, ty: ty.clone() };
+            let ty = self.type_of(self.own(flag)?);
+            Some(Expr::compare(
+                Comparison::Eq,
+                typed(flag.clone(), ty),
+                typed(Expr::Const(0.into()), ty),
+                Dialect::Mysql,
+            ))
+        };
+        let not = |test: Expr| Expr::Not(Box::new(test));
+        match condition {
+            Expr::Compare { op: Comparison::NotEq, left, right, rules } => Some(around(left, right, *rules)),
+            Expr::Column(_) => self.as_ranges(&not(is_zero(condition)?)),
+            Expr::Not(denied) => match &**denied {
+                Expr::Column(_) => is_zero(denied),
+                Expr::Compare { op: Comparison::Eq, left, right, rules } => Some(around(left, right, *rules)),
+                Expr::And(all) => Some(Expr::Or(all.iter().cloned().map(not).collect())),
+                Expr::InList { value, list, rules } => {
+                    let ty = self.type_of(self.own_under(value, *rules)?);
+                    let key = |item: &Expr| match item {
+                        Expr::Const(item) => ty.search_key(item, Dialect::Mysql),
+                        _ => None,
+                    };
+                    // Variables cannot be sorted before they have values, so the first alone is left out.
+                    let known =
+                        if list.iter().all(|item| key(item).is_some()) { list } else { list.get(..1)? };
+                    let edges = known.iter().sorted_by_key(|item| key(item)).map(Some);
+                    let between = |(low, high): (Option<&Expr>, Option<&Expr>)| {
+                        let bounds = [(Comparison::Gt, low), (Comparison::Lt, high)].into_iter();
+                        Expr::And(
+                            bounds.filter_map(|(op, edge)| Some(compare(op, value, edge?, *rules))).collect(),
+                        )
+                    };
+                    Some(Expr::Or(chain!([None], edges, [None]).tuple_windows().map(between).collect()))
+                }
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     pub fn is_known(&self, value: &Expr) -> bool {

@@ -11,13 +11,14 @@ use crate::sql::expr::{ColumnRef, Comparison, Expr, Names, Special, Typed};
 use crate::sql::{Dialect, LockStrength, TableLock, Type, Value, same_name};
 
 impl Binder<'_> {
-    /// Brings the tables into the current scope. Access paths are chosen later, once the whole
-    /// statement is known.
+    /// Brings the tables into the current scope. They stay in the order written, and all conditions in the
+    /// selection's own filter, until the whole query block is known and [`Binder::arrange`] can run.
     pub(super) fn selection(
         &mut self,
         from: &[&ast::TableWithJoins],
         filter: Option<&ast::Expr>,
         locks: &[RowLock],
+        hints: &[ast::OptimizerHint],
     ) -> Result<Selection> {
         let first_slot = self.slots.len();
         let mut selection = Selection::default();
@@ -44,12 +45,19 @@ impl Binder<'_> {
             }
         }
         let mut joins = from.iter().flat_map(|tables| &tables.joins);
-        // PostgreSQL locks a joined row's tables in the order written, whichever it reads first.
-        let keeps_order = joins.any(|join| matches!(join.join_operator, JoinOperator::StraightJoin(_)))
-            || (self.catalog.dialect == Dialect::Postgres && !locks.is_empty());
-        if !keeps_order {
-            self.choose_join_order(&mut selection.sources, &conditions);
+        if joins.any(|join| matches!(join.join_operator, JoinOperator::StraightJoin(_))) {
+            self.fix_join_order(&selection);
         }
+        self.follow_optimizer_hints(hints, &mut selection)?;
+        Ok(Selection { filter: conditions, ..selection })
+    }
+
+    /// Orders the join, and gives each condition to the first source that can decide it.
+    pub(super) fn arrange(&mut self, selection: &mut Selection) {
+        if !selection.sources.iter().any(|source| self.hints.fixed.contains(&source.slot)) {
+            self.choose_join_order(selection);
+        }
+        let conditions = std::mem::take(&mut selection.filter);
         // Calls that lock or draw go last, so that they run only for rows that pass the rest.
         for condition in conditions.into_iter().sorted_by_key(is_volatile) {
             let read = self.slots_read_by(&condition);
@@ -62,7 +70,6 @@ impl Binder<'_> {
             source.map_or(&mut selection.filter, |source| &mut source.filter).push(condition);
         }
         selection.sources.iter().for_each(|source| self.push_down(source));
-        Ok(selection)
     }
 
     fn join(
@@ -206,7 +213,7 @@ impl Binder<'_> {
             } => {
                 refuse([(!partitions.is_empty(), "partitions")])?;
                 let (relation, slot) = self.named_relation(name, lock)?;
-                self.follow_hints(slot, index_directives)?;
+                self.follow_index_hints(slot, index_directives)?;
                 if let Relation::Table(scan) = &relation {
                     let table =
                         TableRef::new(slot, scan.table, name, alias.as_ref().map(|alias| &alias.name));

@@ -9,15 +9,21 @@ mod arbiter;
 mod binder;
 mod block;
 mod bounds;
+mod cost;
 mod derived;
+mod estimate;
 mod from;
 mod hints;
 mod insert;
+mod join_order;
 mod modify;
 mod opaque;
+mod open_order;
 mod planner;
 mod select;
 mod semijoin;
+mod unmodelled;
+mod variant;
 mod walk;
 
 use std::ops::Range;
@@ -27,6 +33,7 @@ use sqlparser::ast::SetOperator;
 pub use binder::{Binder, External, prepared_table};
 pub use block::{QueryBlock, TableRef};
 pub use opaque::OpaqueCommand;
+pub use variant::{Chosen, Optimizer, Variant};
 pub use walk::UpdateSite;
 
 use crate::schema::{ColumnId, IndexId, TableId};
@@ -176,7 +183,9 @@ pub struct Access {
     pub index: Option<IndexId>,
     /// The ranges of the index to read: one for each side of an `OR`.
     pub ranges: Vec<IndexRange>,
-    /// The sides of that `OR` that name no column, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
+    /// MySQL's index merge, in place of one index: scans that together find at least the rows wanted.
+    pub merged: Vec<Scan>,
+    /// The sides of the `OR` that name no column, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
     pub waivers: Vec<Expr>,
     /// Further ranges on the same keys. An entry is read only if it also lies in each of them.
     pub within: Vec<IndexRange>,
@@ -205,6 +214,8 @@ pub struct IndexRange {
     pub upper: Option<(Expr, bool)>,
     /// A `LIKE` pattern for that key, whose first letters bound it.
     pub pattern: Option<Expr>,
+    /// Whether that key must not be NULL, as any bound implies too.
+    pub skips_nulls: bool,
 }
 
 /// The values to look for in one key of an index.
@@ -269,6 +280,8 @@ pub struct Combine {
     pub left: Query,
     pub right: Query,
     pub types: Vec<Type>,
+    /// The direction in which the rows are sorted, if they do not come as they were found.
+    pub order: Option<Direction>,
 }
 
 /// The table that a statement writes to.

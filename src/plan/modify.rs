@@ -6,7 +6,7 @@ use sqlparser::ast::{self, AssignmentTarget, Ident, ObjectName};
 
 use super::binder::{BoundQuery, Result, refuse};
 use super::from::last_part;
-use super::{Assignment, Binder, Modify, Output, Query, Relation, Select, Selection, Slot, Target};
+use super::{Assignment, Binder, Modify, Output, Query, Relation, Select, Selection, Slot, Source, Target};
 use crate::schema::{Column, ColumnId, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{ColumnRef, Expr, SubqueryUse, Typed};
@@ -15,6 +15,7 @@ use crate::sql::{Dialect, LockStrength, TableLock, Type, Value, WaitPolicy};
 /// What `UPDATE` and `DELETE` have in common.
 struct Clauses<'a> {
     keyword: &'a AttachedToken,
+    hints: &'a [ast::OptimizerHint],
     from: Vec<&'a ast::TableWithJoins>,
     /// Which of the tables is written, where that is not simply the first.
     named_target: Option<&'a Ident>,
@@ -44,6 +45,7 @@ impl Binder<'_> {
         refuse([(qualifiers.len() > 1, "an `UPDATE` that writes several tables")])?;
         self.modify(Clauses {
             keyword: &update.update_token,
+            hints: &update.optimizer_hints,
             from,
             named_target: qualifiers.first(),
             assignments: Some(&update.assignments),
@@ -62,6 +64,7 @@ impl Binder<'_> {
         let (ast::FromTable::WithFromKeyword(from) | ast::FromTable::WithoutKeyword(from)) = &delete.from;
         self.modify(Clauses {
             keyword: &delete.delete_token,
+            hints: &delete.optimizer_hints,
             from: from.iter().chain(delete.using.iter().flatten()).collect(),
             named_target: delete.tables.first().map(last_part).transpose()?,
             assignments: None,
@@ -74,24 +77,28 @@ impl Binder<'_> {
 
     fn modify(&mut self, clauses: Clauses) -> Result<BoundQuery> {
         self.open_block(clauses.keyword, true);
-        let mut selection = self.selection(&clauses.from, clauses.filter, &[])?;
+        let mut selection = self.selection(&clauses.from, clauses.filter, &[], clauses.hints)?;
         let (table, slot) = self.claim_target(&mut selection, clauses.named_target)?;
         let assignments = clauses.assignments.map(|list| self.assignments(table, list)).transpose()?;
         selection.order = self.sort_keys(clauses.order, &[])?;
         selection.limit = self.row_count(clauses.limit)?;
         let (target, columns) = self.target(table, slot, clauses.returning)?;
         self.close_block();
+        self.arrange(&mut selection);
         self.choose_access(&mut selection, None);
         self.correlate(&mut selection);
 
         let definition = &self.catalog.tables[table];
-        let walked = selection.sources.iter().filter_map(|source| source.scan()?.access.index);
+        let scans = selection.sources.iter().filter_map(Source::scan);
+        let walked = scans
+            .flat_map(|scan| scan.access.merged.iter().chain([scan]))
+            .filter_map(|scan| scan.access.index);
         let changes_index = |index: usize| {
             let keys = definition.indexes[index].columns().unwrap_or_default();
             assignments.iter().flatten().any(|assignment| keys.contains(&assignment.column))
         };
         let finds_rows_first =
-            selection.sources.len() > 1 || walked.chain(definition.primary_key()).any(changes_index);
+            walked.chain(definition.primary_key()).any(changes_index) || selection.sources.len() > 1;
         Ok((Query::Modify(Box::new(Modify { target, selection, assignments, finds_rows_first })), columns))
     }
 
@@ -109,6 +116,7 @@ impl Binder<'_> {
             return Err(Diagnostic::new("only a table of this database can be written to"));
         };
         scan.lock = Some((LockStrength::Update, WaitPolicy::Wait));
+        self.targets.push(slot);
         Ok((scan.table, slot))
     }
 

@@ -1,25 +1,35 @@
-//! Picks the index for one table, by rule and not by cost.
+//! Finds the access paths to one table, and the best of them by rule: the one for a large table and rare values.
 
 use std::cmp::Reverse;
 
 use itertools::Itertools;
 
 use super::bounds::{Bound, BoundsReader};
-use super::{Access, Direction, IndexRange, Probe, Slot, SortKey};
-use crate::schema::{ColumnId, IndexId, Table};
+use super::{Access, Direction, IndexRange, Probe, Scan, Slot, SortKey};
+use crate::schema::{ColumnId, IndexId, Table, TableId};
 use crate::sql::expr::{ColumnRef, Expr};
-use crate::sql::{Dialect, Value};
+use crate::sql::{Dialect, LockStrength, Value, WaitPolicy};
 
 pub struct Planner<'a, 'b> {
     pub dialect: Dialect,
+    pub id: TableId,
     pub table: &'a Table,
     pub slot: Slot,
+    pub lock: Option<(LockStrength, WaitPolicy)>,
     /// The indexes that no hint rules out.
     pub indexes: Vec<IndexId>,
+    /// Whether a hint asks for an index at any cost.
+    pub is_forced: bool,
+    /// Whether the statement updates the table or deletes from it.
+    pub is_target: bool,
+    /// Whether other sessions could tell one access path from another.
+    pub plan_shows: bool,
     pub reader: BoundsReader<'a, 'b>,
     pub conditions: &'a [Expr],
+    /// The conditions, and what they imply in a form that an index can answer.
+    pub searchable: Vec<Expr>,
     pub order: Vec<SortKey>,
-    pub is_limited: bool,
+    pub limit: Option<f64>,
 }
 
 /// How narrow an index range is: how many keys equal a value, how many equal a value or NULL, and
@@ -27,14 +37,17 @@ pub struct Planner<'a, 'b> {
 type Narrowness = (usize, usize, bool);
 
 impl IndexRange {
+    pub(super) fn has_bounds(&self) -> bool {
+        self.lower.is_some() || self.upper.is_some() || self.pattern.is_some() || self.skips_nulls
+    }
+
     fn narrowness(&self) -> Narrowness {
-        let is_range = self.lower.is_some() || self.upper.is_some() || self.pattern.is_some();
         let has_values = |probes: &&Vec<Probe>| !probes.iter().any(|probe| matches!(probe, Probe::Null));
-        (self.equal.iter().filter(has_values).count(), self.equal.len(), is_range)
+        (self.equal.iter().filter(has_values).count(), self.equal.len(), self.has_bounds())
     }
 
     /// The leading keys that have one value each.
-    fn fixed(&self) -> impl Iterator<Item = &Probe> {
+    pub(super) fn fixed(&self) -> impl Iterator<Item = &Probe> {
         self.equal.iter().map_while(|probes| match &probes[..] {
             [only @ (Probe::Value(_) | Probe::Null)] => Some(only),
             _ => None,
@@ -48,25 +61,100 @@ fn widest(ranges: &[IndexRange]) -> Narrowness {
 
 impl Access {
     pub(super) fn is_bounded(&self) -> bool {
-        widest(&self.ranges) != Narrowness::default()
+        self.narrowness() != Narrowness::default()
+    }
+
+    fn narrowness(&self) -> Narrowness {
+        // An index merge ranks with a range.
+        if self.merged.is_empty() { widest(&self.ranges) } else { (0, 0, true) }
     }
 
     /// A unique look-up is best, then the longest run of equal keys, a range, and a free sort.
     pub(super) fn merit(&self) -> impl Ord + use<> {
-        let narrowness = if self.unique { Narrowness::default() } else { widest(&self.ranges) };
+        let narrowness = if self.unique { Narrowness::default() } else { self.narrowness() };
         (self.is_single_row(), self.unique, narrowness, self.direction.is_some())
     }
 }
 
 impl Planner<'_, '_> {
     pub fn best(&self) -> Access {
-        let candidates = self.indexes.iter().filter_map(|&index| self.through(index));
-        candidates.min_by_key(|access| Reverse(access.merit())).unwrap_or_default()
+        self.paths()
+            .into_iter()
+            .min_by_key(|access| Reverse(access.merit()))
+            .unwrap_or_else(|| self.whole_table())
     }
 
-    fn through(&self, id: IndexId) -> Option<Access> {
+    /// Each access path that narrows the search or gives the order.
+    pub fn paths(&self) -> Vec<Access> {
+        let single = self.indexes.iter().filter_map(|&index| self.through(index, &self.searchable));
+        single.chain(self.searchable.iter().filter_map(|condition| self.index_merge(condition))).collect()
+    }
+
+    /// InnoDB reads a whole table from its smallest index that holds all that a query needs.
+    pub fn whole_table(&self) -> Access {
+        let width = |index: IndexId| self.sorted_by(index).iter().unique_by(|(column, _)| *column).count();
+        let is_smaller = |&index: &IndexId| {
+            !self.table.indexes[index].primary
+                && self.covers(index)
+                && width(index) < self.table.columns.len()
+        };
+        let indexes =
+            self.indexes.iter().copied().filter(|_| self.dialect == Dialect::Mysql && self.plan_shows);
+        match indexes.filter(is_smaller).min_by_key(|&index| width(index)) {
+            None => Access::default(),
+            index => Access { index, ranges: vec![IndexRange::default()], ..Access::default() },
+        }
+    }
+
+    /// Whether an index's entries hold these columns, as far as they are this table's.
+    pub fn holds(&self, index: IndexId, columns: &[ColumnRef]) -> bool {
+        let held = self.sorted_by(index);
+        columns
+            .iter()
+            .all(|column| column.slot != self.slot || held.iter().any(|&(own, _)| own == column.column))
+    }
+
+    /// Whether the statement needs nothing of a row but its entry in an index.
+    pub fn covers(&self, index: IndexId) -> bool {
+        !self.is_target && self.holds(index, &self.reader.binder.referenced)
+    }
+
+    /// What a server does that takes this path.
+    pub fn describe(&self, path: &Access) -> String {
+        let table = &self.table.name;
+        let parts = path.merged.iter().map(|scan| &scan.access).chain([path]);
+        let indexes = parts.filter_map(|part| part.index).map(|index| &self.table.indexes[index].name);
+        let indexes = indexes.unique().map(|name| format!("`{name}`")).join(" and ");
+        match path.direction {
+            _ if indexes.is_empty() => format!("scans all of `{table}`"),
+            Some(_) => format!("reads `{table}` in the order of the index {indexes}"),
+            None => format!("reads `{table}` through the index {indexes}"),
+        }
+    }
+
+    /// An index for each side of an `OR`, if there is one for each and they are not all the same.
+    fn index_merge(&self, condition: &Expr) -> Option<Access> {
+        let (Expr::Or(options), Dialect::Mysql, true) = (condition, self.dialect, self.plan_shows) else {
+            return None;
+        };
+        let scan = |option: &Expr| {
+            let paths =
+                self.indexes.iter().filter_map(|&index| self.through(index, std::slice::from_ref(option)));
+            let access = paths.filter(Access::is_bounded).min_by_key(|access| Reverse(access.merit()))?;
+            Some(self.part_of_merge(access))
+        };
+        let merged: Vec<Scan> = options.iter().map(scan).collect::<Option<_>>()?;
+        let is_one_index = merged.iter().map(|scan| scan.access.index).all_equal();
+        (!is_one_index).then(|| Access { merged, ..Access::default() })
+    }
+
+    pub fn part_of_merge(&self, path: Access) -> Scan {
+        Scan { table: self.id, access: Access { direction: None, ..path }, lock: self.lock }
+    }
+
+    fn through(&self, id: IndexId, conditions: &[Expr]) -> Option<Access> {
         let index = &self.table.indexes[id];
-        let bounds = self.reader.bounds(self.conditions);
+        let bounds = self.reader.bounds(conditions);
         let mut columns = index
             .columns()
             .filter(|_| index.predicate.iter().all(|predicate| self.implies(&bounds, predicate)))?;
@@ -75,7 +163,7 @@ impl Planner<'_, '_> {
             columns.extend(suffix.take_while(|column| !columns.contains(column)).collect_vec());
         }
         let common = index_range(&columns, &bounds);
-        let split = self.conditions.iter().filter_map(|condition| {
+        let split = conditions.iter().filter_map(|condition| {
             let Expr::Or(options) = condition else { return None };
             let (waivers, options): (Vec<_>, Vec<_>) =
                 options.iter().partition(|option| self.reader.is_known(option));
@@ -106,7 +194,8 @@ impl Planner<'_, '_> {
         let is_bounded = access.is_bounded();
         // Sorting is cheaper than following an index, unless a limit cuts the walk short or
         // InnoDB would walk that index anyway.
-        let may_sort = self.is_limited || (self.dialect == Dialect::Mysql && (is_bounded || index.primary));
+        let walks_it_anyway = is_bounded || index.primary || self.is_forced || self.covers(id);
+        let may_sort = self.limit.is_some() || (self.dialect == Dialect::Mysql && walks_it_anyway);
         let direction = self.direction(id, fixed).filter(|_| may_sort);
         (is_bounded || direction.is_some()).then_some(Access { direction, ..access })
     }
@@ -181,6 +270,7 @@ fn index_range(columns: &[ColumnId], bounds: &[(ColumnId, Bound)]) -> IndexRange
                 Bound::OneOf(ref probes) => lists.push(probes),
                 Bound::Above(value, inclusive) => range.lower = Some((value.clone(), inclusive)),
                 Bound::Below(value, inclusive) => range.upper = Some((value.clone(), inclusive)),
+                Bound::NotNull => range.skips_nulls = true,
                 Bound::Like(pattern) => range.pattern = Some(pattern.clone()),
             }
         }

@@ -63,7 +63,9 @@ impl Binder<'_> {
                 }
                 let types = columns.iter().map(|column| column.ty.clone()).collect();
                 let keep_duplicates = *set_quantifier == SetQuantifier::All;
-                let combine = Combine { operator: *op, keep_duplicates, left, right, types };
+                let is_hashed = !(keep_duplicates && *op == ast::SetOperator::Union);
+                let order = is_hashed.then(|| self.hash_order()).flatten();
+                let combine = Combine { operator: *op, keep_duplicates, left, right, types, order };
                 Ok((Query::Combine(Box::new(combine)), columns))
             }
             SetExpr::Merge(_) => Err(Diagnostic::unsupported("`MERGE`")),
@@ -129,8 +131,15 @@ impl Binder<'_> {
         let group_by = checked_group_by(select)?;
         self.open_block(&select.select_token, false);
         let totals = self.new_slot(Vec::new());
-        let mut selection =
-            self.selection(&select.from.iter().collect_vec(), select.selection.as_ref(), locks)?;
+        let mut selection = self.selection(
+            &select.from.iter().collect_vec(),
+            select.selection.as_ref(),
+            locks,
+            &select.optimizer_hints,
+        )?;
+        if select.select_modifiers.as_ref().is_some_and(|modifiers| modifiers.straight_join) {
+            self.fix_join_order(&selection);
+        }
         selection.slots.start = totals;
 
         self.scope().aggregates = Some((totals, Vec::new()));
@@ -138,7 +147,7 @@ impl Binder<'_> {
         self.scope().aliases = items.clone();
         let keys: Vec<_> = group_by.iter().map(|key| self.key(key, &items, false)).try_collect()?;
         let having = select.having.as_ref().map(|having| self.condition(having)).transpose()?;
-        let distinct = match &select.distinct {
+        let distinct: Option<Vec<_>> = match &select.distinct {
             None | Some(ast::Distinct::All) => None,
             Some(ast::Distinct::Distinct) => {
                 Some(items.iter().map(|(_, value)| (value.expr.clone(), value.ty.clone())).collect())
@@ -164,6 +173,7 @@ impl Binder<'_> {
             return Err(error.help("lock the rows in one statement, and add them up in the next"));
         }
         let columns = items.iter().map(|(name, value)| self.output(name.clone(), value)).collect_vec();
+        self.arrange(&mut selection);
         let mut grouping = None;
         if is_grouped {
             self.check_grouped(&selection, &keys, &items)?;
@@ -173,6 +183,10 @@ impl Binder<'_> {
         }
         self.choose_access(&mut selection, grouping.as_mut());
         self.correlate(&mut selection);
+        if clauses.is_none_or(|clauses| clauses.order_by.is_none()) {
+            let keys = distinct.as_ref().or(grouping.as_ref().map(|grouping| &grouping.keys));
+            selection.order = keys.map_or_else(Vec::new, |keys| self.order_of_groups(keys));
+        }
         let outputs = items.into_iter().map(|(_, value)| value.expr).collect();
         Ok((Query::Select(Box::new(Select { selection, grouping, outputs, distinct })), columns))
     }

@@ -161,10 +161,9 @@ impl<'e> Game<'e> {
 
     pub fn hint(&mut self) {
         self.remark = Some(match self.next_move() {
-            Ok(entries) => format!(
-                "Hint: {}. Press f to make that move.",
-                Schedule { entries, dialect: self.schedule().dialect }
-            ),
+            Ok(entries) => {
+                format!("Hint: {}. Press f to make that move.", Schedule { entries, ..*self.schedule() })
+            }
             Err(why) => why.to_owned(),
         });
     }

@@ -45,6 +45,8 @@ pub struct Scenario {
     pub server: Option<String>,
     /// Why the model does not take the file, if its SQL has been left unread for a server.
     pub opaque_because: Option<String>,
+    /// Which of the plans that a server may choose the model follows. The first, 0, is the likeliest.
+    pub plan_variant: usize,
     /// The parameters, by lower-case name. A fixed duration is an interval; a distribution stays text.
     pub params: IndexMap<String, Value>,
     /// `[load]` itself, which setup and invariants read as `:workers` and `:repeat`.

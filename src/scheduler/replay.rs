@@ -14,7 +14,7 @@ use crate::experiment::Experiment;
 use crate::handler::{Draw, Environment, RandomSource};
 use crate::limits;
 use crate::runtime::{Label, State, Worker, WorkerId};
-use crate::scenario::When;
+use crate::scenario::{Scenario, When};
 use crate::schema::TableId;
 use crate::source::Diagnostic;
 use crate::sql::{Value, same_name};
@@ -24,6 +24,9 @@ const STEPS_IN_A_ROW: usize = 500;
 
 /// Choices that the schedule leaves open are drawn from `seed`.
 pub fn run(experiment: &Experiment, schedule: &Schedule, seed: u64) -> Result<ReplayResult, Diagnostic> {
+    if schedule.plan_variant >= experiment.chosen.variants {
+        return Err(Diagnostic::new(format!("these statements have no plan {}", schedule.plan_variant + 1)));
+    }
     let result = Replay::whole(&Rules::new(experiment), schedule, seed)?.conclude();
     analysis::refuse_past_limits(&result.findings).map(|()| result)
 }
@@ -119,8 +122,9 @@ impl<'e, B: Backend> Replay<'e, B> {
     pub fn new(mut world: World<'e, B>, seed: u64, keeps_timeline: bool) -> Self {
         let mut findings = Findings::default();
         findings.extend(world.broken(When::Always));
+        let Scenario { plan_variant, dialect, .. } = world.experiment().scenario;
         Self {
-            taken: Schedule { entries: Vec::new(), dialect: world.experiment().scenario.dialect },
+            taken: Schedule { plan_variant, entries: Vec::new(), dialect },
             trace: keeps_timeline.then(|| Trace::new(world.broken(When::End))),
             world,
             findings,

@@ -1,10 +1,11 @@
 //! Schedules: every choice of one interleaving, in a form that people can read and type.
 //!
 //! ```text
-//! book.1(seat=2),book.2!part,pay#1!crash,book.1!victim,replica
+//! plan=2,book.1(seat=2),book.2!part,pay#1!crash,book.1!victim,replica
 //! ```
 
 use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
 
 use itertools::Itertools;
 use strum::VariantNames;
@@ -17,8 +18,12 @@ use crate::sql::{Dialect, Value};
 /// The name under which a schedule gives the numbers that a script draws.
 pub const DRAW: &str = "random";
 
+const PLAN: &str = "plan=";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
+    /// See [`Scenario::plan_variant`](crate::scenario::Scenario). The text counts from 1, and leaves the first out.
+    pub plan_variant: usize,
     pub entries: Vec<Entry>,
     pub dialect: Dialect,
 }
@@ -63,11 +68,16 @@ impl Mark {
 
 impl Schedule {
     pub fn parse(text: &str, dialect: Dialect) -> Result<Self, Diagnostic> {
-        let parts = split(text).into_iter().map(str::trim).filter(|part| !part.is_empty());
+        let mut parts = split(text).into_iter().map(str::trim).filter(|part| !part.is_empty()).peekable();
+        let plan = parts.next_if(|first| first.starts_with(PLAN)).map(|first| {
+            let number = first[PLAN.len()..].parse::<NonZeroUsize>();
+            number.map_err(|_| in_entry(0, first, Diagnostic::new("plans are numbered from 1")))
+        });
+        let plan_variant = plan.transpose()?.map_or(0, |number| number.get() - 1);
         let entries = parts
             .enumerate()
             .map(|(place, part)| Entry::parse(part, dialect).map_err(|error| in_entry(place, part, error)));
-        Ok(Self { entries: entries.try_collect()?, dialect })
+        Ok(Self { plan_variant, entries: entries.try_collect()?, dialect })
     }
 
     /// An error about one of its entries.
@@ -86,7 +96,9 @@ fn in_entry(place: usize, text: &str, error: Diagnostic) -> Diagnostic {
 
 impl Display for Schedule {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.entries.iter().map(|entry| entry.text(self.dialect)).join(","))
+        let plan = (self.plan_variant > 0).then(|| format!("{PLAN}{}", self.plan_variant + 1));
+        let entries = self.entries.iter().map(|entry| entry.text(self.dialect));
+        formatter.write_str(&plan.into_iter().chain(entries).join(","))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Text to tokens that know their place in the user's file.
 
 use sqlparser::dialect::{self, MySqlDialect, PostgreSqlDialect};
-use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer, Word};
+use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::{respell, row_lock};
 use crate::source::{Diagnostic, Snippet, Span};
@@ -14,7 +14,7 @@ pub(super) fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
     }
 }
 
-/// The tokens of a snippet, without white space and comments.
+/// The tokens of a snippet, without white space and comments. MySQL's optimizer hints stay.
 ///
 /// Strings hold their values, with escapes undone. A variable is one placeholder, in lower case.
 /// Row-lock clauses are in the form that [`RowLock`](super::RowLock) reads.
@@ -42,6 +42,8 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
     let mut raw = raw.into_iter().peekable();
     while let Some(TokenWithSpan { mut token, mut span }) = raw.next() {
         match token {
+            Token::Whitespace(Whitespace::MultiLineComment(ref comment))
+                if dialect == Dialect::Mysql && is_hint(comment, tokens.last()) => {}
             Token::Whitespace(_) => continue,
             Token::Colon => {
                 if let Some(name) = raw.next_if(|next| bare_word(&next.token).is_some()) {
@@ -67,6 +69,11 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
 /// The tokens of queries and expressions. In a schema, words such as `BINARY` mean something else.
 pub fn tokenize_queries(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan>, Diagnostic> {
     Ok(respell::all(&tokenize(snippet, dialect)?, dialect))
+}
+
+fn is_hint(comment: &str, previous: Option<&TokenWithSpan>) -> bool {
+    comment.starts_with('+')
+        && previous.is_some_and(|keyword| is_one_of(&keyword.token, "SELECT INSERT REPLACE UPDATE DELETE"))
 }
 
 /// PostgreSQL reads `a>-1` as `a > -1`, where sqlparser finds one operator.

@@ -192,24 +192,3 @@ fn a_database_is_named_in_any_case_and_alphabet() {
     let code = |strategy| folder.racelab(&format!("check a.toml -s {strategy}")).code;
     assert_eq!(["naive", "queue"].map(code), [1, 0]);
 }
-
-#[test]
-fn safe_names_a_table_that_a_server_may_lock_less_of() {
-    let cases = [
-        ("mysql", "SELECT n FROM counter WHERE id <> 2 FOR UPDATE", true),
-        ("mysql", "SELECT min(id) AS a, max(id) AS b FROM counter FOR UPDATE", true),
-        ("mysql", "SELECT a.n FROM counter a, counter b ORDER BY a.n + b.n LIMIT 1 FOR UPDATE", true),
-        ("mysql", "SELECT count(*) AS a FROM counter FOR UPDATE", false),
-        ("postgres", "SELECT n FROM (SELECT * FROM counter FOR UPDATE) s ORDER BY id LIMIT 1", true),
-        ("postgres", "SELECT n FROM (SELECT * FROM counter FOR UPDATE) s LIMIT 1", false),
-    ];
-    for (model, query, is_named) in cases {
-        let folder = Folder::with(
-            &COUNTER
-                .replace("SELECT n FROM counter WHERE id = 1;", &format!("{query}; LET n = 0;"))
-                .replace(":n + 1", "n + 1"),
-        );
-        let output = folder.output(&format!("check a.toml -s queue --model {model}"));
-        assert_eq!(output.contains("locks much of `counter`"), is_named, "{query}");
-    }
-}

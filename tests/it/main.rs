@@ -13,6 +13,7 @@ mod limits;
 mod lone_worker;
 mod lost_updates;
 mod pages;
+mod plans;
 mod play;
 mod reports;
 mod run_command;

@@ -9,6 +9,7 @@ mod variables;
 use indexmap::IndexSet;
 
 use super::Program;
+use crate::plan::Optimizer;
 use crate::scenario::Scenario;
 use crate::schema::Catalog;
 use crate::script::{Block, Kind};
@@ -42,6 +43,8 @@ pub enum LostUpdates {
 struct Context<'a> {
     scenario: &'a Scenario,
     catalogs: &'a [&'a Catalog],
+    /// One for each database, or none if the setup has not run yet.
+    optimizers: &'a [Optimizer<'a>],
     /// For each request, the names of all arguments that any `SEND` gives it.
     arguments: Vec<IndexSet<String>>,
     effects: IndexSet<String>,
@@ -51,6 +54,7 @@ pub fn compile(
     scenario: &Scenario,
     scripts: &[Block],
     catalogs: &[&Catalog],
+    optimizers: &[Optimizer],
     options: &Options,
 ) -> Result<Compiled, Diagnostic> {
     let mut arguments = vec![IndexSet::new(); scenario.requests.len()];
@@ -64,7 +68,7 @@ pub fn compile(
             }
         });
     }
-    let mut context = Context { scenario, catalogs, arguments, effects: IndexSet::new() };
+    let mut context = Context { scenario, catalogs, optimizers, arguments, effects: IndexSet::new() };
     let programs = scripts
         .iter()
         .enumerate()

@@ -13,7 +13,6 @@ use crate::handler::program::{
 };
 use crate::plan::{Binder, Command, External, OpaqueCommand, Plan};
 use crate::scenario::Trigger;
-use crate::schema::Catalog;
 use crate::script::{self, Block, Control, DatabaseName, Handler, Kind, Pause, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Expr, Names, Special, Typed, VariableId};
@@ -353,7 +352,8 @@ impl Compiler<'_, '_> {
     fn sql(&mut self, sql: &Sql, is_loop: bool) -> Result<Vec<String>> {
         let catalogs = self.context.catalogs;
         let reachable = if self.last_used.is_some() { catalogs } else { &catalogs[..1] };
-        let mut commands = reachable.iter().map(|catalog| self.command(sql, catalog)).collect_vec();
+        let mut commands =
+            (0..reachable.len()).map(|database| self.command(sql, database, is_loop)).collect_vec();
         if commands.iter().all(Result::is_err) {
             return Err(commands.swap_remove(self.last_used.unwrap_or(0)).expect_err("all are errors"));
         }
@@ -387,7 +387,8 @@ impl Compiler<'_, '_> {
         Ok(names)
     }
 
-    fn command(&mut self, sql: &Sql, catalog: &Catalog) -> Result<Command> {
+    fn command(&mut self, sql: &Sql, database: usize, is_loop: bool) -> Result<Command> {
+        let (catalog, optimizer) = (self.context.catalogs[database], self.context.optimizers.get(database));
         Ok(match sql {
             Sql::Control(control) => Command::Control(control.clone()),
             Sql::TwoPhase(step, name) => Command::TwoPhase(*step, self.local(name)?),
@@ -403,6 +404,7 @@ impl Compiler<'_, '_> {
                 let externals = External::of_scripts();
                 Command::Data(
                     Binder::new(catalog, &externals, &mut |name| self.variables.resolve(name))
+                        .optimized(optimizer, is_loop)
                         .plan_statement(statement)?,
                 )
             }

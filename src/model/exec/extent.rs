@@ -158,7 +158,7 @@ impl Executor<'_, '_> {
             bounds.reverse();
         }
         let range = |prefix| match bounds.clone() {
-            [None, None] => KeyRange::prefix(prefix),
+            [None, None] if !stretch.skips_nulls => KeyRange::prefix(prefix),
             [lower, upper] => KeyRange::between(&prefix, lower, upper),
         };
         Ok(Some(prefixes.into_iter().map(range).collect()))

@@ -1,7 +1,7 @@
 //! Runs queries: joins, groups, sorts and limits. Rows are pushed to a sink, which may say that it
 //! has had enough.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -11,7 +11,7 @@ use sqlparser::ast::SetOperator;
 use super::provenance::Provenance;
 use super::{Current, Executor, Step, fail};
 use crate::limits;
-use crate::plan::{Combine, Grouping, Query, Select, Selection, SortKey, Source};
+use crate::plan::{Combine, Direction, Grouping, Query, Select, Selection, SortKey, Source};
 use crate::sql::expr::{Accumulator, Expr};
 use crate::sql::{Condition, Row, SqlError, Type, Value};
 
@@ -266,6 +266,11 @@ impl Executor<'_, '_> {
         if !combine.keep_duplicates {
             let mut seen = FxHashSet::default();
             rows.retain(|row| seen.insert(key(row)));
+        }
+        match combine.order {
+            None => {}
+            Some(Direction::Forward) => rows.sort_by_cached_key(key),
+            Some(Direction::Backward) => rows.sort_by_cached_key(|row| Reverse(key(row))),
         }
         for (row, provenance) in &rows {
             self.report_provenance(provenance);

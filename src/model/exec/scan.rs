@@ -1,5 +1,7 @@
 //! Reads one source of a query: a table through a snapshot, or rows from elsewhere.
 
+use rustc_hash::FxHashSet;
+
 use super::extent::Extent;
 use super::query::{Visitor, check_size};
 use super::{Current, Executor, Step, fail};
@@ -129,6 +131,9 @@ impl Executor<'_, '_> {
 
     #[inline]
     fn scan(&mut self, scan: &Scan, filter: Filter, visit: Visitor<Self>) -> Step<bool> {
+        if !scan.access.merged.is_empty() && self.innodb_read_lock(scan).is_some() {
+            return self.merge_indexes(&scan.access.merged, filter, visit);
+        }
         let mut key = Key::new();
         let extent = self.extent(scan, &mut key)?;
         if self.rules().locks_entries()
@@ -162,6 +167,13 @@ impl Executor<'_, '_> {
             }
         }
         Ok(true)
+    }
+
+    /// Runs the scans one after another, and visits each row once.
+    fn merge_indexes(&mut self, scans: &[Scan], filter: Filter, visit: Visitor<Self>) -> Step<bool> {
+        let mut seen = FxHashSet::default();
+        let mut once = |this: &mut Self| Ok(!seen.insert(this.frame[filter.slot].id) || visit(this)?);
+        scans.iter().try_fold(true, |more, scan| Ok(more && self.scan(scan, filter, &mut once)?))
     }
 
     /// The rows that may lie in an extent, in the order in which they are stored.

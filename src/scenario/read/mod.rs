@@ -59,6 +59,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
         dialect,
         server: None,
         opaque_because: overrides.opaque_because.clone(),
+        plan_variant: 0,
         params,
         load,
         scope,

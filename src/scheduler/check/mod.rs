@@ -21,7 +21,7 @@ mod search;
 mod store;
 mod stubborn;
 mod table_bits;
-mod wide_locks;
+mod variants;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -138,6 +138,17 @@ pub fn run(
     options: &Options,
     progress: &Progress,
 ) -> Result<CheckResult, Diagnostic> {
+    variants::check_each(scenario, strategy, options, |scenario, options| {
+        run_variant(scenario, strategy, options, progress)
+    })
+}
+
+fn run_variant(
+    scenario: &Scenario,
+    strategy: &Strategy,
+    options: &Options,
+    progress: &Progress,
+) -> Result<CheckResult, Diagnostic> {
     let isolation = strategy.isolation.unwrap_or(scenario.databases[0].isolation);
     let mut result = CheckResult {
         strategy: strategy.name.clone(),
@@ -220,11 +231,6 @@ pub fn run(
         (true, false) => Verdict::Unknown,
     };
     result.notes.extend(doubts.into_iter().filter(|_| violations.is_empty()));
-    for table in wide_locks::tables(&experiment).into_iter().filter(|_| result.verdict == Verdict::Safe) {
-        result.notes.push(format!(
-            "One statement locks much of `{table}` here. If the server finds a narrower plan for it, requests overlap more: confirm with `run --db`."
-        ));
-    }
     if is_exhaustive && !explored.coverage.ended_ok {
         result.notes.push("No request ever ends `ok`, so this may prove less than it seems.".to_owned());
     }

@@ -31,7 +31,12 @@ impl Executor<'_, '_> {
     pub fn lock_selected(&mut self, selection: &Selection) -> Step<bool> {
         self.pause_point()?;
         let mut earlier = Vec::new();
-        for source in &selection.sources {
+        // The tables are locked in the order written, whichever is read first.
+        for source in selection
+            .slots
+            .clone()
+            .filter_map(|slot| selection.sources.iter().find(|source| source.slot == slot))
+        {
             let Some((table, (strength, policy))) =
                 source.scan().and_then(|scan| Some((scan.table, scan.lock?)))
             else {

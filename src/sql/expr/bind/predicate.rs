@@ -103,7 +103,13 @@ fn compare_rows(op: Comparison, left: Vec<Typed>, right: Vec<Typed>, dialect: Di
             }
         });
     }
-    result.ok_or_else(|| Diagnostic::new("an empty row cannot be compared"))
+    let result = result.ok_or_else(|| Diagnostic::new("an empty row cannot be compared"))?;
+    // MySQL makes no index range of this, so the planner must not see its parts.
+    Ok(if dialect == Dialect::Mysql && matches!(result, Expr::Or(_)) {
+        Expr::Coalesce(vec![result])
+    } else {
+        result
+    })
 }
 
 /// The fields of `(a, b)` or `ROW(a, b)`. Anything else is a row of one.
