@@ -3,7 +3,7 @@
 use std::fmt::{Display, LowerExp};
 
 use rust_decimal::{Decimal, RoundingStrategy};
-use serde::Serializer;
+use serde::ser::{Error, Serialize, Serializer};
 
 use super::Value;
 use crate::sql::Dialect;
@@ -68,10 +68,7 @@ pub fn float_text(float: impl Display + LowerExp, dialect: Dialect) -> String {
     }
 }
 
+/// With every digit, and so not by way of a float.
 pub fn serialize_decimal<S: Serializer>(decimal: &Decimal, serializer: S) -> Result<S::Ok, S::Error> {
-    match (decimal.scale(), i64::try_from(*decimal), u64::try_from(*decimal)) {
-        (0, Ok(int), _) => serializer.serialize_i64(int),
-        (0, _, Ok(int)) => serializer.serialize_u64(int),
-        _ => serializer.serialize_f64(Value::from(*decimal).as_f64().unwrap_or_default()),
-    }
+    decimal.to_string().parse::<serde_json::Number>().map_err(S::Error::custom)?.serialize(serializer)
 }
