@@ -9,7 +9,7 @@ Scripts are parted by an empty line, and have these lines:
     # what it shows
     isolation: repeatable read      read committed if there is none
     setup: SQL
-    a: SQL => answer                the next step, for worker a, b or c; errors do not stop a worker
+    a: SQL => answer                the next step, for worker a, b, c or d; errors do not stop a worker
     a!timeout                       a step in which nothing happens until a's wait has run out
 
 A step of a worker that is still waiting moves down to where it can run.

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::session::Phase;
-use super::table::{Stamp, Version};
+use super::table::Stamp;
 use super::{Database, SessionId, Time};
 use crate::fingerprint::fingerprint;
 
@@ -58,26 +58,18 @@ impl Database<'_> {
             if self.table(table).chain(row).0.is_empty() {
                 continue;
             }
-            let mut stamps = Vec::new();
+            let (mut stamps, mut follows_key_update) = (Vec::new(), false);
             for version in &mut self.table_mut(table).chain_mut(row).0 {
                 if let Stamp::Committed(time) = &mut version.stamp {
                     *time = rank(*time);
                 }
+                // The last version of a rank speaks for them all, and no snapshot is older than rank 0.
+                version.is_key_update |= follows_key_update && stamps.last() == Some(&version.stamp);
+                version.is_key_update &= version.stamp != Stamp::Committed(0);
+                follows_key_update = version.is_key_update;
                 stamps.push(version.stamp);
             }
-            // InnoDB's locks can tell that an entry is still there, even if no snapshot can.
-            let keeps_entries = |pair: &[Version]| {
-                let rows = pair[0].row.as_ref().zip(pair[1].row.as_ref());
-                let indexed = &self.settings.indexed_columns[table];
-                rows.is_some_and(|(old, new)| indexed.iter().all(|&column| old[column] == new[column]))
-            };
-            let pairs = self.table(table).chain(row).0.windows(2);
-            let is_dead = pairs
-                .map(|pair| {
-                    pair[0].stamp == pair[1].stamp && (!self.rules().locks_entries() || keeps_entries(pair))
-                })
-                .collect_vec();
-            self.drop_versions(table, row, |place| is_dead.get(place) == Some(&true));
+            self.drop_hidden_versions(table, row);
             self.history.changed.extend(stamps.into_iter().dedup().filter_map(|stamp| match stamp {
                 Stamp::Committed(time) if time > 0 => Some((time, table, row)),
                 _ => None,

@@ -9,6 +9,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+use super::page::Leaves;
 use super::{RowId, Rules};
 use crate::schema::{self, Catalog, IndexId, TableId};
 use crate::sql::{SqlError, Value};
@@ -49,6 +50,8 @@ pub struct Index {
     entries: BTreeSet<Entry>,
     /// For a unique index, the rows by the hash of their key: a look-up then needs no tree walk.
     by_hash: FxHashMap<u64, SmallVec<[RowId; 1]>>,
+    /// Only the setup and serializable transactions split pages, since nobody else can tell.
+    pub leaves: Leaves,
 }
 
 impl Part {
@@ -142,7 +145,7 @@ fn extended(key: &Key, parts: impl IntoIterator<Item = Part>) -> Key {
     key.iter().cloned().chain(parts).collect()
 }
 
-pub fn hash_of(key: &[Part]) -> u64 {
+fn hash_of(key: &[Part]) -> u64 {
     FxBuildHasher.hash_one(key)
 }
 
@@ -175,10 +178,6 @@ pub fn unique_part<'k>(index: &schema::Index, key: &'k Key) -> Option<&'k [Part]
 }
 
 impl Index {
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
     pub fn contains(&self, entry: &Entry) -> bool {
         self.entries.contains(entry)
     }
@@ -206,6 +205,10 @@ impl Index {
     #[inline]
     pub fn candidates(&self, key: &[Part]) -> &[RowId] {
         self.by_hash.get(&hash_of(key)).map_or(&[], |rows| rows)
+    }
+
+    pub fn entries_from(&self, first: &Entry) -> impl Iterator<Item = &Entry> + use<'_> {
+        self.entries.range(first..)
     }
 
     /// The entries in a range.

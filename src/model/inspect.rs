@@ -113,8 +113,9 @@ impl Database<'_> {
             Resource::Row(table, row) => self.describe_row(*table, *row),
             Resource::Entry(table, index, entry) => {
                 let index = &tables[*table].indexes[*index];
+                let keys = entry.key.iter().zip(&index.keys);
                 let mut values =
-                    entry.key[..index.keys.len()].iter().map(|part| part.value().unwrap_or(&Value::Null));
+                    keys.map(|(part, (_, ty))| ty.show_key(part.value().unwrap_or(&Value::Null)));
                 format!("index {} at ({})", index.name, values.join(", "))
             }
             Resource::End(table, None) => format!("the end of {}", tables[*table].name),

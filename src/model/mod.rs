@@ -13,6 +13,7 @@ mod exec;
 mod index;
 mod inspect;
 mod lock;
+mod page;
 mod purge;
 mod replica;
 mod rules;
@@ -66,6 +67,8 @@ pub struct Settings {
     pub indexed_columns: Vec<Vec<ColumnId>>,
     /// For each table, the columns that a foreign key could refer to.
     key_columns: Vec<Vec<ColumnId>>,
+    /// For each table, how many rows the setup left in it.
+    loaded_rows: Vec<usize>,
 }
 
 impl Settings {
@@ -81,6 +84,7 @@ impl Settings {
             shows_storage_order: vec![true; catalog.tables.len()],
             indexed_columns: catalog.tables.iter().map(indexed_columns).collect(),
             key_columns: catalog.tables.iter().map(key_columns).collect(),
+            loaded_rows: vec![0; catalog.tables.len()],
             catalog,
         }
     }
@@ -89,6 +93,7 @@ impl Settings {
 fn indexed_columns(table: &schema::Table) -> Vec<ColumnId> {
     let parts =
         table.indexes.iter().flat_map(|index| index.keys.iter().map(|(key, _)| key).chain(&index.predicate));
+    let parts = parts.chain(table.exclusions.iter().map(|exclusion| &exclusion.conflict));
     parts.flat_map(Expr::columns).map(|column| column.column).collect()
 }
 
@@ -252,7 +257,7 @@ impl<'s> Database<'s> {
             storage,
             sessions: Vec::new(),
             closed: Unhashed::default(),
-            locks: lock::Locks::default(),
+            locks: lock::Locks::new(Rules(settings.catalog.dialect)),
             ssi: ssi::Ssi::default(),
             history: purge::History::default(),
             lost_updates: 0,

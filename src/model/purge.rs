@@ -1,4 +1,8 @@
 //! Drops the versions that no snapshot can see any more, and the index entries that only they had.
+//!
+//! InnoDB purges in the background, and until it does, a deleted entry is locked like any other. The
+//! model cannot know when that is. It purges before the next statement, unless it is told that the
+//! purge lags, and then deleted entries stay for the rest of the run.
 
 use std::collections::VecDeque;
 
@@ -18,6 +22,8 @@ pub struct History {
     pub pinned: Unhashed<VecDeque<(Time, usize)>>,
     /// The rows that may hold dead versions, by the commit that replaced them.
     pub changed: Unhashed<VecDeque<(Time, TableId, RowId)>>,
+    /// Whether the purge lags, once that is decided.
+    lags: Option<bool>,
 }
 
 impl History {
@@ -56,14 +62,55 @@ impl Database<'_> {
             let chain = self.table(table).chain(row);
             let Some(oldest_needed) = chain.committed_by(horizon).checked_sub(1) else { continue };
             let is_gone = chain.0[oldest_needed].row.is_none();
-            // A long chain is cut only by halves, which keeps a convoy on one row linear. Its later
-            // commits bring it here again.
-            if oldest_needed * 2 + 2 >= chain.committed_by(Time::MAX) {
-                self.table_mut(table).chain_mut(row).0[oldest_needed].stamp = Stamp::Committed(0);
+            if self.history.lags == Some(true) {
+                let versions = &mut self.table_mut(table).chain_mut(row).0[..=oldest_needed];
+                versions.iter_mut().for_each(|version| version.stamp = Stamp::Committed(0));
+                self.drop_hidden_versions(table, row);
+            } else if oldest_needed * 2 + 2 >= chain.committed_by(Time::MAX) {
+                // A long chain is cut only by halves, which keeps a convoy on one row linear. Its later
+                // commits bring it here again.
+                let oldest = &mut self.table_mut(table).chain_mut(row).0[oldest_needed];
+                (oldest.stamp, oldest.is_key_update) = (Stamp::Committed(0), false);
                 self.drop_versions(table, row, |place| place < oldest_needed + usize::from(is_gone));
             }
         }
         self.ssi.forget_committed_by(horizon);
+    }
+
+    /// Whether it has come to matter if the purge lags, and nobody has said yet.
+    pub fn purge_is_undecided(&self) -> bool {
+        let leaves_entries = |&(_, table, row): &(Time, TableId, RowId)| {
+            self.table(table)
+                .chain(row)
+                .0
+                .iter()
+                .skip(1)
+                .any(|version| *version.rekeyed && version.writer().is_none())
+        };
+        self.rules().locks_entries()
+            && !self.settings.is_replica
+            && self.history.lags.is_none()
+            && self.history.changed.iter().any(leaves_entries)
+    }
+
+    pub fn decide_purge(&mut self, lags: bool) {
+        self.history.lags = Some(lags);
+    }
+
+    /// Drops each version that a later one with the same stamp hides from every snapshot. InnoDB's locks
+    /// can tell that its entries are still there, so it stays unless such a later one has them too.
+    pub(super) fn drop_hidden_versions(&mut self, table: TableId, row: RowId) {
+        let (versions, indexed) = (&self.table(table).chain(row).0, &self.settings.indexed_columns[table]);
+        let keeps_entries = |old: &Version, new: &Version| match (&old.row, &new.row) {
+            (Some(old), Some(new)) => indexed.iter().all(|&column| old[column] == new[column]),
+            (old, _) => old.is_none(),
+        };
+        let is_hidden = |(place, old): (usize, &Version)| {
+            let mut later = versions[place + 1..].iter().take_while(|new| new.stamp == old.stamp);
+            later.any(|new| !self.rules().locks_entries() || keeps_entries(old, new))
+        };
+        let is_dead: Vec<_> = versions.iter().enumerate().map(is_hidden).collect();
+        self.drop_versions(table, row, |place| is_dead[place]);
     }
 
     pub(super) fn drop_newest_version(&mut self, table: TableId, row: RowId) {
@@ -78,7 +125,7 @@ impl Database<'_> {
 
     /// Removes the versions at the places that `is_dead` picks.
     #[inline]
-    pub(super) fn drop_versions(&mut self, table: TableId, row: RowId, is_dead: impl Fn(usize) -> bool) {
+    fn drop_versions(&mut self, table: TableId, row: RowId, is_dead: impl Fn(usize) -> bool) {
         let versions = &mut self.table_mut(table).chain_mut(row).0;
         let keys_differ =
             versions.iter().skip(1).any(|version| *version.rekeyed) || (0..versions.len()).all(&is_dead);

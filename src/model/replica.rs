@@ -35,8 +35,14 @@ impl Database<'_> {
             table.reserve(place);
             table.last_position += 1;
             let (stamp, position) = (Stamp::Committed(now), table.last_position);
-            let version =
-                Version { row: row.clone(), stamp, position, rekeyed: Unhashed(true), is_no_op: false };
+            let version = Version {
+                row: row.clone(),
+                stamp,
+                position,
+                rekeyed: Unhashed(true),
+                is_no_op: false,
+                is_key_update: false,
+            };
             table.chain_mut(place).0.push(version);
             for (number, index) in definition.indexes.iter().enumerate() {
                 if let Some(Ok(Some(key))) = row.as_ref().map(|row| index::key_of(catalog, id, number, row)) {

@@ -35,6 +35,8 @@ rules! {
     read_only_forbids_row_locks: true, false;
     /// A deadlock's victim is the member that has done least, and not the one that found the cycle.
     kills_lightest: false, true;
+    /// Record locks are granted by `lock/cats.rs`, and not in order of arrival.
+    uses_cats: false, true;
     /// An error aborts the transaction, and not only its statement.
     error_aborts_transaction: true, false;
     /// A savepoint starts a subtransaction, which owns the locks that it takes. Names may repeat.

@@ -1,6 +1,7 @@
 //! Runs a scenario's setup, in which statements that change the schema and statements that change
 //! rows may come in any order.
 
+use super::index::Entry;
 use super::{Database, Host, Reply, Rules, Settings, Status, Storage, table};
 use crate::fingerprint::Shared;
 use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target};
@@ -64,6 +65,12 @@ impl Setup {
     pub fn finish(mut self, host: &mut dyn Host) -> Result<(Settings, Storage), Diagnostic> {
         self.catalog.finish()?;
         self.catch_up(host)?;
+        self.settings.loaded_rows = self.storage.tables.iter().map(|table| table.len()).collect();
+        if Rules(self.catalog.dialect).uses_ssi() {
+            for index in self.storage.tables.iter_mut().flat_map(|table| table.edit().indexes.iter_mut()) {
+                index.edit().make_room(&Entry::default());
+            }
+        }
         Ok((self.settings, self.storage))
     }
 

@@ -11,13 +11,15 @@
 //! and the second commit fails. The structure is necessary for an anomaly but not sufficient, so some
 //! harmless transactions fail too, here as on the server.
 //!
-//! Left out: what the server does to bound its memory, which is to merge locks and old transactions.
+//! A read locks the rows and the index pages that it passes, or the table that it scans, and too many
+//! locks become one coarser lock. Left out: the server also sums up old transactions to bound its memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::page::PageId;
 use super::window::Window;
 use super::{RowId, Time};
 use crate::fingerprint::Unhashed;
@@ -30,10 +32,33 @@ pub type SsiId = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PredicateLock {
     Table(TableId),
-    Row(TableId, RowId),
+    HeapPage(TableId, PageId),
+    Row(TableId, PageId, RowId),
     Index(TableId, IndexId),
-    /// The entries whose first column has this hash.
-    Key(TableId, IndexId, u64),
+    IndexPage(TableId, IndexId, PageId),
+}
+
+impl PredicateLock {
+    /// The locks that cover this one, the finest first.
+    fn ancestors(self) -> impl Iterator<Item = Self> {
+        let parent = |lock: &Self| match *lock {
+            Self::Row(table, page, _) => Some(Self::HeapPage(table, page)),
+            Self::HeapPage(table, _) => Some(Self::Table(table)),
+            Self::IndexPage(table, index, _) => Some(Self::Index(table, index)),
+            Self::Table(_) | Self::Index(..) => None,
+        };
+        std::iter::successors(parent(&self), parent)
+    }
+
+    fn covers(self, other: Self) -> bool {
+        other.ancestors().any(|ancestor| ancestor == self)
+    }
+
+    /// How many finer locks a transaction may have within this one before it takes their place: the
+    /// defaults of `max_pred_locks_per_page` and `max_pred_locks_per_relation`.
+    fn most_children(self) -> usize {
+        if matches!(self, Self::HeapPage(..)) { 2 } else { 31 }
+    }
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -41,6 +66,8 @@ pub struct Ssi {
     transactions: Window<Transaction>,
     readers: Unhashed<FxHashMap<PredicateLock, SmallVec<[SsiId; 2]>>>,
     committed: Unhashed<VecDeque<(Time, SsiId)>>,
+    /// The heap pages that were full until a row moved away and was purged.
+    pruned_pages: BTreeSet<(TableId, PageId)>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -54,9 +81,11 @@ struct Transaction {
     wrote: bool,
     /// Picked by another transaction to fail at its next chance.
     doomed: bool,
-    /// Whether the transaction committed after a transaction whose writes it did not see.
-    has_committed_out_conflict: bool,
+    /// Once it has committed, the first earlier commit of a transaction whose writes it did not see.
+    earliest_out_conflict: Option<Time>,
     reads: SmallVec<[PredicateLock; 2]>,
+    /// The full heap pages that its updates have moved rows from.
+    left_pages: Vec<(TableId, PageId)>,
     /// The transactions that did not see this one's writes, and those whose writes it did not see.
     in_conflicts: SmallVec<[SsiId; 2]>,
     out_conflicts: SmallVec<[SsiId; 2]>,
@@ -87,15 +116,34 @@ impl Ssi {
         if self.transactions[id].doomed { Err(failure()) } else { Ok(()) }
     }
 
+    /// Takes a predicate lock, or a coarser one in the place of too many.
     pub fn read(&mut self, id: SsiId, target: PredicateLock) {
-        let reads = &mut self.transactions.get_mut(id).expect("the reader is open").reads;
-        let readers = self.readers.entry(target).or_default();
-        let is_known =
-            if reads.len() < readers.len() { reads.contains(&target) } else { readers.contains(&id) };
-        if !is_known {
-            reads.push(target);
-            readers.push(id);
+        let reads = &self.transactions[id].reads;
+        if reads.iter().any(|&held| held == target || held.covers(target)) {
+            return;
         }
+        let within = |lock: PredicateLock| reads.iter().copied().filter(move |&held| lock.covers(held));
+        let crowded = target.ancestors().filter(|&lock| within(lock).count() >= lock.most_children());
+        let target = crowded.last().unwrap_or(target);
+        for finer in within(target).collect::<SmallVec<[_; 2]>>() {
+            self.unread(id, finer);
+        }
+        self.edit(id).reads.push(target);
+        self.readers.entry(target).or_default().push(id);
+    }
+
+    /// Whoever has read a page has also read the one that splits off from it.
+    pub fn split(&mut self, page: PredicateLock, new_page: PredicateLock) {
+        for reader in self.readers.get(&page).cloned().unwrap_or_default() {
+            self.read(reader, new_page);
+        }
+    }
+
+    /// Whether an update has to move its row from a page that was full at first.
+    pub fn moves_from(&mut self, writer: SsiId, page: (TableId, PageId)) -> bool {
+        let is_full = !self.pruned_pages.contains(&page);
+        self.edit(writer).left_pages.extend(is_full.then_some(page));
+        is_full
     }
 
     pub fn unread(&mut self, id: SsiId, target: PredicateLock) {
@@ -104,14 +152,26 @@ impl Ssi {
     }
 
     /// `reader` passed over a version that `writer` made.
-    pub fn conflict_out(&mut self, reader: SsiId, writer: SsiId) -> Result<(), SqlError> {
-        if self.transactions[writer].doomed { Ok(()) } else { self.add_conflict(reader, writer, reader) }
+    pub fn conflict_out(&mut self, reader_id: SsiId, writer_id: SsiId) -> Result<(), SqlError> {
+        let (reader, writer) = (&self.transactions[reader_id], &self.transactions[writer_id]);
+        // A read-only transaction can be taken to have run before the writer, unless it has seen a
+        // commit that the writer missed.
+        let runs_first = reader.read_only
+            && writer.committed.is_some()
+            && writer.earliest_out_conflict.is_none_or(|commit| reader.snapshot < commit);
+        if writer.doomed || runs_first { Ok(()) } else { self.add_conflict(reader_id, writer_id, reader_id) }
     }
 
-    /// `writer` changes `target`. Only readers whose snapshot is from `since` on saw what it replaces.
+    /// `writer` changes `target`, and so all that covers it. Of the readers of `target` itself, only those
+    /// whose snapshot is from `since` on saw what it replaces.
     pub fn write(&mut self, writer: SsiId, target: PredicateLock, since: Time) -> Result<(), SqlError> {
         self.check_doomed(writer)?;
         self.edit(writer).wrote = true;
+        self.conflict_in(writer, target, since)?;
+        target.ancestors().try_for_each(|coarser| self.conflict_in(writer, coarser, 0))
+    }
+
+    fn conflict_in(&mut self, writer: SsiId, target: PredicateLock, since: Time) -> Result<(), SqlError> {
         let Some(readers) = self.readers.get(&target) else { return Ok(()) };
         let snapshot = self.transactions[writer].snapshot;
         let is_affected = |id: &SsiId| {
@@ -131,7 +191,7 @@ impl Ssi {
         let harms = |first: &Transaction, last: &Transaction| {
             last.order() <= first.order() && (!first.read_only || last.order() <= first.snapshot)
         };
-        let writer_is_pivot = writer.has_committed_out_conflict
+        let writer_is_pivot = writer.earliest_out_conflict.is_some()
             || self
                 .all(&writer.out_conflicts)
                 .any(|last| last.prepared && last.order() <= writer.order() && harms(reader, last));
@@ -173,11 +233,11 @@ impl Ssi {
 
     pub fn commit(&mut self, id: SsiId, time: Time) {
         let wrote = self.transactions[id].wrote;
-        let has_committed_out_conflict =
-            wrote && self.all(&self.transactions[id].out_conflicts).any(|other| other.committed.is_some());
+        let commits = self.all(&self.transactions[id].out_conflicts).filter_map(|other| other.committed);
+        let earliest = commits.min().filter(|_| wrote);
         let transaction = self.edit(id);
-        (transaction.committed, transaction.read_only, transaction.has_committed_out_conflict) =
-            (Some(time), !wrote, has_committed_out_conflict);
+        (transaction.committed, transaction.read_only, transaction.earliest_out_conflict) =
+            (Some(time), !wrote, earliest);
         self.committed.push_back((time, id));
     }
 
@@ -191,6 +251,8 @@ impl Ssi {
     #[inline]
     pub fn forget_committed_by(&mut self, horizon: Time) {
         while let Some((_, id)) = self.committed.pop_front_if(|(time, _)| *time <= horizon) {
+            let left_pages = std::mem::take(&mut self.edit(id).left_pages);
+            self.pruned_pages.extend(left_pages);
             self.forget(id);
         }
     }
@@ -234,11 +296,13 @@ impl Ssi {
             let kept = (0..).zip(&order).filter(|(_, old)| ids.contains(old));
             kept.map(|(new, _)| new).collect()
         };
-        let mut old = std::mem::take(self).transactions;
+        let Self { transactions: mut old, pruned_pages, .. } = std::mem::take(self);
+        self.pruned_pages = pruned_pages;
         for (id, old_id) in (0..).zip(&order) {
             let mut transaction = old.remove(*old_id).expect("the transaction is remembered");
             transaction.snapshot = rank(transaction.snapshot);
             transaction.committed = transaction.committed.map(&rank);
+            transaction.earliest_out_conflict = transaction.earliest_out_conflict.map(&rank);
             transaction.out_conflicts = renumbered(&transaction.out_conflicts);
             transaction.in_conflicts = renumbered(&transaction.in_conflicts);
             transaction.reads.sort_unstable();

@@ -52,6 +52,9 @@ pub struct Version {
     pub rekeyed: Unhashed<bool>,
     /// An update that changed nothing, which InnoDB would not have written.
     pub is_no_op: bool,
+    /// Whether PostgreSQL's `FOR KEY SHARE` minds the write: it deleted the row or changed a unique key,
+    /// or its transaction had locked the row as if it would.
+    pub is_key_update: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +145,12 @@ impl Chain {
     #[inline]
     pub fn visible_row(&self, view: View) -> Option<&Row> {
         self.visible(view)?.row.as_ref()
+    }
+
+    pub fn has_key_update_after(&self, time: Time) -> bool {
+        self.0[self.committed_by(time)..self.committed_by(Time::MAX)]
+            .iter()
+            .any(|version| version.is_key_update)
     }
 
     /// The last committed version and all after it: those that may turn out to be the row.

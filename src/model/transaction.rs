@@ -13,12 +13,19 @@ pub struct Write {
     pub row: Option<Row>,
     pub rekeyed: bool,
     pub is_unchanged: bool,
+    pub is_key_update: bool,
     pub lost_updates: i64,
 }
 
 impl Write {
     pub fn insertion(row: &Row) -> Self {
-        Self { row: Some(row.clone()), rekeyed: true, is_unchanged: false, lost_updates: 0 }
+        Self {
+            row: Some(row.clone()),
+            rekeyed: true,
+            is_unchanged: false,
+            is_key_update: false,
+            lost_updates: 0,
+        }
     }
 }
 
@@ -51,14 +58,21 @@ impl Database<'_> {
     pub(super) fn add_version(&mut self, session: SessionId, table: TableId, row: RowId, write: Write) {
         let changes = &mut self.sessions[session].transaction.changes;
         let stamp = Stamp::Active { session: session as u32, step: changes.len() as u32 };
-        let Write { lost_updates, is_unchanged, .. } = write;
+        let Write { lost_updates, is_unchanged, is_key_update, .. } = write;
         changes.push(Change { table, row, lost_updates, alters_values: !is_unchanged });
         let is_no_op = is_unchanged && self.rules().skips_no_op_updates();
         let is_ordered = self.settings.shows_storage_order[table] && !self.rules().clusters_rows();
         let table = self.table_mut(table);
         table.last_position += u64::from(is_ordered);
         let position = if is_ordered { table.last_position } else { 0 };
-        let version = Version { row: write.row, stamp, position, rekeyed: Unhashed(write.rekeyed), is_no_op };
+        let version = Version {
+            row: write.row,
+            stamp,
+            position,
+            rekeyed: Unhashed(write.rekeyed),
+            is_no_op,
+            is_key_update,
+        };
         table.chain_mut(row).0.push(version);
     }
 

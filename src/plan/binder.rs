@@ -7,7 +7,7 @@ use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Ident};
 
 use super::hints::Hints;
-use super::unmodelled::refuse_unmodelled_plans;
+use super::unmodelled::{other_index, refuse_unmodelled_plans};
 use super::{Optimizer, Output, Plan, Query, QueryBlock, Relation, Relay, Slot, Subquery, walk};
 use crate::schema::{Catalog, TableId, is_implied};
 use crate::source::{Diagnostic, Span};
@@ -169,6 +169,7 @@ impl<'a> Binder<'a> {
         if self.catalog.dialect == Dialect::Postgres {
             plan.lazy = plan.cut_short_by_a_limit();
         }
+        plan.other_index = other_index(&plan, self.catalog);
         plan.divisible = is_divisible(&plan, self.catalog);
         plan
     }

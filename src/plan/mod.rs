@@ -82,6 +82,8 @@ pub struct Plan {
     pub calls_unlock: bool,
     /// Whether the statement does more than touch one row, so that other sessions can run in the middle of it.
     pub divisible: bool,
+    /// An index that a server may search and the model lacks. It decides what SSI locks.
+    pub other_index: Option<String>,
 }
 
 /// While `via` holds a row that a query made, `to` holds the table row that the query had in `from`.

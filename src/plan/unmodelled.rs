@@ -1,5 +1,6 @@
 //! Statements for which a server has plans that the model lacks, and that lock less than the model's. A
-//! wider lock can hide a race, so such a statement is refused.
+//! wider lock can hide a race, so such a statement is refused. So is one that needs an order of text that the
+//! model lacks.
 
 use itertools::Itertools;
 
@@ -8,9 +9,12 @@ use super::{Plan, Query, Select, Selection, Source};
 use crate::schema::{Catalog, ColumnId, Index};
 use crate::source::Diagnostic;
 use crate::sql::Dialect;
-use crate::sql::expr::Expr;
+use crate::sql::expr::{ColumnRef, Expr};
 
 pub fn refuse_unmodelled_plans(plan: &Plan, catalog: &Catalog) -> Result<()> {
+    if compares_in_unknown_order(plan) {
+        return Err(unknown_order(catalog.dialect));
+    }
     let lacking = plan.queries().into_iter().find_map(|query| {
             let selection = query.selection()?;
             let checks = match catalog.dialect {
@@ -33,6 +37,34 @@ pub fn refuse_unmodelled_plans(plan: &Plan, catalog: &Catalog) -> Result<()> {
         });
     lacking
         .map_or(Ok(()), |what| Err(Diagnostic::needs_server(format!("the locks of {what}"), catalog.dialect)))
+}
+
+pub fn unknown_order(dialect: Dialect) -> Diagnostic {
+    Diagnostic::needs_server("the order of text in this language's collation", dialect)
+}
+
+fn compares_in_unknown_order(plan: &Plan) -> bool {
+    let mut compares = false;
+    plan.visit(&mut |node| {
+        compares |= matches!(node, Expr::Compare { op, rules, .. } if !op.is_equality() && !rules.has_known_order());
+    });
+    let groupings = plan.queries().into_iter().filter_map(|query| match query {
+        Query::Select(select) => select.grouping.as_ref(),
+        _ => None,
+    });
+    let mut extremes = groupings.flat_map(|grouping| &grouping.aggregates).filter_map(|total| total.extreme());
+    compares || extremes.any(|(value, _)| !value.ty.has_known_order())
+}
+
+/// The name of an index that is no B-tree, and that a server may search for this statement.
+pub fn other_index(plan: &Plan, catalog: &Catalog) -> Option<String> {
+    plan.sources().find_map(|source| {
+        let scan = source.scan().filter(|scan| !scan.access.is_single_row())?;
+        let tested = source.conditions().flat_map(Expr::columns).collect_vec();
+        let is_tested = |&column: &ColumnId| tested.contains(&ColumnRef { slot: source.slot, column });
+        let mut indexes = catalog.tables[scan.table].other_indexes.iter();
+        indexes.find(|(_, columns)| columns.iter().any(is_tested)).map(|(name, _)| name.clone())
+    })
 }
 
 /// Whether MySQL may read a few entries of an index where the model reads all: a loose index scan.

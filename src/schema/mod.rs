@@ -41,6 +41,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The indexes, in the order in which the server maintains them. On MySQL the clustered index is first.
     pub indexes: Vec<Index>,
+    /// The indexes that are no B-tree, which the model does not keep, by name and with their columns.
+    pub other_indexes: Vec<(String, Vec<ColumnId>)>,
     pub checks: Vec<Check>,
     pub exclusions: Vec<Exclusion>,
     pub foreign_keys: Vec<ForeignKey>,

@@ -12,6 +12,7 @@ mod handler_errors;
 mod limits;
 mod lone_worker;
 mod lost_updates;
+mod models;
 mod pages;
 mod plans;
 mod play;

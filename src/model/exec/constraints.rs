@@ -67,8 +67,15 @@ impl Executor<'_, '_> {
             old.zip(new).is_some_and(|(old, new)| columns.iter().all(|&column| old[column] == new[column]))
         };
         let mut checks = Vec::new();
-        for (constraint, rule) in definition.exclusions.iter().enumerate().filter(|_| new.is_some()) {
-            checks.push((Check::Exclusion { table, constraint, row }, rule.timing));
+        // An update of no indexed column adds no entry to check. A deferrable constraint is checked later
+        // only by the writer that came second.
+        for (constraint, rule) in definition.exclusions.iter().enumerate() {
+            if let Some(new) = new.filter(|_| !is_kept(&self.db.settings.indexed_columns[table]))
+                && (rule.timing == Timing::NotDeferrable
+                    || self.find_excluded(table, constraint, row, new)?.is_some())
+            {
+                checks.push((Check::Exclusion { table, constraint, row }, rule.timing));
+            }
         }
         for &(child, key) in old.map_or(&[][..], |_| &definition.referenced_by) {
             let rule = &self.catalog.tables[child].foreign_keys[key];
@@ -145,11 +152,13 @@ impl Executor<'_, '_> {
                     return Ok(());
                 };
                 let other = self.find_duplicate(table, index, &Entry { key, row: id })?;
+                let other = self.await_writer(table, other)?;
                 (table, row, other.map(|other| Placed::Duplicate(other, Some(index))))
             }
             Check::Exclusion { table, constraint, row: id } => {
                 let Some(row) = latest(table, id) else { return Ok(()) };
-                let other = self.find_excluded(table, constraint, &row, Some(id))?;
+                let other = self.find_excluded(table, constraint, id, &row)?;
+                let other = self.await_writer(table, other)?;
                 (table, row, other.map(|other| Placed::Duplicate(other, None)))
             }
         };
@@ -181,7 +190,10 @@ impl Executor<'_, '_> {
             return Ok(());
         }
         let forbids = matches!(action, ReferentialAction::NoAction | ReferentialAction::Restrict);
-        let children = Lookup { table, index: rule.child_index, columns: &rule.columns, key: parent.key };
+        let Some(key) = self.search_key(table, &rule.columns, old, &rule.parent_columns) else {
+            return Ok(());
+        };
+        let children = Lookup { table, index: rule.child_index, columns: &rule.columns, key };
         let strength = if forbids { LockStrength::KeyShare } else { LockStrength::Update };
         for (id, child) in self.find_related(&children, strength, true)? {
             if forbids || self.cursor.depth() > MAX_CASCADE_DEPTH {
@@ -223,14 +235,24 @@ impl Executor<'_, '_> {
 
     /// The parent that has the values of these columns of `row`, unless one is NULL.
     fn parent_lookup<'r>(&self, rule: &'r ForeignKey, row: &Row, columns: &[ColumnId]) -> Option<Lookup<'r>> {
-        let parent = &self.catalog.tables[rule.parent];
-        let part = |(&own, &theirs): (&ColumnId, &ColumnId)| {
-            let key = parent.columns[theirs].ty.search_key(&row[own], self.catalog.dialect)?;
+        let key = self.search_key(rule.parent, &rule.parent_columns, row, columns)?;
+        Some(Lookup {
+            table: rule.parent,
+            index: Some(rule.parent_index),
+            columns: &rule.parent_columns,
+            key,
+        })
+    }
+
+    /// The key under which `columns` of a table would have the values that `row` has in `given`.
+    fn search_key(&self, table: TableId, columns: &[ColumnId], row: &Row, given: &[ColumnId]) -> Option<Key> {
+        let part = |(&column, &given): (&ColumnId, &ColumnId)| {
+            let key = self.catalog.tables[table].columns[column]
+                .ty
+                .search_key(&row[given], self.catalog.dialect)?;
             (!key.is_null()).then_some(Part::Is(key))
         };
-        let key = columns.iter().zip(&rule.parent_columns).map(part).collect::<Option<_>>()?;
-        let index = Some(rule.parent_index);
-        Some(Lookup { table: rule.parent, index, columns: &rule.parent_columns, key })
+        columns.iter().zip(given).map(part).collect()
     }
 
     /// Finds and locks the rows at the other end of a foreign key.

@@ -1,5 +1,6 @@
 //! `INSERT`, and its upserts.
 
+use super::postgres::is_arbiter;
 use super::provenance::Provenance;
 use super::query::Sink;
 use super::write::{Placed, Revision, Written};
@@ -54,7 +55,6 @@ impl Executor<'_, '_> {
     fn insert_or_resolve(&mut self, insert: &Insert, given: &[Value]) -> Step<Written> {
         let table = insert.target.table;
         let row = self.once(|this| this.new_row(insert, given).map(Some))?.expect("a row was built");
-        let overwrites = matches!(insert.on_conflict, OnConflict::Update { .. } | OnConflict::Replace);
         let resolves = !matches!(insert.on_conflict, OnConflict::Fail);
         let looks_first = resolves && self.rules().inserts_speculatively();
         let mut count = 1;
@@ -62,7 +62,8 @@ impl Executor<'_, '_> {
             let found = if looks_first { self.once(|this| this.find_conflict(insert, &row))? } else { None };
             let other = match found {
                 Some(other) => other,
-                None => match self.place(table, &row, overwrites)? {
+                None => match self.place(table, &row, Some(insert))? {
+                    Placed::Duplicate(_, Some(index)) if looks_first && is_arbiter(insert, index) => continue,
                     Placed::Duplicate(other, _) if resolves && !looks_first => other,
                     placed => break placed,
                 },
@@ -86,6 +87,10 @@ impl Executor<'_, '_> {
         };
         let id = self.require_placed(table, &row, placed)?;
         if self.catalog.tables[table].has_row_checks() {
+            // Where exclusion constraints are arbiters, the server sees to it that one of two rivals gives way.
+            if !(looks_first && insert.arbiters.is_none()) {
+                self.pause_before_exclusion(table)?;
+            }
             self.once(|this| this.require_relations(table, id, None, Some(&row)))?;
         }
         if self.host.tracks(insert.target.slot) && !matches!(insert.on_conflict, OnConflict::Update { .. }) {

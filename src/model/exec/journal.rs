@@ -140,12 +140,18 @@ impl Executor<'_, '_> {
     /// A place where a real server could run other sessions, between the rows of one statement.
     #[inline]
     pub fn pause_point(&mut self) -> Step<()> {
-        if !self.plan.divisible || !self.is_stepwise {
+        if self.plan.divisible { self.pause_if(|_| true) } else { Ok(()) }
+    }
+
+    /// The same between the steps of one row's write, where it `matters` who comes in.
+    #[inline]
+    pub fn pause_if(&mut self, matters: impl FnOnce(&Self) -> bool) -> Step<()> {
+        if !self.is_stepwise {
             return Ok(());
         }
         let mut pauses = false;
         self.once(|this| {
-            pauses = this.host.pauses();
+            pauses = matters(this) && this.host.pauses();
             Ok(())
         })?;
         if pauses { Err(Stop::Paused) } else { Ok(()) }

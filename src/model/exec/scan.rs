@@ -141,13 +141,13 @@ impl Executor<'_, '_> {
         {
             return self.scan_locking(scan, extent, lock, filter, visit);
         }
-        self.lock_predicate(scan.table, &extent);
         let view = self.view();
         if let Extent::Ranges(index, ranges) = &extent
             && (self.rules().clusters_rows() || scan.access.direction.is_some())
         {
             return self.follow_index(scan, *index, ranges, filter, visit);
         }
+        self.lock_predicate(scan.table, &extent);
         let (only, several);
         let ids = if let Extent::Point(index, key) = extent
             && let &[id] = self.db.table(scan.table).indexes[index].candidates(key)
@@ -203,11 +203,18 @@ impl Executor<'_, '_> {
     ) -> Step<bool> {
         let view = self.view();
         for range in ranges {
+            let edge =
+                if scan.access.direction == Some(Direction::Backward) { &range.end } else { &range.start };
+            if self.transaction().serial.is_some() {
+                self.lock_page_of(scan.table, index, &Entry { key: edge.clone(), row: 0 });
+            }
             let mut previous = None;
             while let Some(entry) = self.next_entry(scan, Some(index), range, previous.as_ref()) {
                 if !range.contains(&entry.key) {
                     break;
                 }
+                // A scan that a `LIMIT` ends has locked only the pages that it came to.
+                self.lock_page_of(scan.table, index, &entry);
                 if let Some(row) = self.snapshot_row(scan.table, entry.row, view, true)?
                     && self.has_entry(scan.table, Some(index), &row, &entry)
                     && !self.offer(entry.row, row, filter, visit)?
@@ -216,6 +223,7 @@ impl Executor<'_, '_> {
                 }
                 previous = Some(entry);
             }
+            self.lock_pages(scan.table, index, range);
         }
         Ok(true)
     }

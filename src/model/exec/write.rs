@@ -1,10 +1,12 @@
 //! Writes one row: its new version, then its index entries one by one, any of which may wait.
 
+use super::postgres::is_arbiter;
 use super::{Executor, Step, fail};
 use crate::model::index::{Entry, key_of};
+use crate::model::lock::Resource;
 use crate::model::transaction::Write;
 use crate::model::{Cells, RowChange, RowId, Update};
-use crate::plan::{Assignment, Slot};
+use crate::plan::{Assignment, Insert, OnConflict, Slot};
 use crate::schema::{IndexId, Table, TableId};
 use crate::sql::{Condition, Row, Value};
 
@@ -32,6 +34,11 @@ pub struct Written {
     pub row: Option<(RowId, Row)>,
     /// What it adds to the statement's count.
     pub count: u64,
+}
+
+/// Whether a statement will change the duplicate that it finds, and so locks it exclusively.
+fn overwrites(insert: Option<&Insert>) -> bool {
+    insert.is_some_and(|insert| matches!(insert.on_conflict, OnConflict::Update { .. } | OnConflict::Replace))
 }
 
 impl Executor<'_, '_> {
@@ -108,6 +115,8 @@ impl Executor<'_, '_> {
         let rekeyed = new.as_ref().is_none_or(|new| indexed.iter().any(|&column| new[column] != old[column]));
         let mut moves = false;
         if rekeyed && self.rules().clusters_rows() {
+            // The row is locked before its secondary entries, and a search by one of them goes the other way.
+            self.pause_if(|_| definition.indexes.iter().any(|index| !index.primary))?;
             self.lock_old_entries(table, id, old, new.as_ref())?;
             new.iter().for_each(|new| self.db.storage.count_past(definition, new));
             moves = definition
@@ -115,16 +124,25 @@ impl Executor<'_, '_> {
                 .is_some_and(|primary| !self.keeps_key(table, primary, old, new.as_ref()));
         }
         let row = new.clone().filter(|_| !moves);
-        let write = Write { row, rekeyed, is_unchanged: !is_changed, lost_updates: *lost_updates };
-        self.once(|this| this.write(table, id, Some(old), write))?;
+        let is_key_update = !self.rules().locks_entries() && self.is_key_update(table, id, old, new.as_ref());
+        let write =
+            Write { row, rekeyed, is_unchanged: !is_changed, is_key_update, lost_updates: *lost_updates };
+        self.once(|this| {
+            this.write(table, id, Some(old), write)?;
+            match (this.transaction().serial, new) {
+                (Some(writer), Some(new)) if !rekeyed => this.check_move(writer, table, id, new),
+                _ => Ok(()),
+            }
+        })?;
         let mut id = id;
         if let (Some(new), true) = (new, rekeyed) {
             let placed = if moves {
-                self.place(table, new, false)?
+                self.place(table, new, None)?
             } else {
-                self.add_entries(table, id, Some(old), new, false)?
+                self.add_entries(table, id, Some(old), new, None)?
             };
             id = self.require_placed(table, new, placed)?;
+            self.pause_before_exclusion(table)?;
         }
         if definition.has_row_checks() {
             self.once(|this| this.require_relations(table, id, Some(old), new.as_ref()))?;
@@ -132,21 +150,28 @@ impl Executor<'_, '_> {
         Ok(is_changed)
     }
 
-    /// Inserts a row. If it is a duplicate, nothing of it stays but the locks, which are exclusive
-    /// for a statement that `overwrites` duplicates.
-    pub fn place(&mut self, table: TableId, row: &Row, overwrites: bool) -> Step<Placed> {
+    /// A row is in an exclusion constraint's index before it is checked, so two can wait for each other.
+    pub fn pause_before_exclusion(&mut self, table: TableId) -> Step<()> {
+        self.pause_if(|this| !this.catalog.tables[table].exclusions.is_empty())
+    }
+
+    /// Inserts a row. If it is a duplicate, nothing of it stays but the locks.
+    pub fn place(&mut self, table: TableId, row: &Row, insert: Option<&Insert>) -> Step<Placed> {
         let placed = self.once(|this| {
             if this.rules().clusters_rows() {
-                return this.place_clustered(table, row, overwrites);
+                return this.place_clustered(table, row, overwrites(insert));
             }
             this.append(table, row, true).map(Placed::At)
         })?;
         let Placed::At(id) = placed else { return Ok(placed) };
-        let placed = self.add_entries(table, id, None, row, overwrites)?;
+        // InnoDB leaves a gap lock where it takes a row back, and which gap depends on the rows added by then.
+        self.pause_if(|this| this.rules().locks_entries() && this.has_secondary_duplicate(table, row))?;
+        let placed = self.add_entries(table, id, None, row, insert)?;
         if let Placed::Duplicate(..) = placed {
             self.once(|this| {
                 let kept = this.transaction().changes.len() - 1;
                 this.db.undo_to(this.session, kept);
+                this.db.locks.release_one(this.session, &Resource::Transaction(this.session), |_| true);
                 Ok(())
             })?;
         }
@@ -185,26 +210,31 @@ impl Executor<'_, '_> {
         id: RowId,
         old: Option<&Row>,
         new: &Row,
-        overwrites: bool,
+        insert: Option<&Insert>,
     ) -> Step<Placed> {
         let definition = &self.catalog.tables[table];
-        let is_clustered = self.rules().clusters_rows();
+        let (is_clustered, mut placed) = (self.rules().clusters_rows(), Placed::At(id));
         for index in (0..definition.indexes.len())
             .filter(|&index| !(is_clustered && definition.indexes[index].primary))
         {
             let Some(key) = key_of(self.catalog, table, index, new)? else { continue };
             let entry = Entry { key, row: id };
             let is_new = old.is_none_or(|old| !self.keeps_key(table, index, old, Some(new)));
+            let is_arbiter = !is_clustered && insert.is_some_and(|insert| is_arbiter(insert, index));
             let duplicate = self.once(|this| match (is_clustered, is_new) {
-                (true, true) => this.add_secondary_entry(table, index, entry, new, overwrites),
+                (true, true) => this.add_secondary_entry(table, index, entry, new, overwrites(insert)),
                 (true, false) => Ok(None),
-                (false, _) => this.add_btree_entry(table, index, entry, is_new),
+                (false, _) => this.add_btree_entry(table, index, entry, is_new, is_arbiter),
             })?;
             if let Some(other) = duplicate {
-                return Ok(Placed::Duplicate(other, Some(index)));
+                placed = Placed::Duplicate(other, Some(index));
+                // PostgreSQL takes a speculative row back only after the other indexes have had their say.
+                if !is_arbiter {
+                    break;
+                }
             }
         }
-        Ok(Placed::At(id))
+        Ok(placed)
     }
 
     pub fn store_entry(&mut self, table: TableId, index: IndexId, entry: Entry) {

@@ -1,8 +1,10 @@
-//! The lock manager: one queue for each locked thing, served in order of arrival.
+//! The lock manager: one queue for each locked thing, served in order of arrival, but for
+//! InnoDB's record locks (`cats.rs`).
 //!
 //! An uncommitted row version is a lock in itself. It gets an entry here only when someone else
 //! wants the row, so a write that meets nobody never comes this way.
 
+mod cats;
 mod deadlock;
 mod mode;
 
@@ -14,15 +16,19 @@ use smallvec::SmallVec;
 
 pub use mode::{Mode, Resource};
 
-use super::SessionId;
+use super::{Rules, SessionId};
 use crate::fingerprint::{Unhashed, fingerprint};
 
 #[derive(Clone, Debug, Default)]
 pub struct Locks {
     queues: FxHashMap<Resource, Queue>,
     owners: Vec<Owner>,
-    woken: VecDeque<SessionId>,
+    woken: Woken,
+    uses_cats: bool,
 }
+
+/// The sessions whose waits have ended, in that order.
+type Woken = VecDeque<SessionId>;
 
 #[derive(Clone, Debug, Default)]
 struct Owner {
@@ -107,9 +113,22 @@ impl Queue {
         }
         self.granted.push(request);
     }
+
+    /// Grants the request that waits at `place`, and returns its mode.
+    fn wake(&mut self, resource: &Resource, place: usize, owners: &mut [Owner], woken: &mut Woken) -> Mode {
+        let waiter = self.waiting.remove(place).expect("a request waits there");
+        owners[waiter.session].awaited = None;
+        self.grant(resource, waiter, &mut owners[waiter.session]);
+        woken.push_back(waiter.session);
+        waiter.mode
+    }
 }
 
 impl Locks {
+    pub fn new(rules: Rules) -> Self {
+        Self { uses_cats: rules.uses_cats(), ..Self::default() }
+    }
+
     pub fn add_session(&mut self) {
         self.owners.push(Owner::default());
     }
@@ -184,7 +203,12 @@ impl Locks {
     /// that is news.
     pub fn record(&mut self, resource: &Resource, request: Request) -> bool {
         let queue = self.queues.entry(resource.clone()).or_default();
-        let is_news = request.mode.beyond(queue.held_by(request.session)) != Mode::NONE;
+        // A lock that a rollback to a savepoint would free sooner cannot stand in for this one.
+        let lasting = queue
+            .granted
+            .iter()
+            .filter(|grant| grant.session == request.session && grant.duration <= request.duration);
+        let is_news = lasting.fold(request.mode, |missing, grant| missing.beyond(grant.mode)) != Mode::NONE;
         if is_news {
             queue.grant(resource, request, &mut self.owners[request.session]);
         }
@@ -230,9 +254,16 @@ impl Locks {
             return;
         }
         let mut held = std::mem::take(&mut self.owners[session].held);
+        if self.uses_cats {
+            held.reverse();
+        }
         held.retain(|resource| {
+            let ends = |grant: &Request| grant.session == session && ends(resource, grant.duration);
+            if self.uses_cats && !matches!(resource, Resource::Table(_) | Resource::Advisory(_)) {
+                self.release_in_turn(resource, ends);
+            }
             self.change(resource, |queue, _| {
-                queue.granted.retain(|grant| grant.session != session || !ends(resource, grant.duration));
+                queue.granted.retain(|grant| !ends(grant));
                 queue.held_by(session) != Mode::NONE
             })
         });
@@ -303,11 +334,7 @@ impl Locks {
                     break;
                 }
             } else {
-                queue.waiting.remove(place);
-                let owner = &mut self.owners[waiter.session];
-                owner.awaited = None;
-                queue.grant(resource, waiter, owner);
-                self.woken.push_back(waiter.session);
+                queue.wake(resource, place, &mut self.owners, &mut self.woken);
             }
         }
         if queue.waiting.is_empty() {

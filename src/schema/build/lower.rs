@@ -46,8 +46,15 @@ impl Builder<'_> {
                 Rule::Key(_) | Rule::Reference(_) => {}
             }
         }
+        let others =
+            definition.constraints.iter().filter(|constraint| !constraint.active).filter_map(|constraint| {
+                let columns = constraint.key()?.parts.iter().filter_map(|part| part.value.column());
+                Some((constraint.name.clone(), columns.map(|column| definition.place(column)).collect()))
+            });
+        let other_indexes = others.collect();
         checks.sort_by(|a, b| a.name.cmp(&b.name));
         let lowered = &mut self.catalog.tables[table];
+        lowered.other_indexes = other_indexes;
         (lowered.columns, lowered.indexes, lowered.checks, lowered.exclusions) =
             (columns, indexes, checks, exclusions);
         Ok(())

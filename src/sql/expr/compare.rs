@@ -40,7 +40,7 @@ impl Comparison {
         }
     }
 
-    pub(super) fn is_equality(self) -> bool {
+    pub fn is_equality(self) -> bool {
         matches!(self, Self::Eq | Self::NotEq)
     }
 }
@@ -73,6 +73,10 @@ impl CompareRules {
     /// These rules for the parts of arrays and the like, which are not text because another argument is.
     pub(super) fn for_elements(self) -> Self {
         Self { as_text: false, ..self }
+    }
+
+    pub fn has_known_order(self) -> bool {
+        Type::text(self.collation).has_known_order()
     }
 
     /// Whether these rules tell texts apart as the keys of this type do.

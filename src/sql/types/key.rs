@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::collation::Sorting;
 use super::{Collation, Enumeration, Type};
 use crate::sql::value::time;
 use crate::sql::{Dialect, Value};
@@ -14,13 +15,26 @@ impl Type {
             (Self::Text { collation: Some(collation), .. }, Value::Text(text))
                 if *collation != Collation::EXACT =>
             {
-                match collation.fold(text) {
+                match collation.sort_key(text) {
                     Cow::Borrowed(same) if same.len() == text.len() => value,
                     folded => Value::from(&*folded),
                 }
             }
             _ => value,
         }
+    }
+
+    /// A key as people should read it.
+    pub fn show_key(&self, key: &Value) -> String {
+        match (self.collation(), key) {
+            (Some(collation), Value::Text(key)) => collation.text_of(key),
+            _ => key.to_string(),
+        }
+    }
+
+    /// Whether the model knows the order of this type's values.
+    pub fn has_known_order(&self) -> bool {
+        self.collation().is_none_or(|collation| collation.sorting != Sorting::Tailored)
     }
 
     /// The key that stands among this type's keys where `value` does in a comparison with them.

@@ -67,6 +67,16 @@ impl Executor<'_, '_> {
         Ok(Placed::At(duplicate.row))
     }
 
+    /// Whether a unique secondary index has an entry, deleted or not, with this row's key.
+    pub fn has_secondary_duplicate(&self, table: TableId, row: &Row) -> bool {
+        let indexes = self.catalog.tables[table].indexes.iter().enumerate();
+        indexes.filter(|(_, index)| !index.primary).any(|(id, index)| {
+            let Ok(Some(key)) = key_of(self.catalog, table, id, row) else { return false };
+            unique_part(index, &key)
+                .is_some_and(|key| !self.db.table(table).indexes[id].candidates(key).is_empty())
+        })
+    }
+
     /// Adds an entry, unless another row has its unique key.
     pub fn add_secondary_entry(
         &mut self,
@@ -99,6 +109,8 @@ impl Executor<'_, '_> {
                 }
                 previous = Some(duplicate);
             }
+            // Two inserts that have both locked a deleted duplicate keep each other out of its gap.
+            self.pause_if(|_| true)?;
         }
         let entries = &self.db.table(table).indexes[index];
         if entries.contains(&entry) {

@@ -6,6 +6,8 @@ mod keys;
 mod predicate;
 mod recheck;
 
+pub use keys::is_arbiter;
+
 use super::{Executor, Step};
 use crate::model::lock::{Answer, Mode, Request, Resource};
 use crate::model::table::{Stamp, View};
@@ -124,9 +126,7 @@ impl Executor<'_, '_> {
             Stamp::Committed(time) if time > view.snapshot => {}
             _ => return Ok(RowStatus::Unchanged),
         }
-        let change =
-            self.strength_of_change(table, chain.visible_row(view).map(|row| &**row), latest.row.as_deref());
-        if !Mode::row(strength).waits_for(Mode::row(change)) {
+        if strength == LockStrength::KeyShare && !chain.has_key_update_after(view.snapshot) {
             Ok(RowStatus::Unchanged)
         } else if self.isolation() >= Isolation::RepeatableRead {
             Err(concurrent_change())
@@ -150,6 +150,13 @@ impl Executor<'_, '_> {
             }
             _ => LockStrength::Update,
         }
+    }
+
+    /// A new version inherits the strength of the lock that its writer has on the row.
+    #[inline]
+    pub fn is_key_update(&self, table: TableId, id: RowId, old: &Row, new: Option<&Row>) -> bool {
+        self.strength_of_change(table, Some(old), new.map(|new| &**new)) == LockStrength::Update
+            || self.db.locks.held_on(&Resource::Row(table, id), self.session).is_exclusive()
     }
 
     /// A session that `writes_now` and meets nobody needs no entry: the new version is the lock.
@@ -176,15 +183,12 @@ impl Executor<'_, '_> {
     /// Enters in the lock table the locks that a writer's uncommitted versions stand for.
     fn record_writer(&mut self, writer: SessionId, table: TableId, id: RowId) {
         let versions = self.db.table(table).chain(id).undecided();
-        let requests = versions.iter().enumerate().filter_map(|(place, version)| {
+        let requests = versions.iter().filter_map(|version| {
             let Stamp::Active { step, .. } = version.stamp else { return None };
-            let before = versions[..place].last().and_then(|before| before.row.as_deref());
-            let mode = Mode::row(self.strength_of_change(table, before, version.row.as_deref()));
-            Some(Request {
-                session: writer,
-                mode,
-                duration: self.db.sessions[writer].transaction.lock_duration_at(step as usize),
-            })
+            let strength =
+                if version.is_key_update { LockStrength::Update } else { LockStrength::NoKeyUpdate };
+            let duration = self.db.sessions[writer].transaction.lock_duration_at(step as usize);
+            Some(Request { session: writer, mode: Mode::row(strength), duration })
         });
         for request in requests.collect::<Vec<_>>() {
             self.db.locks.record(&Resource::Row(table, id), request);

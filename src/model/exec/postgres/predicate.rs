@@ -1,37 +1,54 @@
 //! Tells SSI what a serializable transaction reads and writes.
 
-use crate::model::exec::Executor;
 use crate::model::exec::extent::Extent;
-use crate::model::index::{KeyRange, Part, hash_of};
+use crate::model::exec::{Executor, Step};
+use crate::model::index::{Entry, KeyRange, key_of};
+use crate::model::page::heap_page;
 use crate::model::ssi::{PredicateLock, SsiId};
 use crate::model::table::{Stamp, View};
 use crate::model::{RowId, SessionId};
 use crate::schema::{IndexId, TableId};
-use crate::sql::SqlError;
-
-/// A serializable read remembers the index page that it passed, and about this many entries fit
-/// one. In a larger index the model remembers just the key.
-const PAGE_ENTRIES: usize = 400;
+use crate::sql::{Row, SqlError};
 
 impl Executor<'_, '_> {
     /// Remembers where a serializable scan looked, so that later writes there count against it.
     #[inline]
     pub fn lock_predicate(&mut self, table: TableId, extent: &Extent) {
         let Some(reader) = self.transaction().serial else { return };
-        let mut lock = |index: IndexId, first: Option<&Part>| {
-            let lock = match first.filter(|_| self.db.table(table).indexes[index].len() > PAGE_ENTRIES) {
-                Some(first) => PredicateLock::Key(table, index, hash_of(std::slice::from_ref(first))),
-                None => PredicateLock::Index(table, index),
-            };
-            self.db.ssi.read(reader, lock);
-        };
         match extent {
             Extent::Everything => self.db.ssi.read(reader, PredicateLock::Table(table)),
-            Extent::Point(index, key) => lock(*index, key.first()),
-            Extent::Ranges(index, ranges) => ranges.iter().for_each(|KeyRange { start, end, .. }| {
-                lock(*index, start.first().filter(|&first| end.first() == Some(first)))
-            }),
+            Extent::Point(index, key) => self.lock_pages(table, *index, &KeyRange::prefix((*key).into())),
+            Extent::Ranges(index, ranges) => {
+                ranges.iter().for_each(|range| self.lock_pages(table, *index, range))
+            }
         }
+    }
+
+    #[inline]
+    pub fn lock_pages(&mut self, table: TableId, index: IndexId, range: &KeyRange) {
+        let Some(reader) = self.transaction().serial else { return };
+        for page in self.db.storage.tables[table].indexes[index].leaves.pages_of(range) {
+            self.db.ssi.read(reader, PredicateLock::IndexPage(table, index, page));
+        }
+    }
+
+    #[inline]
+    pub fn lock_page_of(&mut self, table: TableId, index: IndexId, entry: &Entry) {
+        let Some(reader) = self.transaction().serial else { return };
+        let page = self.db.table(table).indexes[index].leaves.page_of(entry);
+        self.db.ssi.read(reader, PredicateLock::IndexPage(table, index, page));
+    }
+
+    /// Finds the conflicts with the readers of the page that a new entry goes to, and splits it if it is full.
+    pub fn check_index_conflicts_in(&mut self, table: TableId, index: IndexId, entry: &Entry) -> Step<()> {
+        let Some(writer) = self.transaction().serial else { return Ok(()) };
+        let lock = |page| PredicateLock::IndexPage(table, index, page);
+        let page = lock(self.db.table(table).indexes[index].leaves.page_of(entry));
+        self.db.ssi.write(writer, page, 0)?;
+        for new_page in self.db.table_mut(table).indexes[index].edit().make_room(entry) {
+            self.db.ssi.split(page, lock(new_page));
+        }
+        Ok(())
     }
 
     /// Finds the conflicts with the writers of the versions that `view` passes over, and locks the row.
@@ -58,7 +75,7 @@ impl Executor<'_, '_> {
         if by_index
             && chain.visible(view).is_some_and(|version| version.row.is_some() && version.writer().is_none())
         {
-            db.ssi.read(reader, PredicateLock::Row(table, id));
+            db.ssi.read(reader, PredicateLock::Row(table, heap_page(&self.catalog.tables[table], id), id));
         }
         Ok(())
     }
@@ -71,13 +88,35 @@ impl Executor<'_, '_> {
         id: RowId,
         replaced: Option<Stamp>,
     ) -> Result<(), SqlError> {
-        if let Some(Stamp::Committed(time)) = replaced {
-            self.db.ssi.write(writer, PredicateLock::Row(table, id), time)?;
-            // The writer's own change now keeps others off the row, unless a savepoint can take that back.
-            if self.transaction().savepoints.is_empty() {
-                self.db.ssi.unread(writer, PredicateLock::Row(table, id));
+        let page = heap_page(&self.catalog.tables[table], id);
+        match replaced {
+            None => self.db.ssi.write(writer, PredicateLock::Table(table), 0),
+            Some(Stamp::Active { .. }) => self.db.ssi.write(writer, PredicateLock::HeapPage(table, page), 0),
+            Some(Stamp::Committed(time)) => {
+                // The writer's own change now keeps others off the row, unless a savepoint can take that back.
+                if self.transaction().savepoints.is_empty() {
+                    self.db.ssi.unread(writer, PredicateLock::Row(table, page, id));
+                }
+                self.db.ssi.write(writer, PredicateLock::Row(table, page, id), time)
             }
         }
-        self.db.ssi.write(writer, PredicateLock::Table(table), 0)
+    }
+
+    /// An update that changes no key adds no index entry if the new version fits on its row's heap page
+    /// (HOT). In a table as the setup leaves it, only the last page has room.
+    pub fn check_move(&mut self, writer: SsiId, table: TableId, id: RowId, row: &Row) -> Step<()> {
+        let (definition, stored) = (&self.catalog.tables[table], self.db.table(table));
+        let page = heap_page(definition, id);
+        if page < heap_page(definition, self.db.settings.loaded_rows[table])
+            && stored.chain(id).0.iter().nth_back(1).is_some_and(|old| old.stamp == Stamp::Committed(0))
+            && self.db.ssi.moves_from(writer, (table, page))
+        {
+            for index in 0..definition.indexes.len() {
+                if let Some(key) = key_of(self.catalog, table, index, row)? {
+                    self.check_index_conflicts_in(table, index, &Entry { key, row: id })?;
+                }
+            }
+        }
+        Ok(())
     }
 }

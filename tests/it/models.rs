@@ -1,0 +1,58 @@
+//! What the models decide, what they leave to `check`, and what they refuse.
+
+use crate::cli::Folder;
+
+/// The first lines of each file say how its verdict was confirmed on a server.
+#[test]
+fn handlers_get_the_verdicts_of_real_servers() {
+    let ended = Folder::with("").racelab(&format!("test {}/tests/data/verdicts", env!("CARGO_MANIFEST_DIR")));
+    assert_eq!(ended.code, 0, "{}{}", ended.stdout, ended.stderr);
+}
+
+fn lone_worker(setup: &str, script: &str) -> Folder {
+    Folder::with(&format!(
+        "strategies = ['naive']\nload.workers = 1\nsetup = '''{setup}'''\nrequest.a.script = '''{script}'''"
+    ))
+}
+
+/// What `check` refuses, if it does.
+fn refusal(setup: &str, script: &str) -> Option<String> {
+    let ended = lone_worker(setup, script).racelab("check a.toml");
+    assert!(ended.code == 0 || ended.stderr.contains("--db"), "{}{}", ended.stdout, ended.stderr);
+    (ended.code != 0).then_some(ended.stderr)
+}
+
+#[test]
+fn json_keeps_every_digit_of_a_decimal() {
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, amount NUMERIC(20, 2), data JSONB);
+                 INSERT INTO t VALUES (1, 12345678901234567.89, '[0.10, 1234567890123456789012]'), (2, 1.5, NULL);";
+    let report = lone_worker(setup, "SELECT 1;").json("replay a.toml --schedule a");
+    assert_eq!(
+        report["results"][0]["final"]["t"].to_string(),
+        "[[1,12345678901234567.89,[0.10,1234567890123456789012]],[2,1.50,null]]"
+    );
+}
+
+#[test]
+fn an_index_that_is_no_b_tree_is_refused_only_where_a_serializable_search_reaches_it() {
+    let setup =
+        "CREATE TABLE t (id INT PRIMARY KEY, site INT, n INT); CREATE INDEX sites ON t USING hash (site);";
+    let at = |level, condition| {
+        refusal(setup, &format!("BEGIN ISOLATION LEVEL {level}; SELECT n FROM t WHERE {condition}; COMMIT;"))
+    };
+    assert!(at("SERIALIZABLE", "site = 7").is_some_and(|error| error.contains("`sites`")));
+    assert_eq!(at("SERIALIZABLE", "id = 1 AND site = 7"), None);
+    assert_eq!(at("SERIALIZABLE", "n = 7"), None);
+    assert_eq!(at("REPEATABLE READ", "site = 7"), None);
+}
+
+#[test]
+fn a_languages_own_order_is_refused_only_where_a_script_depends_on_it() {
+    let setup =
+        r#"CREATE TABLE t (name TEXT COLLATE "sv-SE-x-icu" PRIMARY KEY); INSERT INTO t VALUES ('å');"#;
+    for query in ["name FROM t ORDER BY name", "max(name) AS last FROM t", "name FROM t WHERE name < 'z'"] {
+        assert!(refusal(setup, &format!("SELECT {query};")).is_some_and(|error| error.contains("collation")));
+    }
+    assert_eq!(refusal(setup, "DELETE FROM t WHERE name = 'å';"), None);
+    assert_eq!(refusal(setup, r#"SELECT name FROM t ORDER BY name COLLATE "C";"#), None);
+}
