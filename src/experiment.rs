@@ -7,6 +7,8 @@
 //! [`scenario_for_server`] reads a file in whichever way it can be read. [`Experiment::prepare`] and
 //! [`Experiment::stepwise`] take both kinds of scenario, and [`Experiment::is_opaque`] tells them apart.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -150,6 +152,12 @@ impl Experiment {
             Self { scenario, strategy, rewrite, databases, programs, effects, invariants, chosen };
         experiment.configure_databases();
         Ok(Ok(experiment))
+    }
+
+    /// InnoDB ends a wait for a row after 50 s. Only a load has waits that long.
+    pub fn default_row_lock_timeout(&self) -> Option<Duration> {
+        (self.scenario.dialect == Dialect::Mysql && !self.strategy.sets_lock_timeout)
+            .then_some(Duration::from_secs(50))
     }
 
     fn configure_databases(&mut self) {

@@ -106,8 +106,17 @@ pub trait Backend {
     /// A blocked connection whose statement can go on.
     fn next_woken(&mut self, database: usize) -> Option<Connection>;
 
-    /// Removes the row versions that no snapshot needs, which may wake more statements.
-    fn purge(&mut self, _database: usize) {}
+    /// The connections that are woken and have yet to go on, where the backend can let any of them go first.
+    fn woken(&self, _database: usize) -> Vec<Connection> {
+        Vec::new()
+    }
+
+    /// Makes the one at this place among [`Backend::woken`] the next.
+    fn wake_first(&mut self, _database: usize, _place: usize) {}
+
+    /// Removes the row versions that no snapshot needs, which may wake more statements. The first
+    /// time that it matters, it asks whether InnoDB's purge `lags`.
+    fn purge(&mut self, _database: usize, _lags: impl FnOnce() -> bool) {}
 
     /// The lock that a statement is blocked by, where the backend can name it.
     fn awaited(&self, _connection: Connection) -> Option<&Resource> {

@@ -100,7 +100,16 @@ impl Backend for Cluster<'_> {
         self.databases[database].next_woken().map(|session| Connection { database, session })
     }
 
-    fn purge(&mut self, database: usize) {
+    fn woken(&self, database: usize) -> Vec<Connection> {
+        self.databases[database].woken().map(|session| Connection { database, session }).collect()
+    }
+
+    fn wake_first(&mut self, database: usize, place: usize) {
+        self.databases[database].wake_first(place);
+    }
+
+    fn purge(&mut self, database: usize, lags: impl FnOnce() -> bool) {
+        self.databases[database].decide_purge(lags);
         self.databases[database].purge();
     }
 

@@ -275,6 +275,16 @@ impl<'s> Database<'s> {
         self.locks.next_woken()
     }
 
+    /// All such sessions, in the order in which they were woken. On a server they race.
+    pub fn woken(&self) -> impl Iterator<Item = SessionId> {
+        self.locks.woken()
+    }
+
+    /// Lets the woken session at this place win the race.
+    pub fn wake_first(&mut self, place: usize) {
+        self.locks.wake_first(place);
+    }
+
     /// The change in the number of lost updates since the last call.
     pub fn take_lost_updates(&mut self) -> i64 {
         std::mem::take(&mut self.lost_updates)

@@ -77,8 +77,8 @@ impl Database<'_> {
         self.ssi.forget_committed_by(horizon);
     }
 
-    /// Whether it has come to matter if the purge lags, and nobody has said yet.
-    pub fn purge_is_undecided(&self) -> bool {
+    /// Asks whether the purge `lags`, the first time that this matters.
+    pub fn decide_purge(&mut self, lags: impl FnOnce() -> bool) {
         let leaves_entries = |&(_, table, row): &(Time, TableId, RowId)| {
             self.table(table)
                 .chain(row)
@@ -87,14 +87,13 @@ impl Database<'_> {
                 .skip(1)
                 .any(|version| *version.rekeyed && version.writer().is_none())
         };
-        self.rules().locks_entries()
+        if self.rules().locks_entries()
             && !self.settings.is_replica
             && self.history.lags.is_none()
             && self.history.changed.iter().any(leaves_entries)
-    }
-
-    pub fn decide_purge(&mut self, lags: bool) {
-        self.history.lags = Some(lags);
+        {
+            self.history.lags = Some(lags());
+        }
     }
 
     /// Drops each version that a later one with the same stamp hides from every snapshot. InnoDB's locks

@@ -78,10 +78,8 @@ impl Database<'_> {
 
     /// Whether a commit would have anything to flush.
     pub(super) fn has_work(&self, session: SessionId) -> bool {
-        let locks_rows =
-            |resource: &Resource| !matches!(resource, Resource::Table(_) | Resource::Advisory(_));
         !self.sessions[session].transaction.changes.is_empty()
-            || self.locks.held(session).iter().any(locks_rows)
+            || self.locks.held(session).iter().any(Resource::is_on_rows)
     }
 
     /// Makes a transaction's changes visible and frees its locks. If that would not be

@@ -46,13 +46,15 @@ pub fn unknown_order(dialect: Dialect) -> Diagnostic {
 fn compares_in_unknown_order(plan: &Plan) -> bool {
     let mut compares = false;
     plan.visit(&mut |node| {
-        compares |= matches!(node, Expr::Compare { op, rules, .. } if !op.is_equality() && !rules.has_known_order());
+        compares |=
+            matches!(node, Expr::Compare { op, rules, .. } if !op.is_equality() && !rules.has_known_order());
     });
     let groupings = plan.queries().into_iter().filter_map(|query| match query {
         Query::Select(select) => select.grouping.as_ref(),
         _ => None,
     });
-    let mut extremes = groupings.flat_map(|grouping| &grouping.aggregates).filter_map(|total| total.extreme());
+    let mut extremes =
+        groupings.flat_map(|grouping| &grouping.aggregates).filter_map(|total| total.extreme());
     compares || extremes.any(|(value, _)| !value.ty.has_known_order())
 }
 

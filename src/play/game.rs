@@ -175,12 +175,12 @@ impl<'e> Game<'e> {
         }
     }
 
-    /// One entry, with those that name the victims of its deadlocks.
+    /// One entry, with those that name workers for the choices in its step.
     fn next_move(&self) -> Result<Vec<Entry>, &'static str> {
         match &self.present().1 {
             Hint::Breakable { entries, .. } if !entries.is_empty() => {
-                let victims = entries[1..].iter().take_while(|entry| entry.marks == [Mark::Victim]).count();
-                Ok(entries[..=victims].to_vec())
+                let choices = entries[1..].iter().take_while(|entry| entry.is_choice()).count();
+                Ok(entries[..=choices].to_vec())
             }
             Hint::Unknown => Err("There are too many ways from here for a quick hint."),
             _ => Err("There is no move left that breaks anything."),

@@ -27,6 +27,8 @@ pub struct Strategy {
     pub isolation: Option<Isolation>,
     pub admit: Option<usize>,
     pub lock_timeout: Option<Duration>,
+    /// Whether it names a lock timeout, be it none, in place of the server's default.
+    pub sets_lock_timeout: bool,
     pub retries: u32,
     pub retry_on: Vec<Condition>,
     pub backoff: Backoff,

@@ -28,8 +28,14 @@ pub fn run(
     if let Some(why) = obstacle(experiment, &model.steps) {
         return Ok(Confirmation::Impossible(why));
     }
+    let has_mark = |mark| taken.entries.iter().any(|entry| entry.marks.contains(&mark));
+    if has_mark(Mark::First) {
+        let why = "`!first` decides a race between woken statements, and a server cannot be made to";
+        return Ok(Confirmation::Impossible(why.to_owned()));
+    }
     let sandbox = Sandbox::create(server, experiment, Purpose::Replay)?;
     let outcome = thread::scope(|scope| {
+        let _snapshot = has_mark(Mark::LatePurge).then(|| sandbox.hold_back_purge()).transpose()?;
         let mut replay = Replay::new(World::new(&rules, Lockstep::new(&sandbox, scope)?), seed, true);
         let difference =
             Comparison { experiment, model: &model }.first_difference(&mut replay, &taken.entries, progress);
@@ -64,7 +70,7 @@ impl Comparison<'_> {
         entries: &[Entry],
         progress: &Progress,
     ) -> Option<String> {
-        let moves = entries.chunk_by(|_, next| next.marks == [Mark::Victim]);
+        let moves = entries.chunk_by(|_, next| next.is_choice());
         let mut unfinished = Vec::new();
         for (now, entries) in moves.enumerate().take_while(|_| !progress.is_cancelled()) {
             let taken = replay.take_first(entries);

@@ -82,7 +82,12 @@ impl<'s> Standstill<'s> {
     fn lasts(&mut self, now: Option<(usize, u64)>) -> Result<bool> {
         match (now, self.present) {
             (Some(now @ (waiters, _)), Some((before, since))) if now == before => {
-                return Ok(since.elapsed() > self.patience && self.sandbox.waits()?.len() >= waiters);
+                if since.elapsed() > self.patience {
+                    let (waits, limit) =
+                        (self.sandbox.waits()?, self.sandbox.experiment.default_row_lock_timeout());
+                    let will_end = limit.is_some() && waits.iter().any(|wait| wait.has_default_timeout);
+                    return Ok(waits.len() >= waiters && !will_end);
+                }
             }
             _ => self.present = now.map(|now| (now, Instant::now())),
         }

@@ -39,8 +39,9 @@ pub struct Replay<'e, B = Cluster<'e>> {
     pub findings: Findings,
     /// The steps taken so far, with every choice spelled out.
     pub taken: Schedule,
-    /// The workers that the schedule wants to lose their next deadlock.
-    victims: Vec<Label>,
+    /// The workers that the schedule wants to lose their next deadlock, or to go on first.
+    chosen: Vec<(Mark, Label)>,
+    purge_lags: bool,
     random: RandomSource,
     starved: bool,
     is_cut_short: bool,
@@ -128,7 +129,8 @@ impl<'e, B: Backend> Replay<'e, B> {
             trace: keeps_timeline.then(|| Trace::new(world.broken(When::End))),
             world,
             findings,
-            victims: Vec::new(),
+            chosen: Vec::new(),
+            purge_lags: false,
             random: RandomSource::new(seed, 0),
             starved: false,
             is_cut_short: false,
@@ -154,16 +156,17 @@ impl<'e, B: Backend> Replay<'e, B> {
         Ok(())
     }
 
-    /// Takes the first of these entries, and says how many that has used up. A victim is named after
-    /// the step that closes its cycle, but must be known during it.
+    /// Takes the first of these entries, and says how many that has used up. A victim, or the first to
+    /// go on, is named after its step, but must be known during it.
     pub fn take_first(&mut self, entries: &[Entry]) -> Result<usize, Diagnostic> {
-        let named = entries[1..].iter().take_while(|next| next.marks == [Mark::Victim]);
-        let named = named.filter_map(|next| self.find_worker(&next.name));
-        let named = named.map(|worker| *self.world.runtime.workers[worker].label).collect_vec();
-        self.victims.extend(&named);
+        let named = entries[1..].iter().take_while(|next| next.is_choice());
+        let named = named.filter_map(|next| Some((next.marks[0], self.find_worker(&next.name)?)));
+        let named =
+            named.map(|(mark, worker)| (mark, *self.world.runtime.workers[worker].label)).collect_vec();
+        self.chosen.extend(&named);
         self.take(&entries[0])?;
-        let served = named.iter().take_while(|label| !self.victims.contains(label)).count();
-        self.victims.retain(|label| !named.contains(label));
+        let served = named.iter().take_while(|choice| !self.chosen.contains(choice)).count();
+        self.chosen.retain(|choice| !named.contains(choice));
         Ok(1 + served)
     }
 
@@ -184,8 +187,12 @@ impl<'e, B: Backend> Replay<'e, B> {
             self.world.start_round();
         }
         let this = &self.world.runtime.workers[worker];
+        self.purge_lags |= entry.marks.contains(&Mark::LatePurge);
+        if entry.marks.contains(&Mark::First) {
+            return Err(Diagnostic::new("the step before does not wake it together with others"));
+        }
         if entry.marks.contains(&Mark::Victim) {
-            self.victims.push(*this.label);
+            self.chosen.push((Mark::Victim, *this.label));
             if matches!(this.state, State::Blocked) {
                 return Ok(());
             }
@@ -194,7 +201,7 @@ impl<'e, B: Backend> Replay<'e, B> {
             .marks
             .iter()
             .copied()
-            .filter(|mark| !matches!(mark, Mark::Part | Mark::Victim))
+            .filter(|mark| !matches!(mark, Mark::Part | Mark::Victim | Mark::LatePurge))
             .at_most_one()
         else {
             return Err(Diagnostic::new("a step can have only one fault"));
@@ -282,12 +289,13 @@ impl<'e, B: Backend> Replay<'e, B> {
         let mut reader = Reader {
             inputs,
             draws,
-            victims: std::mem::take(&mut self.victims),
+            chosen: std::mem::take(&mut self.chosen),
+            purge_lags: self.purge_lags,
             random: self.random.clone(),
             error: None,
         };
         let report = self.step_with(step, &mut reader);
-        (self.victims, self.random) = (reader.victims, reader.random);
+        (self.chosen, self.random) = (reader.chosen, reader.random);
         match (reader.error, reader.inputs.first(), reader.draws.is_empty()) {
             (Some(error), ..) => Err(Diagnostic::new(error)),
             (_, Some((name, _)), _) => Err(Diagnostic::new(format!("this step sets no input `{name}`"))
@@ -306,20 +314,21 @@ impl<'e, B: Backend> Replay<'e, B> {
                 Entry { marks: mark.into_iter().collect(), ..Entry::new(self.world.runtime.name_of(worker)) }
             }
         };
-        let mut recorder = Recorder { chooser, values: Vec::new(), has_drawn: false, victims: Vec::new() };
+        let mut recorder =
+            Recorder { chooser, values: Vec::new(), has_drawn: false, chosen: Vec::new(), purge_lags: false };
         let report = self.world.step(step, &mut recorder, self.trace.as_mut());
         entry.values = recorder.values;
         entry.marks.extend(
             (report.could_pause && matches!(step, Move::Worker { part: true, .. })).then_some(Mark::Part),
         );
+        entry.marks.extend(recorder.purge_lags.then_some(Mark::LatePurge));
         self.taken.entries.push(entry);
         let unusual =
-            recorder.victims.iter().rposition(|&(_, is_usual)| !is_usual).map_or(0, |last| last + 1);
-        let victims =
-            recorder.victims[..unusual].iter().map(|&(victim, _)| victim.name(self.world.experiment()));
-        self.taken
-            .entries
-            .extend(victims.map(|name| Entry { marks: vec![Mark::Victim], ..Entry::new(name) }));
+            recorder.chosen.iter().rposition(|&(.., is_usual)| !is_usual).map_or(0, |last| last + 1);
+        for &(mark, worker, _) in &recorder.chosen[..unusual] {
+            let name = worker.name(self.world.experiment());
+            self.taken.entries.push(Entry { marks: vec![mark], ..Entry::new(name) });
+        }
         self.findings.merge(&report.findings);
         self.starved |= report.starved;
         self.is_searchable &= report.is_possible();
@@ -385,7 +394,8 @@ fn named_tables(experiment: &Experiment) -> impl Iterator<Item = (String, usize,
 struct Reader {
     inputs: Vec<(String, Value)>,
     draws: VecDeque<Value>,
-    victims: Vec<Label>,
+    chosen: Vec<(Mark, Label)>,
+    purge_lags: bool,
     random: RandomSource,
     error: Option<String>,
 }
@@ -404,13 +414,14 @@ impl Chooser for Reader {
         given.map_or(value, |place| self.inputs.remove(place).1)
     }
 
-    fn victim(&mut self, cycle: &[Label]) -> usize {
-        let named = self
-            .victims
-            .iter()
-            .position(|victim| cycle.contains(victim))
-            .map(|place| self.victims.remove(place));
-        cycle.iter().position(|&member| Some(member) == named).unwrap_or(0)
+    fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize {
+        let named =
+            self.chosen.extract_if(.., |(other, worker)| *other == mark && workers.contains(worker)).next();
+        workers.iter().position(|&worker| named == Some((mark, worker))).unwrap_or(0)
+    }
+
+    fn purge_lags(&mut self) -> bool {
+        self.purge_lags
     }
 }
 
@@ -420,8 +431,9 @@ struct Recorder<'a> {
     values: Vec<(String, Value)>,
     /// Whether the input being worked out depends on chance.
     has_drawn: bool,
-    /// Each victim, and whether the server would have picked it too.
-    victims: Vec<(Label, bool)>,
+    /// Each worker that was given a mark, and whether that was the usual choice.
+    chosen: Vec<(Mark, Label, bool)>,
+    purge_lags: bool,
 }
 
 impl Chooser for Recorder<'_> {
@@ -440,9 +452,15 @@ impl Chooser for Recorder<'_> {
         chosen
     }
 
-    fn victim(&mut self, cycle: &[Label]) -> usize {
-        let place = self.chooser.victim(cycle);
-        self.victims.push((cycle[place], place == 0));
+    fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize {
+        let place = self.chooser.one_of(mark, workers);
+        self.chosen.push((mark, workers[place], place == 0));
         place
+    }
+
+    fn purge_lags(&mut self) -> bool {
+        let lags = self.chooser.purge_lags();
+        self.purge_lags |= lags;
+        lags
     }
 }

@@ -47,6 +47,10 @@ pub enum Mark {
     Begin,
     /// This worker loses the deadlock that the step before has closed.
     Victim,
+    /// This worker goes on first, of those that the step before has woken.
+    First,
+    /// InnoDB does not purge what this step and those after it delete.
+    LatePurge,
     /// Its wait for a lock runs out.
     Timeout,
     Crash,
@@ -62,7 +66,10 @@ pub enum Mark {
 
 impl Mark {
     pub fn is_fault(self) -> bool {
-        !matches!(self, Self::Part | Self::Begin | Self::Victim | Self::Timeout)
+        !matches!(
+            self,
+            Self::Part | Self::Begin | Self::Victim | Self::First | Self::LatePurge | Self::Timeout
+        )
     }
 }
 
@@ -105,6 +112,11 @@ impl Display for Schedule {
 impl Entry {
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Whether it is no step, and only names a worker for a choice in the step before.
+    pub fn is_choice(&self) -> bool {
+        matches!(self.marks[..], [Mark::Victim | Mark::First])
     }
 
     fn parse(text: &str, dialect: Dialect) -> Result<Self, Diagnostic> {

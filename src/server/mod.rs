@@ -157,11 +157,19 @@ pub struct LockWait {
     /// Tells the locked things apart, as far as the server does.
     pub object: String,
     pub description: &'static str,
+    /// Whether the server ends the wait in time though nobody has set a limit, as InnoDB does.
+    pub has_default_timeout: bool,
 }
 
 impl LockWait {
     fn unexplained(waiter: i64, description: &'static str) -> Self {
-        Self { waiter, blockers: Vec::new(), object: waiter.to_string(), description }
+        Self {
+            waiter,
+            blockers: Vec::new(),
+            object: waiter.to_string(),
+            description,
+            has_default_timeout: false,
+        }
     }
 }
 

@@ -315,6 +315,15 @@ impl<'e> Sandbox<'e> {
         self.run.server.driver.waits(&mut **self.run.admin(), &self.run.name)
     }
 
+    /// Opens a snapshot, and InnoDB purges nothing newer until the result is dropped.
+    pub fn hold_back_purge(&self) -> Result<impl Sized + use<>> {
+        let mut connection = self.connect(0)?;
+        connection.run(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT",
+        )?;
+        Ok(connection)
+    }
+
     /// Makes the statement that a connection is running fail.
     pub fn cancel(&self, connection: i64) -> Result<()> {
         self.run.server.driver.cancel(&mut **self.run.admin(), &self.run.name, connection)

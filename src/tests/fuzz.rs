@@ -21,7 +21,7 @@ const QUICK_CASES: u64 = 300;
 /// Separated by spaces.
 const SPLINTERS: &str = "( ) ' \" ` ; , : :: ! * . - = [ ] /* -- \\ \n \0 é 日 \u{feff} $1 0 -1 1e999 9223372036854775807 \
     NULL '' () (1,2) :rows END BEGIN; COMMIT; ROLLBACK; RETRY; BREAK; RAISE; BINARY MOD DEFAULT DISTINCT count(*) \
-    !part !victim !timeout !crash !drop #2 (random=0)";
+    !part !victim !first !late_purge !timeout !crash !drop #2 (random=0)";
 
 struct Mutator(Xoshiro256PlusPlus);
 

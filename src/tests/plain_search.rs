@@ -8,6 +8,7 @@ use crate::fingerprint::fingerprint;
 use crate::handler::Draw;
 use crate::runtime::Label;
 use crate::scenario::When;
+use crate::scheduler::schedule::Mark;
 use crate::scheduler::stepwise::{Chooser, Move, Rules, World};
 
 /// Gives some answers, and then the first to each further question, noting the ways not taken.
@@ -33,8 +34,12 @@ impl Chooser for Answers {
         draw.low + self.choose((draw.high - draw.low) as usize + 1) as i64
     }
 
-    fn victim(&mut self, cycle: &[Label]) -> usize {
-        self.choose(cycle.len())
+    fn one_of(&mut self, _: Mark, workers: &[Label]) -> usize {
+        self.choose(workers.len())
+    }
+
+    fn purge_lags(&mut self) -> bool {
+        self.choose(2) == 1
     }
 }
 

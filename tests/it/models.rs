@@ -1,5 +1,7 @@
 //! What the models decide, what they leave to `check`, and what they refuse.
 
+use serde_json::{Value, json};
+
 use crate::cli::Folder;
 
 /// The first lines of each file say how its verdict was confirmed on a server.
@@ -55,4 +57,55 @@ fn a_languages_own_order_is_refused_only_where_a_script_depends_on_it() {
     }
     assert_eq!(refusal(setup, "DELETE FROM t WHERE name = 'å';"), None);
     assert_eq!(refusal(setup, r#"SELECT name FROM t ORDER BY name COLLATE "C";"#), None);
+}
+
+fn verdict_file(name: &str) -> Folder {
+    let path = format!("{}/tests/data/verdicts/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+    Folder::with(&std::fs::read_to_string(path).unwrap())
+}
+
+fn result(folder: &Folder, arguments: &str) -> Value {
+    let ended = folder.racelab(&format!("{arguments} --format json"));
+    let report: Value = serde_json::from_str(&ended.stdout).expect(&ended.stderr);
+    report["results"][0].clone()
+}
+
+#[test]
+fn a_schedule_says_that_the_purge_is_late() {
+    let folder = verdict_file("purge_lag_gap_locks");
+    let found = result(&folder, "check a.toml");
+    let schedule = found["schedule"].as_str().unwrap();
+    let violations = |schedule: &str| {
+        result(&folder, &format!("replay a.toml --schedule {schedule}"))["violations"].clone()
+    };
+    assert_eq!(violations(schedule), json!(["deadlock_detected"]));
+    assert_eq!(violations(&schedule.replace("!late_purge", "")), json!([]));
+}
+
+#[test]
+fn a_schedule_names_the_woken_statement_that_goes_on_first() {
+    let folder = Folder::with(
+        "strategies = ['naive']\nload.workers = 1\nsetup = 'CREATE TABLE t (id INT PRIMARY KEY, n INT)'
+         request.a.script = 'BEGIN; INSERT INTO t VALUES (1, 1); ROLLBACK;'
+         request.b.script = 'INSERT INTO t VALUES (1, 2) ON CONFLICT DO NOTHING;'
+         request.c.script = 'INSERT INTO t VALUES (1, 3) ON CONFLICT DO NOTHING;'",
+    );
+    for (schedule, winner) in [("a,a,b,c,a", 2), ("a,a,b,c,a,c!first", 3)] {
+        let replayed = result(&folder, &format!("replay a.toml --schedule {schedule}"));
+        assert_eq!(
+            (&replayed["final"]["t"], &replayed["schedule"]),
+            (&json!([[1, winner]]), &json!(schedule))
+        );
+    }
+    assert!(folder.racelab("replay a.toml --schedule a,a,c!first").stderr.contains("does not wake it"));
+}
+
+/// Twenty workers hold a row for 3 s each, so the last three would wait for 51, 54 and 57 s.
+#[test]
+fn mysql_ends_a_wait_for_a_row_after_fifty_seconds_unless_told_not_to() {
+    let folder = verdict_file("mysql_default_lock_timeout");
+    assert_eq!(result(&folder, "run a.toml")["ok"], 17);
+    assert_eq!(result(&folder, "run a.toml --model postgres")["ok"], 20);
+    assert_eq!(result(&folder, "run a.toml --set strategy.naive.lock_timeout=0s")["ok"], 20);
+    assert_eq!(result(&folder, "check a.toml -w 3")["verdict"], "safe");
 }

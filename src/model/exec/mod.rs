@@ -272,7 +272,10 @@ impl<'a, 's> Executor<'a, 's> {
         }
         if let (Some(index), Some(_)) = (&plan.other_index, self.transaction().serial) {
             let what = format!("what a serializable search locks in `{index}`, which is no B-tree");
-            return fail(Condition::FeatureNotSupported, format!("racelab does not model {what}; run it with `--db postgres:`"));
+            return fail(
+                Condition::FeatureNotSupported,
+                format!("racelab does not model {what}; run it with `--db postgres:`"),
+            );
         }
         *count = self.run(&plan.root, &mut |this, row| {
             values.extend_from_slice(row);

@@ -137,6 +137,14 @@ impl Locks {
         self.woken.pop_front()
     }
 
+    pub fn woken(&self) -> impl Iterator<Item = SessionId> {
+        self.woken.iter().copied()
+    }
+
+    pub fn wake_first(&mut self, place: usize) {
+        self.woken.make_contiguous()[..=place].rotate_right(1);
+    }
+
     pub fn is_locked(&self, resource: &Resource) -> bool {
         !self.queues.is_empty() && self.queues.contains_key(resource)
     }
@@ -259,7 +267,7 @@ impl Locks {
         }
         held.retain(|resource| {
             let ends = |grant: &Request| grant.session == session && ends(resource, grant.duration);
-            if self.uses_cats && !matches!(resource, Resource::Table(_) | Resource::Advisory(_)) {
+            if self.uses_cats && resource.is_on_rows() {
                 self.release_in_turn(resource, ends);
             }
             self.change(resource, |queue, _| {

@@ -23,6 +23,12 @@ pub enum Resource {
     Advisory(Arc<Vec<Value>>),
 }
 
+impl Resource {
+    pub fn is_on_rows(&self) -> bool {
+        !matches!(self, Self::Table(_) | Self::Advisory(_))
+    }
+}
+
 /// A set of lock modes. InnoDB's next-key lock is a row mode together with a gap mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mode(u16);

@@ -127,6 +127,7 @@ fn strategy(table: &Node, context: &Context, allowed: &[String]) -> Result<Strat
         admit: table.read("admit", load::count)?,
         // Zero turns the timeout off, as it does on PostgreSQL.
         lock_timeout: table.read("lock_timeout", Node::duration)?.filter(|timeout| !timeout.is_zero()),
+        sets_lock_timeout: table.read("lock_timeout", Node::duration)?.is_some(),
         retries: table.read("retries", |node| node.integer(0..=u32::MAX))?.unwrap_or(100),
         retry_on: retry_on.unwrap_or_else(|| retried_by_default(&base)),
         backoff: table.read("backoff", |node| node.word("backoff"))?.unwrap_or_default(),

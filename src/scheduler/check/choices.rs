@@ -2,6 +2,7 @@
 
 use crate::handler::{Draw, Environment, RandomSource};
 use crate::runtime::Label;
+use crate::scheduler::schedule::Mark;
 use crate::scheduler::stepwise::{Chooser, Move, Report, World};
 
 /// A range of up to this many numbers is tried in full. Of a larger one, the lowest two and the
@@ -71,12 +72,16 @@ impl Chooser for Odometer {
         [draw.low, draw.low + 1, draw.high][self.choose(3)]
     }
 
-    fn victim(&mut self, cycle: &[Label]) -> usize {
+    fn one_of(&mut self, _: Mark, workers: &[Label]) -> usize {
         if self.asked >= MOST_CHOICES {
             self.gaps.gave_up = true;
             return 0;
         }
-        self.choose(cycle.len())
+        self.choose(workers.len())
+    }
+
+    fn purge_lags(&mut self) -> bool {
+        self.asked < MOST_CHOICES && self.choose(2) == 1
     }
 }
 

@@ -9,6 +9,7 @@ use crate::model::{RowChange, RowId};
 use crate::plan::Command;
 use crate::runtime::{Event, Fault, Gate, Label, Runtime, Scheduler, WorkerId};
 use crate::scenario::When;
+use crate::scheduler::schedule::Mark;
 use crate::schema::TableId;
 use crate::sql::Value;
 
@@ -21,8 +22,12 @@ pub trait Chooser {
         value
     }
 
-    /// Which member of a deadlock loses. The server's own choice is the first.
-    fn victim(&mut self, cycle: &[Label]) -> usize;
+    /// Which worker gets a mark: the [`Mark::Victim`] of a deadlock, or the [`Mark::First`] of those
+    /// woken together. The server's usual choice is the first.
+    fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize;
+
+    /// Whether InnoDB leaves deleted entries in its indexes for the rest of the run.
+    fn purge_lags(&mut self) -> bool;
 }
 
 /// What steps move forward.
@@ -56,7 +61,7 @@ pub struct Report {
 pub(super) struct StepContext<'t> {
     pub rules: &'t Rules<'t>,
     pub counters: &'t mut Counters,
-    chooser: &'t mut dyn Chooser,
+    pub chooser: &'t mut dyn Chooser,
     pub trace: Option<&'t mut Trace>,
     pub report: Report,
     /// The members of a batch that have heard how it ended, and have yet to go on.
@@ -149,7 +154,7 @@ impl<B: Backend> Scheduler<B> for StepContext<'_> {
     }
 
     fn victim(&mut self, cycle: &[Label]) -> usize {
-        self.chooser.victim(cycle)
+        self.chooser.one_of(Mark::Victim, cycle)
     }
 
     fn observe(&mut self, runtime: &mut Runtime<B>, worker: WorkerId, event: Event) {

@@ -48,6 +48,7 @@ impl<B: Backend> Step<'_, '_, B> {
 
     /// Lets those go on who can.
     fn finish(&mut self) {
+        self.choose_first_woken();
         loop {
             while let Some(worker) = self.next_woken() {
                 self.execute(worker);
@@ -62,11 +63,24 @@ impl<B: Backend> Step<'_, '_, B> {
         }
     }
 
+    /// Statements that are woken together race. Any may win, and the others keep their order.
+    fn choose_first_woken(&mut self) {
+        for database in 0..self.runtime.experiment().databases.len() {
+            let woken = self.runtime.backend.woken(database);
+            if woken.len() > 1 {
+                let owners = woken.into_iter().filter_map(|connection| self.runtime.owner(connection));
+                let labels: Vec<_> = owners.map(|worker| *self.runtime.workers[worker].label).collect();
+                let place = self.context.chooser.one_of(Mark::First, &labels);
+                self.runtime.backend.wake_first(database, place);
+            }
+        }
+    }
+
     /// Purging comes after the statements that a commit woke, and may wake more.
     fn next_woken(&mut self) -> Option<WorkerId> {
         (0..self.runtime.experiment().databases.len()).find_map(|database| {
             self.runtime.next_woken(database).or_else(|| {
-                self.runtime.backend.purge(database);
+                self.runtime.backend.purge(database, || self.context.chooser.purge_lags());
                 self.runtime.next_woken(database)
             })
         })

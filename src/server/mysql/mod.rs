@@ -78,6 +78,7 @@ impl Driver for Mysql {
     fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
         let is_mariadb = self.product(admin)?.starts_with("MariaDB");
         let mut waits = if is_mariadb { mariadb_row_waits(admin)? } else { row_waits(admin)? };
+        waits.iter_mut().for_each(|wait| wait.has_default_timeout = true);
         let own = threads(admin, run, "true")?;
         waits.retain(|wait| own.contains(&wait.waiter));
         for (state, description) in [("User lock", "a named lock"), ("Waiting for table%lock", "a table")] {
@@ -138,6 +139,7 @@ fn row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
             blockers,
             object: rows[0][2].to_string(),
             description: "a row",
+            has_default_timeout: true,
         })
     });
     Ok(waits.collect())

@@ -116,7 +116,13 @@ impl Driver for Postgres {
                 _ => "a lock",
             };
             let blockers = blockers.iter().filter_map(Value::as_int).collect();
-            Some(LockWait { waiter: waiter.as_int()?, blockers, object: object.to_string(), description })
+            Some(LockWait {
+                waiter: waiter.as_int()?,
+                blockers,
+                object: object.to_string(),
+                description,
+                has_default_timeout: false,
+            })
         });
         Ok(waits.filter(|wait| !wait.blockers.is_empty()).collect())
     }

@@ -17,7 +17,13 @@ impl Session<'_> {
         self.connection.set_lock_timeout(match self.timeouts {
             Timeouts::Kept { speed } => self.lock_timeout.map(|timeout| timeout.div_f64(speed)),
             Timeouts::Withheld => None,
-        })
+        })?;
+        match (self.timeouts, self.sandbox.experiment.default_row_lock_timeout()) {
+            (Timeouts::Kept { speed }, Some(timeout)) if self.sandbox.kind() == Kind::Mysql => {
+                self.send(&Control::SetLockTimeout { timeout: Some(timeout.div_f64(speed)), local: false })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Makes it as good as a new connection.

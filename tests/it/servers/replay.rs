@@ -237,3 +237,12 @@ fn the_date_is_the_models(db: Db) {
     let folder = Folder::with("request.a.script = \"SELECT current_date > '2029-12-31' AS is_late;\"");
     assert_eq!(db.results(&folder, "replay a.toml -s naive -w 1")[0]["confirmation"], "agrees");
 }
+
+on!(a_late_purge_is_brought_about: mysql);
+fn a_late_purge_is_brought_about(db: Db) {
+    let folder = Folder::with(include_str!("../../data/verdicts/purge_lag_gap_locks.toml"));
+    let found = &results(&folder, "check a.toml")[0];
+    let replayed =
+        &db.results(&folder, &format!("replay a.toml --schedule {}", found["schedule"].as_str().unwrap()))[0];
+    assert_eq!(replayed["confirmation"], "agrees", "{}", replayed["reason"]);
+}

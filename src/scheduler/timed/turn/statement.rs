@@ -145,10 +145,12 @@ impl<'e, B: Backend> Turn<'_, 'e, B> {
         let (backend, connection, time) =
             (&self.runtime.backend, self.connection(), self.context.timing.time);
         let after = |length| time.saturating_add(nanos(length));
+        let lock = backend.awaited(connection).expect("the statement is blocked").clone();
+        let default = self.runtime.experiment().default_row_lock_timeout().filter(|_| lock.is_on_rows());
         let wait = LockWait {
-            lock: backend.awaited(connection).expect("the statement is blocked").clone(),
+            lock,
             search_at: Some(after(self.costs().deadlock_timeout)),
-            give_up_at: backend.lock_timeout(connection).map(after),
+            give_up_at: backend.lock_timeout(connection).or(default).map(after),
         };
         (self.context.timing.trip.lock_wait, self.context.timing.trip.since) = (Some(Box::new(wait)), time);
         self.keep_waiting()
