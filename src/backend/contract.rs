@@ -8,7 +8,7 @@ use crate::analysis::Ledger;
 use crate::experiment::Experiment;
 use crate::handler::{Action, Interpreter, RandomSource, Response};
 use crate::scenario::{Scenario, When};
-use crate::server::{Purpose, Sandbox, Server, Timeouts};
+use crate::server::{Address, Durability, Purpose, Sandbox, Server, Timeouts};
 use crate::sql::{Condition, Dialect, SqlError, Value};
 
 const SCENARIO: &str = r#"
@@ -130,7 +130,7 @@ fn experiment(dialect: Dialect) -> Experiment {
 }
 
 fn on_a_server(url: &str) {
-    let server = Server::parse(url).unwrap();
+    let server = Server::at(Address::parse(url).unwrap(), Durability::None).unwrap();
     let experiment = &experiment(server.kind.dialect());
     let sandbox = Sandbox::create(&server, experiment, Purpose::Replay).unwrap();
     let carry = |remote: &mut Remote| {
