@@ -6,6 +6,7 @@ use itertools::Itertools;
 use sqlparser::ast::{self, Visitor};
 use triomphe::Arc;
 
+use super::vacuity::refuse_unknown_names;
 use super::{Finding, Ledger};
 use crate::handler::{Plain, RandomSource, prepared_rows};
 use crate::model::Database;
@@ -170,6 +171,7 @@ impl Invariant {
         if !plan.never_waits {
             return Err(Diagnostic::new("an invariant only looks: it cannot write or lock"));
         }
+        refuse_unknown_names(&plan, &invariant.claim, scenario)?;
         let scenario::Invariant { name, at, claim, span } = invariant.clone();
         Ok(Self { name, at, claim, plan, parts, span })
     }

@@ -12,6 +12,7 @@ mod sweep;
 mod tally;
 mod timeline;
 mod trials;
+mod vacuity;
 
 pub use advice::{Candidate, advise};
 pub use anomaly::{Anomaly, name as name_anomaly};

@@ -25,7 +25,7 @@ pub use node::parse_word;
 pub use overrides::Overrides;
 pub use strategy::{Backoff, Base, LockKind, Strategy};
 
-use crate::script::{self, Block, Delay, Kind, Opaque};
+use crate::script::{Block, Delay, Opaque};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::{Dialect, Isolation, Value};
 
@@ -58,6 +58,8 @@ pub struct Scenario {
     pub invariants: Vec<Invariant>,
     /// The strategies to run, in order.
     pub strategies: Vec<Strategy>,
+    /// The name of each `EFFECT` in any script, the variants' own included.
+    pub effects: Vec<String>,
     /// The `[expect]` tables, each named after a strategy.
     pub expectations: Vec<Expectation>,
 }
@@ -78,20 +80,6 @@ impl Scenario {
                 Diagnostic::unknown("parameter", &format!(":{name}"), known.map(|name| format!(":{name}")))
             }),
         }
-    }
-
-    /// The name of each `EFFECT` in any script, the strategies' own included.
-    pub fn effect_names(&self) -> Vec<&str> {
-        let replacements = self.strategies.iter().flat_map(|strategy| strategy.scripts.values());
-        let mut names = Vec::new();
-        for block in self.requests.iter().map(|request| &request.script).chain(replacements) {
-            script::walk(block, &mut |statement| {
-                if let Kind::Effect { name, .. } = &statement.kind {
-                    names.push(name.as_str());
-                }
-            });
-        }
-        names
     }
 
     /// This scenario with a strategy's parameters and faults in place of its own.

@@ -43,7 +43,7 @@ pub fn strategy(
         }
     };
     let mut result = result.clone();
-    for effect in scenario.effect_names() {
+    for effect in &scenario.effects {
         if result["effects"].get(effect).is_none() {
             result["effects"][effect] = 0.into();
         }

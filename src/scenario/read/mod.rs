@@ -49,6 +49,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
         violations: &violations,
     };
     let strategies = strategy::read(&root, &context, &overrides.strategies, &strategy_options)?;
+    let effects = strategy::effects(&root, &context)?;
     let expectations = expect::read(&root.section("expect"), &strategy::names(&root))?;
     let title = root.read("title", Node::text)?.map(str::trim).filter(|title| !title.is_empty());
     Ok(Scenario {
@@ -67,6 +68,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
         requests,
         invariants,
         strategies,
+        effects,
         expectations,
     })
 }

@@ -76,6 +76,23 @@ pub fn read(
     tables.iter().map(|table| strategy(table, context, &allowed)).collect()
 }
 
+/// The name of each `EFFECT` in any script, also in those of the variants that do not run.
+pub fn effects(root: &Node, context: &Context) -> Result<Vec<String>, Diagnostic> {
+    let section = root.section("strategy");
+    let variants: Vec<_> =
+        section.entries()?.into_iter().map(|table| strategy(table, context, &[])).try_collect()?;
+    let replacements = variants.iter().flat_map(|variant| variant.scripts.values());
+    let mut names = Vec::new();
+    for block in context.requests.iter().map(|request| &request.script).chain(replacements) {
+        crate::script::walk(block, &mut |statement| {
+            if let crate::script::Kind::Effect { name, .. } = &statement.kind {
+                names.push(name.clone());
+            }
+        });
+    }
+    Ok(names.into_iter().unique().collect())
+}
+
 fn built_ins() -> [&'static str; 6] {
     BUILT_INS.map(|(name, _)| name)
 }
