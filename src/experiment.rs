@@ -35,6 +35,8 @@ pub struct Experiment {
     pub programs: Vec<Program>,
     pub effects: Vec<String>,
     pub invariants: Invariants,
+    /// What the reader of any verdict should know about the scripts as they were written.
+    pub notes: Vec<String>,
     /// What the scenario's variant chose where a server may plan in several ways.
     pub chosen: Chosen,
 }
@@ -121,6 +123,7 @@ impl Experiment {
             .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
         let scripts: Vec<Block> = scripts.cloned().collect();
         let own = handler::compile(scenario, &scripts, &catalogs, &[], &options)?;
+        let notes = notes_on(&own.programs);
         // Bound now, so that they do not see what a rewrite adds, such as a version column.
         let invariants = Invariants::bind(scenario, &catalogs)?;
         let rewrite =
@@ -149,7 +152,7 @@ impl Experiment {
         let chosen = variant.chosen();
         let (scenario, strategy) = (scenario.clone(), strategy.clone());
         let mut experiment =
-            Self { scenario, strategy, rewrite, databases, programs, effects, invariants, chosen };
+            Self { scenario, strategy, rewrite, databases, programs, effects, invariants, notes, chosen };
         experiment.configure_databases();
         Ok(Ok(experiment))
     }
@@ -323,6 +326,16 @@ fn optimizers<'a>(
         Optimizer { rows: Box::new(|table| storage.rows_of(table)), variant, is_serializable }
     });
     optimizers.collect()
+}
+
+fn notes_on(programs: &[Program]) -> Vec<String> {
+    let logs = programs.iter().filter(|program| handler::ignores_its_reads(programs, program));
+    let note = |Program { name, .. }: &Program| {
+        format!(
+            "Nothing that `{name}` reads reaches a write or a branch, so no read can be stale. If it is pasted from a log, write each value as the application computes it, such as `:quantity + 1`."
+        )
+    };
+    logs.map(note).collect()
 }
 
 /// Each database's catalog, a replica's being its primary's.

@@ -33,6 +33,12 @@ pub const ROWS_EXAMINED: u32 = 30_000_000;
 /// Times that one transaction reads a column of a row and writes it back.
 pub const REWRITES: u32 = 5_000;
 
+/// Instructions that the lost-update rule follows from a read to a write.
+pub const RERUN_STEPS: u32 = 2_000;
+
+/// Messages in a row that the lost-update rule follows a value through.
+pub const FORWARDED_HOPS: usize = 4;
+
 /// Instructions that a script may run without any SQL, `SLEEP`, `EFFECT` or `SEND`. Past it, the
 /// request is `stuck`.
 pub const LOCAL_STEPS: u32 = 10_000_000;

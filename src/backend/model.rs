@@ -61,8 +61,8 @@ impl Backend for Cluster<'_> {
         environment: &mut impl Environment,
         response: &mut Response,
     ) -> Result<Execution, SqlError> {
-        let program = &self.experiment.programs[kind];
-        Ok(match handler.execute(program, &mut self.databases[database], session, environment, response)? {
+        let (programs, database) = (&self.experiment.programs, &mut self.databases[database]);
+        Ok(match handler.execute(programs, kind, database, session, environment, response)? {
             Status::Done => Execution::Done,
             Status::Commits { flushes } => Execution::Commits { flushes },
             Status::Waits => Execution::Blocked,

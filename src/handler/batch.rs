@@ -7,8 +7,7 @@
 //! ```
 
 use super::program::{Op, Program, Statement};
-use super::{Action, Ending, Environment, Failure, Interpreter};
-use crate::sql::expr::VariableId;
+use super::{Action, Arguments, Ending, Environment, Failure, Interpreter};
 use crate::sql::{Condition, SqlError, Value};
 
 /// The savepoint that a member's `ROLLBACK` goes back to.
@@ -35,7 +34,7 @@ enum Stage {
 #[derive(Clone, Debug, Hash)]
 enum HeldBack {
     Effect(usize, Value),
-    Send(usize, Vec<(VariableId, Value)>),
+    Send(usize, Arguments),
 }
 
 impl Membership {

@@ -1,10 +1,12 @@
 //! Runs a worker's statement on the model, and answers what the model asks along the way.
 
+use smallvec::SmallVec;
 use triomphe::Arc;
 
-use super::lineage::{Reads, Tracking};
+use super::lineage::{OwnWrite, Position, Reads, Sighting, SmallSet, Tracking, Write, Writer};
 use super::program::Program;
 use super::{Environment, Interpreter, environment};
+use crate::fingerprint::Unhashed;
 use crate::model::{Cells, Database, Host, Reply, RowChange, RowId, SessionId, Status, Update};
 use crate::plan::Slot;
 use crate::schema::TableId;
@@ -15,7 +17,7 @@ use crate::sql::{Row, SqlError, Value};
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Response {
     pub reply: Reply,
-    pub reads: Reads,
+    pub sightings: SmallVec<[Sighting; 1]>,
     /// The names that a server gave the columns of an opaque statement.
     pub columns: Vec<String>,
 }
@@ -25,30 +27,32 @@ impl Interpreter {
     #[inline]
     pub fn execute(
         &mut self,
-        program: &Program,
+        programs: &[Program],
+        kind: usize,
         database: &mut Database,
         session: SessionId,
         environment: &mut impl Environment,
         response: &mut Response,
     ) -> Result<Status, SqlError> {
+        let program = &programs[kind];
         let (id, statement) = self.statement(program).expect("the worker asked for a statement");
         let form = statement.forms[id].as_ref().expect("the statement fits its database");
         let plan = form.command.plan();
-        response.reads.clear();
+        response.sightings.clear();
+        *response.reply.rows_examined = *self.rows_examined;
+        let (at, reads) = self.position(program);
         let mut host = WorkerHost {
             environment,
-            database: id,
+            programs,
+            at,
             tracking: &form.tracking,
-            earlier: &mut self.reads,
-            fresh: &mut response.reads,
-            counts: program.counts_lost_updates,
+            reads,
+            sightings: &mut response.sightings,
             is_loop: statement.is_loop,
-            is_listening: true,
+            rows_returned: 0,
             prepared: plan.filter(|plan| !plan.externals.is_empty()).map(|_| prepared_rows(database)),
         };
-        *response.reply.rows_examined = *self.rows_examined;
-        let status =
-            database.execute(session, &form.command, &self.variables, &mut host, &mut response.reply);
+        let status = database.execute(session, &form.command, at.variables, &mut host, &mut response.reply);
         // A statement that stops looks at its rows again, which is not the script's doing.
         if !matches!(status, Ok(Status::Waits | Status::Paused)) {
             *self.rows_examined = *response.reply.rows_examined;
@@ -63,14 +67,13 @@ pub fn prepared_rows(database: &Database) -> Arc<Vec<Row>> {
 
 struct WorkerHost<'a, O> {
     environment: &'a mut O,
-    database: usize,
+    programs: &'a [Program],
+    at: Position<'a>,
     tracking: &'a Tracking,
-    earlier: &'a mut Reads,
-    fresh: &'a mut Reads,
-    counts: bool,
+    reads: &'a mut Reads,
+    sightings: &'a mut SmallVec<[Sighting; 1]>,
     is_loop: bool,
-    /// Outside a loop, only the first row reaches a variable.
-    is_listening: bool,
+    rows_returned: usize,
     prepared: Option<Arc<Vec<Row>>>,
 }
 
@@ -99,27 +102,64 @@ impl<O: Environment> Host for WorkerHost<'_, O> {
         self.prepared.clone().unwrap_or_default()
     }
 
-    fn read(&mut self, slot: Slot, id: RowId, row: &[Value]) {
-        if self.is_listening {
-            self.fresh.note(&self.tracking.reads, slot, id, row);
+    fn read(&mut self, slot: Slot, id: RowId, row: &Row) {
+        // Outside a loop, only the first row reaches a variable.
+        if (self.is_loop || self.rows_returned == 0)
+            && self.tracking.reads.iter().any(|watch| watch.slot == slot)
+        {
+            self.sightings.push(Sighting::new(slot, self.rows_returned, id, row.clone()));
         }
     }
 
     fn returned(&mut self) {
-        self.is_listening = self.is_loop;
+        self.rows_returned += 1;
     }
 
     fn tracks(&self, slot: Slot) -> bool {
-        self.tracking.writes.iter().any(|site| site.slot == slot)
+        self.tracking.reads.iter().any(|watch| watch.slot == slot)
+            || self.tracking.inline_reads.iter().any(|read| read.slot == slot)
+            || self.tracking.insertions.iter().any(|(other, _)| *other == slot)
     }
 
     fn updating(&mut self, update: &Update, new: &mut Cells) -> i64 {
         let Some(site) = self.tracking.writes.iter().find(|site| site.slot == update.slot) else { return 0 };
-        let mut inline = Reads::default();
-        for read in update.from {
-            inline.note(&self.tracking.inline_reads, read.slot, read.id, &read.row);
+        let (table, width) = (&site.table, site.table.width());
+        let writer = Writer { programs: self.programs, at: self.at, now: self.environment.now() };
+        let inline_reads = &self.tracking.inline_reads;
+        let descents = self.reads.judge(&Write { writer, site, update, new, inline_reads });
+        let lost = if !self.at.program.counts_lost_updates || descents.is_empty() {
+            descents.iter().any(|(_, descent)| descent.is_stale()).into()
+        } else {
+            if new.len() == width {
+                *new = (0..width + table.cells.len())
+                    .map(|cell| new.get(cell).cloned().unwrap_or_default())
+                    .collect();
+            }
+            for (column, descent) in &descents {
+                table.descend(&mut new[width..], site.number, *column, descent.map(|read| &read[width..]));
+            }
+            table.lost_in(&new[width..]) - table.lost_in(&update.old[width..])
+        };
+        self.reads.updated(self.at, site, update, new, &descents);
+        lost
+    }
+
+    fn inserted(&mut self, slot: Slot, id: RowId, row: &Row, place: usize) -> Option<Row> {
+        let (_, table) = self.tracking.insertions.iter().find(|(other, _)| *other == slot)?;
+        let replaces = self.tracking.writes.iter().any(|site| site.slot == slot && site.is_insertion);
+        let predecessor = self.reads.predecessor(table, row).filter(|_| replaces).cloned();
+        if predecessor.is_none() && self.at.has_risk_ahead() {
+            let (table, database, stale) = (Unhashed(table.clone()), self.at.database, SmallSet::default());
+            self.reads
+                .wrote(self.at, OwnWrite { table, database, place, id, old: None, new: row.clone(), stale });
         }
-        self.earlier.update(&inline, site, self.database, update, new, self.counts)
+        predecessor
+    }
+
+    fn deleted(&mut self, table: TableId, row: &Row) {
+        if let Some((_, table)) = self.tracking.deletions.iter().find(|(other, _)| *other == table) {
+            self.reads.deleted(table, row);
+        }
     }
 
     fn wrote(&mut self, change: &RowChange) {

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-pub use compile::{Compiled, LostUpdates, Options, compile};
+pub use compile::{Compiled, LostUpdates, Options, compile, ignores_its_reads};
 pub use environment::{Draw, EPOCH, Environment, RandomSource};
 pub use host::{Plain, Response, prepared_rows};
 pub use program::Program;
@@ -28,8 +28,8 @@ use crate::script::{Delay, Sql};
 use crate::source::Span;
 use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
 use crate::sql::{Condition, Row, SqlError, Value, same_name};
-use lineage::{Reads, TaintSet};
-use program::{Address, Assign, ITERATION, Op, ROWS, Statement, WORKER};
+use lineage::{Position, Reads, SmallSet};
+use program::{Address, Assign, Form, ITERATION, Op, ROWS, Statement, WORKER};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Interpreter {
@@ -65,13 +65,21 @@ pub enum Action {
     },
     Send {
         program: usize,
-        arguments: Vec<(VariableId, Value)>,
+        arguments: Arguments,
     },
     /// Its part of a batch is done: the next member takes over, or it commits.
     JoinBatch,
     /// Its batch has committed or failed, and all members must be told.
     EndBatch(Option<SqlError>),
     End(Ending),
+}
+
+/// What a message brings to the request that takes it.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Arguments {
+    pub values: Vec<(VariableId, Value)>,
+    /// The sender's reads that the values come from.
+    reads: Option<Box<Reads>>,
 }
 
 /// How an attempt ends.
@@ -126,12 +134,12 @@ impl Interpreter {
         &mut self,
         program: &Program,
         iteration: u64,
-        arguments: &[(VariableId, Value)],
+        arguments: &Arguments,
         environment: &mut impl Environment,
     ) {
         self.restart(program);
         self.variables[ITERATION] = Value::Int(iteration as i64);
-        for (variable, value) in arguments {
+        for (variable, value) in &arguments.values {
             self.variables[*variable] = value.clone();
         }
         for (variable, input) in &program.inputs {
@@ -142,6 +150,8 @@ impl Interpreter {
                 Err(error) => return self.give_up(program, Failure { error, span: None }),
             }
         }
+        let (at, reads) = self.position(program);
+        reads.begin(arguments.reads.as_deref(), at);
     }
 
     /// Starts the script again, with the same inputs.
@@ -150,7 +160,7 @@ impl Interpreter {
         (self.address, self.database, self.open, self.ending) = (0, 0, 0, None);
         self.variables[ROWS] = Value::Int(0);
         self.variables[program.kept..].fill_with(|| Value::Null);
-        self.reads.clear();
+        self.reads.restart();
         *self.rows_examined = 0;
         self.batch = program.is_batched.then(Box::default);
     }
@@ -244,15 +254,21 @@ impl Interpreter {
         &mut self.reads
     }
 
+    /// Where the script is, beside the reads that are judged from there.
+    #[inline]
+    pub fn position<'a>(&'a mut self, program: &'a Program) -> (Position<'a>, &'a mut Reads) {
+        let Self { address, database, .. } = *self;
+        (Position { program, address, database, variables: &self.variables }, &mut self.reads)
+    }
+
     pub fn variables(&self) -> &[Value] {
         &self.variables
     }
 
     /// The instruction that it is about to run.
     #[inline]
-    fn reach<'p>(&mut self, program: &'p Program) -> &'p program::Instruction {
+    fn reach<'p>(&self, program: &'p Program) -> &'p program::Instruction {
         let instruction = &program.code[self.address];
-        self.reads.mark_used(instruction.taint);
         if !instruction.was_reached.load(Relaxed) {
             instruction.was_reached.store(true, Relaxed);
         }
@@ -267,11 +283,15 @@ impl Interpreter {
             Op::Effect { name, value } => {
                 Action::Effect { name: *name, value: self.evaluate(value, environment)? }
             }
-            Op::Send { program, arguments } => {
+            Op::Send { program: receiver, arguments } => {
                 let values = arguments
                     .iter()
                     .map(|(variable, value)| Ok((*variable, self.evaluate(value, environment)?)));
-                Action::Send { program: *program, arguments: values.collect::<Result<_, SqlError>>()? }
+                let values = values.collect::<Result<_, SqlError>>()?;
+                let (at, reads) = self.position(program);
+                let arguments = Arguments { values, reads: reads.forward(at, *receiver) };
+                reads.answered(at, at.address + 1, []);
+                Action::Send { program: *receiver, arguments }
             }
             _ => unreachable!("a worker settles on a step"),
         };
@@ -307,18 +327,20 @@ impl Interpreter {
         match &instruction.op {
             Op::Let { variable, value } => {
                 self.variables[*variable] = self.evaluate(value, environment)?;
-                self.reads.assign(*variable, instruction.taint);
+                if instruction.draws {
+                    self.answered(program, next, [*variable]);
+                }
             }
             Op::Jump(to) => next = *to,
             Op::JumpUnless { condition, to } => {
                 if !condition.test(&mut Local { variables: &self.variables, environment })? {
                     next = *to;
                 }
+                if instruction.draws {
+                    self.answered(program, next, []);
+                }
             }
-            Op::NextRow { exit } => match self.loops[instruction.depth.loops - 1].pop() {
-                Some(row) => row.into_iter().for_each(|(variable, value)| self.variables[variable] = value),
-                None => next = *exit,
-            },
+            Op::NextRow { exit } => next = self.bind_next_row(program, instruction.depth.loops - 1, *exit),
             Op::Use(name) => {
                 let name = self.evaluate(name, environment)?.to_string();
                 let found = program.databases.iter().position(|known| same_name(known, &name));
@@ -359,16 +381,7 @@ impl Interpreter {
             }
             (Err(error), _) => self.raise(program, error),
             (Ok(response), Some(form)) if self.ending.is_none() => {
-                if let Some(plan) = form.command.plan() {
-                    if statement.is_loop {
-                        self.enter_loop(program, &form.assigns, &response.reply, plan.columns.len());
-                    }
-                    self.bind_first_row(&form.assigns, &response.reply);
-                    self.reads.absorb(&mut response.reads);
-                } else if let Command::Opaque(command) = &form.command {
-                    self.bind_by_name(program, command, statement.is_loop, response);
-                }
-                match self.reads.check_limit() {
+                match self.take_response(program, statement.is_loop, form, response) {
                     Ok(()) => self.address += 1,
                     Err(error) => self.raise(program, error),
                 }
@@ -391,7 +404,7 @@ impl Interpreter {
     ) {
         let assign = |(name, variable): &(String, VariableId)| {
             let column = response.columns.iter().position(|column| column.to_lowercase() == *name)?;
-            Some(Assign { column, variable: *variable, from: TaintSet::default() })
+            Some(Assign { column, variable: *variable, from: SmallSet::default() })
         };
         let assigns: Vec<Assign> = command.outputs.iter().filter_map(assign).collect();
         if is_loop {
@@ -405,8 +418,50 @@ impl Interpreter {
         self.variables[ROWS] = Value::Int(reply.count as i64);
         for assign in assigns {
             self.variables[assign.variable] = reply.values.get(assign.column).cloned().unwrap_or_default();
-            self.reads.assign(assign.variable, assign.from);
         }
+    }
+
+    #[inline]
+    fn take_response(
+        &mut self,
+        program: &Program,
+        is_loop: bool,
+        form: &Form,
+        response: &Response,
+    ) -> Result<(), SqlError> {
+        if let Command::Opaque(command) = &form.command {
+            self.bind_by_name(program, command, is_loop, response);
+        }
+        let (Some(plan), Response { reply, sightings, .. }) = (form.command.plan(), response) else {
+            return Ok(());
+        };
+        if is_loop {
+            self.enter_loop(program, &form.assigns, reply, plan.columns.len());
+        }
+        self.bind_first_row(&form.assigns, reply);
+        let (at, reads) = self.position(program);
+        reads.answered(at, at.address + 1, form.assigns.iter().map(|assign| assign.variable).chain([ROWS]));
+        reads.absorb(at, form, sightings, is_loop.then(|| reply.values.len() / plan.columns.len()))
+    }
+
+    /// Tells the lost-update rule a result that it could not compute again.
+    fn answered(&mut self, program: &Program, next: Address, set: impl IntoIterator<Item = VariableId>) {
+        let (at, reads) = self.position(program);
+        reads.answered(at, next, set);
+    }
+
+    /// Gives the address to go on from, which is `exit` if the loop at this `depth` has no row left.
+    fn bind_next_row(&mut self, program: &Program, depth: usize, exit: Address) -> Address {
+        let Some(row) = self.loops[depth].pop() else {
+            self.answered(program, exit, []);
+            return exit;
+        };
+        row.iter().for_each(|(variable, value)| self.variables[*variable] = value.clone());
+        let remaining = self.loops[depth].len();
+        let (at, reads) = self.position(program);
+        reads.enter_row(at, remaining);
+        reads.answered(at, at.address + 1, row.iter().map(|&(variable, _)| variable));
+        self.address + 1
     }
 
     fn enter_loop(&mut self, program: &Program, assigns: &[Assign], reply: &Reply, width: usize) {
@@ -429,6 +484,7 @@ impl Interpreter {
                 conditions.as_ref().is_none_or(|list| list.contains(&failure.error.condition()))
             };
             if let Some((_, handler)) = block.handlers.iter().find(|(conditions, _)| catches(conditions)) {
+                self.answered(program, *handler, []);
                 self.address = *handler;
                 self.caught.truncate(block.depth.handlers);
                 return self.caught.push(failure);
@@ -469,10 +525,7 @@ impl Interpreter {
         }
         self.loops.truncate(instruction.depth.loops);
         self.caught.truncate(instruction.depth.handlers);
-        self.reads.keep_only(
-            TaintSet::of((0..self.variables.len()).filter(|&variable| is_live(variable))),
-            &instruction.at_risk,
-        );
+        self.reads.forget_the_past(program, self.address, is_running);
     }
 }
 

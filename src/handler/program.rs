@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use indexmap::IndexMap;
 
-use super::lineage::{TaintSet, Tracking};
+use super::lineage::{SmallSet, Tracking};
 use crate::plan::Command;
 use crate::script::{Control, Delay, Sql};
 use crate::source::Span;
@@ -20,6 +20,8 @@ pub const ITERATION: VariableId = 2;
 
 #[derive(Debug)]
 pub struct Program {
+    /// The place of the program's request in the scenario.
+    pub id: usize,
     pub name: String,
     pub code: Vec<Instruction>,
     /// The names of the variables. The built-in ones come first, then a message's arguments and
@@ -39,6 +41,7 @@ pub struct Program {
     pub may_restart: bool,
     /// Whether it shares its transaction with others. Its first instruction then begins that.
     pub is_batched: bool,
+    pub has_loops: bool,
     /// Whether lost updates are counted, or only noticed.
     pub counts_lost_updates: bool,
     /// What the end of the script, `REJECT` and `RETRY` send for an open transaction.
@@ -54,14 +57,18 @@ pub struct Instruction {
     pub span: Option<Span>,
     /// The variables that it reads.
     pub uses: Vec<VariableId>,
-    pub taint: TaintSet,
+    pub taint: SmallSet,
     /// The innermost `TRY` around it.
     pub within: Option<usize>,
     pub depth: Depth,
     /// For each variable, whether its value can still matter from here on.
     pub live: Vec<bool>,
     /// The tracked columns that may yet get a stale write.
-    pub at_risk: Vec<usize>,
+    pub at_risk: SmallSet,
+    /// For a `SEND`, those at risk in the request that takes the message.
+    pub at_risk_in_receiver: SmallSet,
+    /// Whether a local instruction asks the clock or chance.
+    pub draws: bool,
     /// Whether any worker has got here, so that a search can be held against a load.
     pub was_reached: AtomicBool,
 }
@@ -130,7 +137,7 @@ pub struct Assign {
     pub column: usize,
     pub variable: VariableId,
     /// The variables that the column is computed from.
-    pub from: TaintSet,
+    pub from: SmallSet,
 }
 
 #[derive(Clone, Debug)]

@@ -198,12 +198,12 @@ pub trait Host {
     }
 
     /// The row in `slot` went into a result.
-    fn read(&mut self, _slot: Slot, _id: RowId, _row: &[Value]) {}
+    fn read(&mut self, _slot: Slot, _id: RowId, _row: &Row) {}
 
     /// The statement has returned one more row, made of those read since the last.
     fn returned(&mut self) {}
 
-    /// Whether the host wants to hear of the updates in a slot.
+    /// Whether the host wants to hear of the rows that a slot inserts, or feeds to an aggregate.
     fn tracks(&self, _slot: Slot) -> bool {
         false
     }
@@ -213,6 +213,15 @@ pub trait Host {
     fn updating(&mut self, _update: &Update, _new: &mut Cells) -> i64 {
         0
     }
+
+    /// A row was inserted as the change at `place` in its transaction. If the host answers with a row
+    /// that was deleted before, the new row counts as an update of that one.
+    fn inserted(&mut self, _slot: Slot, _id: RowId, _row: &Row, _place: usize) -> Option<Row> {
+        None
+    }
+
+    /// A row is about to be deleted, with the cells that the host keeps in it.
+    fn deleted(&mut self, _table: TableId, _row: &Row) {}
 
     /// A row was inserted, updated or deleted.
     fn wrote(&mut self, _change: &RowChange) {}

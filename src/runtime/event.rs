@@ -2,9 +2,8 @@
 
 use super::Fault;
 use crate::backend::Aftermath;
-use crate::handler::{Ending, Response};
+use crate::handler::{Arguments, Ending, Response};
 use crate::script::Delay;
-use crate::sql::expr::VariableId;
 use crate::sql::{SqlError, Value};
 
 pub enum Event<'a> {
@@ -49,5 +48,5 @@ pub struct Answer<'a> {
 pub struct Message {
     /// The kind of request that takes it.
     pub kind: usize,
-    pub arguments: Vec<(VariableId, Value)>,
+    pub arguments: Arguments,
 }

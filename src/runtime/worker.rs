@@ -8,10 +8,9 @@ use crate::backend::Connection;
 use crate::experiment::Experiment;
 use crate::fingerprint::Unhashed;
 use crate::handler::program::ITERATION;
-use crate::handler::{Environment, Interpreter, Response};
+use crate::handler::{Arguments, Environment, Interpreter, Response};
 use crate::scenario::Trigger;
 use crate::sql::Value;
-use crate::sql::expr::VariableId;
 
 /// A worker's place in its runtime.
 pub type WorkerId = usize;
@@ -38,7 +37,7 @@ pub struct Worker {
     pub handler: Interpreter,
     pub connections: Connections,
     /// What its message brought, until it begins.
-    pub arguments: Vec<(VariableId, Value)>,
+    pub arguments: Arguments,
     /// Whether it has one of the places that `admit` allows.
     pub is_admitted: bool,
     /// The key of the queue whose turn it has, or whose batch it is in.
@@ -110,7 +109,7 @@ impl Worker {
             retries: 0,
             handler: Interpreter::new(&experiment.programs[label.kind], label.number),
             connections: Connections::default(),
-            arguments: Vec::new(),
+            arguments: Arguments::default(),
             is_admitted: false,
             queue: None,
             clock_error: experiment.scenario.requests[label.kind].faults.clock_skew,
@@ -129,8 +128,7 @@ impl Worker {
         self.requests_left -= 1;
         self.iteration += u64::from(program.needed_at_start[ITERATION]);
         self.state = if experiment.controls_admission(self.kind) { State::Arrived } else { State::Ready };
-        self.handler.begin(program, self.iteration, &self.arguments, environment);
-        self.arguments.clear();
+        self.handler.begin(program, self.iteration, &std::mem::take(&mut self.arguments), environment);
     }
 
     #[inline]

@@ -1,18 +1,18 @@
 //! The count of lost updates on a server.
 //!
-//! Each write is judged at once, by the same rule as in the model, from the notes that its statement
-//! returns. But answers do not arrive in the order of their commits, so the two numbers of a lineage
+//! Each write is judged at once, by the same rule as in the model, from the version records that its
+//! statement returns. But answers do not arrive in the order of their commits, so the two numbers of a lineage
 //! cannot be known then. A *mark* that names the version stands in for its depth, and the lineages
 //! are worked out from the committed writes when the run is over.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::Connection;
-use crate::handler::lineage::Lineage;
+use crate::handler::lineage::{Descent, TrackedTable};
 use crate::model::RowId;
 use crate::schema::ColumnId;
 use crate::sql::Value;
@@ -20,21 +20,25 @@ use crate::sql::Value;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version {
     row: u64,
-    /// How many writes came before it.
+    /// How many writes to the row came before this version.
     number: u64,
 }
 
 /// A row as a statement saw it.
-pub struct Note {
+pub struct VersionRecord {
     pub version: Version,
-    /// As wide as the table. A value that is not noted is NULL.
-    pub values: SmallVec<[Value; 8]>,
+    /// As wide as the table. A value that is not recorded is NULL.
+    pub values: Vec<Value>,
 }
 
 pub struct Write {
     pub replaced: Version,
-    /// The tracked columns that it set, each with the mark of what was read if the write is stale.
-    pub columns: SmallVec<[(usize, Option<u32>); 1]>,
+    /// False for an update that changed nothing on MySQL, which then makes no version.
+    pub makes_version: bool,
+    pub table: Arc<TrackedTable>,
+    pub site: usize,
+    /// The tracked columns that the write changed or is stale in, with the marks of what was read.
+    pub descents: SmallVec<[(ColumnId, Descent<u32>); 1]>,
 }
 
 pub(super) struct InDoubt {
@@ -45,7 +49,7 @@ pub(super) struct InDoubt {
 /// A prepared XA transaction.
 pub(super) struct Branch {
     pub xid: String,
-    /// The connection that prepared it, if no other can end it.
+    /// The connection that prepared the transaction, if no other can end it.
     pub owner: Option<Box<dyn Connection>>,
 }
 
@@ -57,44 +61,26 @@ pub struct History {
     pub(super) in_doubt: FxHashMap<(usize, String), Option<InDoubt>>,
     branches: u64,
     pub has_undone_writes: bool,
+    /// Whether a write looked stale that may only have met its own request's new row.
+    pub has_doubtful_write: bool,
 }
 
 impl Version {
+    pub fn new(row: u64, number: u64) -> Self {
+        Self { row, number }
+    }
+
+    /// `None` for a new row.
+    pub fn previous(self) -> Option<Self> {
+        Some(Self { number: self.number.checked_sub(1)?, ..self })
+    }
+
     pub fn next(self) -> Self {
         Self { number: self.number + 1, ..self }
     }
 
     pub fn row(self) -> RowId {
         self.row as RowId
-    }
-}
-
-impl Note {
-    /// How many cells come before the values.
-    pub const HEAD: usize = 2;
-
-    /// `None` for a row that an outer join did not find.
-    pub fn new(cells: &[Value], columns: &BTreeSet<ColumnId>, width: usize) -> Option<Self> {
-        let number = |cell: &Value| match cell {
-            Value::Int(int) => Some(int.cast_unsigned()),
-            other => other.to_string().parse().ok(),
-        };
-        let version = Version { row: number(&cells[0])?, number: number(&cells[1])? };
-        Some(
-            Self { version, values: SmallVec::from_elem(Value::Null, width) }
-                .with(columns, &cells[Self::HEAD..]),
-        )
-    }
-
-    /// The note of the version before, which had these values. `None` for a new row.
-    pub fn before(&self, columns: &BTreeSet<ColumnId>, values: &[Value]) -> Option<Self> {
-        let version = Version { number: self.version.number.checked_sub(1)?, ..self.version };
-        Some(Self { version, values: self.values.clone() }.with(columns, values))
-    }
-
-    fn with(mut self, columns: &BTreeSet<ColumnId>, values: &[Value]) -> Self {
-        columns.iter().zip(values).for_each(|(&column, value)| self.values[column] = value.clone());
-        self
     }
 }
 
@@ -121,20 +107,20 @@ impl History {
         let mut lineages: FxHashMap<Version, Vec<Value>> = FxHashMap::default();
         let mut lost = 0;
         for mut writes in rows.into_values() {
-            writes.sort_by_key(|write| write.replaced.number);
-            let mut cells = Vec::new();
-            for write in writes {
-                for &(cell, stale) in &write.columns {
-                    let depth_at = |mark: u32| {
-                        let read = lineages.get(&self.marks[mark as usize]);
-                        Lineage::in_cell(read.and_then(|cells| cells.get(cell))).depth
-                    };
-                    cells.resize(cells.len().max(cell + 1), Value::Null);
-                    cells[cell] = Lineage::in_cell(cells.get(cell)).after(stale.map(depth_at)).to_cell();
+            writes.sort_by_key(|write| (write.replaced.number, write.makes_version));
+            let table = &writes[0].table;
+            let mut cells = vec![Value::Null; table.cells.len()];
+            for write in &writes {
+                let read =
+                    |&mark: &u32| lineages.get(&self.marks[mark as usize]).map_or(&[][..], Vec::as_slice);
+                for (column, descent) in &write.descents {
+                    table.descend(&mut cells, write.site, *column, descent.map(read));
                 }
-                lineages.insert(write.replaced.next(), cells.clone());
+                if write.makes_version {
+                    lineages.insert(write.replaced.next(), cells.clone());
+                }
             }
-            lost += Lineage::lost_in(&cells);
+            lost += table.lost_in(&cells);
         }
         lost
     }

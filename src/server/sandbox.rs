@@ -379,6 +379,9 @@ impl<'e> Sandbox<'e> {
             Err("a statement takes values from rows in a way that a server does not report".to_owned())
         } else if reads_dirty && history.has_undone_writes {
             Err("a request may have read a write that was then rolled back".to_owned())
+        } else if history.has_doubtful_write {
+            Err("a request overwrote a row that it had not found, and may have inserted that row itself"
+                .to_owned())
         } else {
             Ok(history.lost_updates())
         }

@@ -134,7 +134,7 @@ fn a_column_that_was_read_but_not_used_loses_nothing() {
 
 #[test]
 fn a_guard_on_the_column_takes_account_of_it() {
-    let test = format!("{READ} LET mine = 50; IF :n >= :mine THEN REJECT 'outbid'; END IF;");
+    let test = format!("{READ} LET mine = 12; IF :n >= :mine THEN REJECT 'outbid'; END IF;");
     loses(0, &test, ADD, "UPDATE item SET n = :mine WHERE id = 1 AND n < :mine;");
     loses(1, &test, ADD, "UPDATE item SET n = :mine WHERE id = 1;");
 }
@@ -193,8 +193,8 @@ fn rows_that_a_query_passes_over_are_not_read() {
 }
 
 #[test]
-fn an_aggregate_is_outside_the_rule() {
-    loses(0, "SELECT min(n) AS n FROM item;", ADD, WRITE_BACK);
+fn an_aggregate_is_followed() {
+    loses(1, "SELECT min(n) AS n FROM item;", ADD, WRITE_BACK);
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn each_row_of_a_loop_counts() {
 }
 
 #[test]
-fn a_row_counts_its_worst_column() {
+fn a_write_that_is_lost_in_two_columns_counts_once() {
     let meanwhile = format!("{ADD} UPDATE item SET n = n + 5, m = m + 1 WHERE id = 1;");
     loses(2, READ, &meanwhile, "UPDATE item SET n = :n + 1, m = :m + 1 WHERE id = 1;");
     loses(1, READ, &meanwhile, "UPDATE item SET m = :m + 1 WHERE id = 1;");
@@ -305,7 +305,7 @@ fn a_write_that_stands_is_the_requests_own() {
 fn a_read_of_an_undone_write_is_a_read_of_the_version_below() {
     let first = format!("BEGIN; {ADD} {READ} ROLLBACK;");
     loses(0, &first, "SELECT 1;", WRITE_BACK);
-    loses(1, &first, ADD, WRITE_BACK);
+    loses(1, &first, ADD_ONE, WRITE_BACK);
     loses(3, &first, &ADD.repeat(3), WRITE_BACK);
 }
 
@@ -376,10 +376,19 @@ const INCREMENTS: &[&str] = &[
     "UPDATE counter SET n = :n + 1 WHERE id = :k AND n >= 0;",
     "BEGIN; UPDATE counter SET n = :n + 1 WHERE id = :k; SLEEP 1ms; COMMIT;",
     "IF random(1, 3) = 1 THEN REJECT 'no'; END IF; UPDATE counter SET n = :n + 1 WHERE id = :k;",
+    "UPDATE counter SET n = coalesce(:n + 1, n) WHERE id = :k;",
+    "UPDATE counter SET n = greatest(n, :n + 1) WHERE id = :k;",
+    "UPDATE counter SET n = CASE WHEN id = :k THEN :n + 1 ELSE n END WHERE id = :k;",
+    "IF :n % 2 = 0 THEN UPDATE counter SET n = :n + 1 WHERE id = :k;
+     ELSE UPDATE counter SET n = 1 + :n WHERE id = :k; END IF;",
+    "IF random(1, 2) = 1 THEN UPDATE counter SET n = n + 1 WHERE id = :k;
+     ELSE UPDATE counter SET n = :n + 1 WHERE id = :k; END IF;",
+    "LET next = 0; WHILE :next <= :n DO LET next = :next + 1; END WHILE;
+     UPDATE counter SET n = :next WHERE id = :k;",
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 128, ..ProptestConfig::default() })]
 
     #[test]
     fn on_counters_the_lost_updates_are_ok_minus_the_final_count(

@@ -22,6 +22,7 @@ mod run_errors;
 mod saved_files;
 mod servers;
 mod services;
+mod stale_writes;
 mod sweep_command;
 mod test_command;
 mod trials;

@@ -1,4 +1,4 @@
-//! Works out, for each instruction, which variables and reads can still matter. A search forgets
+//! Works out, for each instruction, which variables can still matter. A search forgets
 //! the rest, and so meets far fewer states.
 
 use std::collections::BTreeSet;
@@ -9,7 +9,6 @@ use crate::sql::expr::VariableId;
 
 pub(super) fn analyse(program: &mut Program) {
     let mut live = vec![BTreeSet::new(); program.code.len()];
-    let mut at_risk = live.clone();
     let mut in_key = Vec::new();
     program.key.iter().for_each(|key| key.visit(&mut |node| in_key.extend(variable_in(node))));
     let mut has_grown = true;
@@ -29,11 +28,8 @@ pub(super) fn analyse(program: &mut Program) {
                         .filter(|&&variable| variable != ROWS && variable < program.kept),
                 );
             }
-            let mut columns: BTreeSet<usize> = blind_writes(instruction).collect();
-            columns
-                .extend(onward.into_iter().chain(program.handlers(address)).flat_map(|next| &at_risk[next]));
-            has_grown |= needed != live[address] || columns != at_risk[address];
-            (live[address], at_risk[address]) = (needed, columns);
+            has_grown |= needed != live[address];
+            live[address] = needed;
         }
     }
     let mut at_start = live[0].clone();
@@ -42,8 +38,8 @@ pub(super) fn analyse(program: &mut Program) {
     let count = program.variables.len();
     let as_flags = |set: &BTreeSet<VariableId>| (0..count).map(|variable| set.contains(&variable)).collect();
     program.needed_at_start = as_flags(&at_start);
-    for (instruction, (live, at_risk)) in program.code.iter_mut().zip(live.iter().zip(at_risk)) {
-        (instruction.live, instruction.at_risk) = (as_flags(live), at_risk.into_iter().collect());
+    for (instruction, live) in program.code.iter_mut().zip(&live) {
+        instruction.live = as_flags(live);
     }
 }
 
@@ -58,10 +54,4 @@ fn sets(instruction: &Instruction) -> Vec<VariableId> {
     by_form
         .reduce(|all, next| all.into_iter().filter(|variable| next.contains(variable)).collect())
         .unwrap_or_default()
-}
-
-fn blind_writes(instruction: &Instruction) -> impl Iterator<Item = usize> {
-    let writes =
-        instruction.forms().flat_map(|(_, form)| &form.tracking.writes).flat_map(|site| &site.columns);
-    writes.filter(|write| !write.builds_on_it).map(|write| write.tracked.id)
 }

@@ -1,12 +1,16 @@
 //! Compiles a scenario's scripts into programs.
 
+mod flow;
 mod liveness;
 mod overwrites;
+mod readings;
 mod script;
 mod tracking;
 mod variables;
 
 use indexmap::IndexSet;
+
+pub use flow::ignores_its_reads;
 
 use super::Program;
 use crate::plan::Optimizer;
@@ -75,7 +79,7 @@ pub fn compile(
         .map(|(request, script)| script::compile(&mut context, request, script, options));
     let mut programs = programs.collect::<Result<Vec<_>, _>>()?;
     if options.lost_updates != LostUpdates::Ignored {
-        tracking::track(&mut programs, catalogs);
+        tracking::track(scenario, &mut programs, catalogs);
     }
     programs.iter_mut().for_each(liveness::analyse);
     Ok(Compiled { programs, effects: context.effects.into_iter().collect() })

@@ -7,7 +7,7 @@ use sqlparser::ast::{self, Ident};
 use super::variables::{Meaning, Variables};
 use super::{Context, LostUpdates, Options};
 use crate::handler::batch::SAVEPOINT;
-use crate::handler::lineage::{TaintSet, Tracking};
+use crate::handler::lineage::{SmallSet, Tracking};
 use crate::handler::program::{
     Address, Assign, Depth, Form, ITERATION, Instruction, Op, Program, Statement, Try,
 };
@@ -80,9 +80,13 @@ pub(super) fn compile(
     compiler.emit(Op::Return(Expr::Const(Value::Null)));
     compiler.assign_columns();
 
+    let is_backward_jump =
+        |(address, instruction): (_, &Instruction)| matches!(instruction.op, Op::Jump(to) if to <= address);
     let databases = scenario.databases.iter().map(|database| database.name.clone()).collect_vec();
     Ok(Program {
+        id,
         name: request.name.clone(),
+        has_loops: compiler.code.iter().enumerate().any(is_backward_jump),
         code: compiler.code,
         variables: compiler.variables.slots.into_iter().map(|name| name.trim_end().to_owned()).collect(),
         kept,
@@ -165,10 +169,13 @@ impl Compiler<'_, '_> {
     }
 
     fn emit(&mut self, op: Op) -> Address {
-        let mut uses = Vec::new();
-        op.visit(&mut |node| uses.extend(variable_in(node)));
+        let (mut uses, mut draws) = (Vec::new(), false);
+        op.visit(&mut |node| {
+            uses.extend(variable_in(node));
+            draws |= matches!(node, Expr::Special(..));
+        });
         let (span, within, depth, taint) =
-            (self.span, self.within, self.depth, TaintSet::of(uses.iter().copied()));
+            (self.span, self.within, self.depth, SmallSet::of(uses.iter().copied()));
         self.code.push(Instruction {
             op,
             span,
@@ -177,7 +184,9 @@ impl Compiler<'_, '_> {
             within,
             depth,
             live: Vec::new(),
-            at_risk: Vec::new(),
+            at_risk: SmallSet::default(),
+            at_risk_in_receiver: SmallSet::default(),
+            draws,
             was_reached: false.into(),
         });
         self.code.len() - 1
@@ -263,15 +272,8 @@ impl Compiler<'_, '_> {
         let value = self.local(value)?;
         let meaning =
             self.variables.meanings.get(name).filter(|meaning| matches!(meaning, Meaning::Guarded(_)));
-        let is_of_a_loop = meaning == Some(&LOOP_VARIABLE);
         let variable = self.variables.define(name, meaning.cloned().unwrap_or(Meaning::Ordinary));
-        let address = self.emit(Op::Let { variable, value });
-        if is_of_a_loop {
-            // The variable still stands for the reads of the rows to come.
-            let instruction = &mut self.code[address];
-            instruction.uses.push(variable);
-            instruction.taint = TaintSet::of(instruction.uses.iter().copied());
-        }
+        self.emit(Op::Let { variable, value });
         Ok(())
     }
 
@@ -489,8 +491,8 @@ pub(super) fn variable_in(node: &Expr) -> Option<VariableId> {
 }
 
 /// The variables that a value in a statement is computed from.
-pub(super) fn variables_of(plan: &Plan, value: &Expr) -> TaintSet {
+pub(super) fn variables_of(plan: &Plan, value: &Expr) -> SmallSet {
     let mut variables = Vec::new();
     plan.visit_through(value, &mut |node| variables.extend(variable_in(node)));
-    TaintSet::of(variables)
+    SmallSet::of(variables)
 }

@@ -5,9 +5,8 @@ use super::provenance::Provenance;
 use super::query::Sink;
 use super::write::{Placed, Revision, Written};
 use super::{Current, Executor, Step, Stop, fail};
-use crate::model::index::key_of;
 use crate::model::lock::Mode;
-use crate::model::table::{Stamp, Version, View};
+use crate::model::table::View;
 use crate::model::{Cells, RowId, Update};
 use crate::plan::{Assignment, Insert, OnConflict, Query, Slot, Target};
 use crate::schema::TableId;
@@ -93,43 +92,25 @@ impl Executor<'_, '_> {
             }
             self.once(|this| this.require_relations(table, id, None, Some(&row)))?;
         }
-        if self.host.tracks(insert.target.slot) && !matches!(insert.on_conflict, OnConflict::Update { .. }) {
+        if self.host.tracks(insert.target.slot) {
             self.report_as_update(&insert.target, id, &row)?;
         }
         self.keep_id(insert, given, &row);
         Ok(Written { row: Some((id, row)), count })
     }
 
-    /// A new row with the key of one that this transaction has deleted is, to the host, an update of it.
+    /// A new row with the key of one that its request has deleted is, to the host, an update of that row.
     fn report_as_update(&mut self, &Target { table, slot, .. }: &Target, id: RowId, row: &Row) -> Step<()> {
         let revision = self.once(|this| {
-            let Some(old) = this.deleted_predecessor(table, row) else { return Ok(None) };
+            let place = this.transaction().changes.len();
+            let Some(old) = this.host.inserted(slot, id, row, place - 1) else { return Ok(None) };
             let mut cells: Cells =
                 (0..old.len()).map(|cell| row.get(cell).unwrap_or(&old[cell]).clone()).collect();
-            let place = this.transaction().changes.len();
             let lost_updates =
                 this.host.updating(&Update { slot, id, old: &old, place, from: &[] }, &mut cells);
             Ok(Some(Revision { old: row.clone(), new: Some(cells.shareable()), lost_updates }))
         })?;
         revision.map_or(Ok(()), |revision| self.revise(table, id, &revision).map(drop))
-    }
-
-    /// The row with the same key, as it was when this transaction last deleted it.
-    fn deleted_predecessor(&self, table: TableId, row: &Row) -> Option<Row> {
-        let (definition, stored) = (&self.catalog.tables[table], self.db.table(table));
-        let (index, _) = definition.identifying_key()?;
-        let key = key_of(self.catalog, table, index, row).ok()??;
-        let pairs =
-            stored.indexes[index].candidates(&key).iter().flat_map(|&id| stored.chain(id).0.windows(2));
-        let deletions = pairs.filter_map(|pair| match pair[1] {
-            Version { row: None, stamp: Stamp::Active { session, step }, .. }
-                if session as usize == self.session =>
-            {
-                Some((step, pair[0].row.as_ref()?))
-            }
-            _ => None,
-        });
-        deletions.max_by_key(|&(step, _)| step).map(|(_, old)| old.clone())
     }
 
     fn new_row(&mut self, insert: &Insert, given: &[Value]) -> Step<Row> {

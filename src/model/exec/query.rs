@@ -212,9 +212,13 @@ impl Executor<'_, '_> {
     fn groups(&mut self, selection: &Selection, grouping: &Grouping, visit: Visitor<Self>) -> Step<()> {
         let slots = || selection.slots.clone();
         let fresh_totals = || grouping.aggregates.iter().map(|_| Accumulator::default()).collect::<Vec<_>>();
+        // With keys, it is not known yet which row of the result a row goes into.
+        let watched = slots().filter(|&slot| grouping.keys.is_empty() && self.host.tracks(slot));
+        let watched: SmallVec<[_; 1]> = watched.collect();
         let mut groups = IndexMap::<_, _, FxBuildHasher>::default();
         self.rows(selection, None, &mut |this| {
             check_size(groups.len())?;
+            watched.iter().for_each(|&slot| this.report_read(slot));
             let group = groups.entry(this.keys(&grouping.keys)?);
             let (_, totals) = group.or_insert_with(|| (this.frame[slots()].to_vec(), fresh_totals()));
             for (aggregate, total) in grouping.aggregates.iter().zip(totals) {

@@ -190,6 +190,9 @@ impl Executor<'_, '_> {
     pub fn write(&mut self, table: TableId, id: RowId, old: Option<&Row>, write: Write) -> Step<()> {
         let replaced = self.db.table(table).chain(id).newest().map(|version| version.stamp);
         let width = self.catalog.tables[table].columns.len();
+        if let (Some(old), None) = (old, &write.row) {
+            self.host.deleted(table, old);
+        }
         self.host.wrote(&RowChange {
             table,
             id,

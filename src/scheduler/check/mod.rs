@@ -234,6 +234,7 @@ fn run_variant(
     if is_exhaustive && !explored.coverage.ended_ok {
         result.notes.push("No request ever ends `ok`, so this may prove less than it seems.".to_owned());
     }
+    result.notes.extend(experiment.notes.iter().cloned());
     result.violations = violations.into_iter().collect();
     Ok(result)
 }

@@ -93,6 +93,7 @@ impl Trace {
             Event::Sent(Message { kind, ref arguments }) => {
                 let (names, number) = (&experiment.programs[kind].variables, runtime.delivered[kind] + 1);
                 let arguments = arguments
+                    .values
                     .iter()
                     .map(|(variable, value)| format!("{} = {}", names[*variable], literal(value)));
                 format!("SEND {}({})", Label { kind, number }.name(experiment), arguments.format(", "))

@@ -200,7 +200,7 @@ impl<'e, B: Backend> Load<'e, B> {
         let (experiment, starved, hot_rows) = (site.experiment, site.tally.starved, self.hottest_rows());
         let names = experiment.programs.iter().map(|program| program.name.as_str());
         let result = self.site.tally.conclude(names, &experiment.effects, &experiment.strategy.allow);
-        let mut notes = experiment.advice(&result.findings);
+        let mut notes = [experiment.advice(&result.findings), experiment.notes.clone()].concat();
         if starved > 0 {
             let retries = experiment.strategy.retries;
             notes.push(format!("{starved} of the requests gave up after {retries} retries; a `backoff` or more `retries` may help."));

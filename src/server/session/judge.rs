@@ -1,100 +1,110 @@
-//! Hands the notes that a statement returned to the worker's rule on lost updates.
-
-use std::collections::BTreeSet;
+//! Hands the version records that a statement returned to the rule on lost updates.
 
 use itertools::Itertools;
 
 use super::Session;
-use crate::handler::program::Form;
-use crate::handler::{Interpreter, Response};
+use crate::handler::Response;
+use crate::handler::lineage::{self, Reads, Sighting, TrackedTable, Tracking, Writer};
 use crate::model::Update;
-use crate::plan::{Plan, Query, Slot};
-use crate::schema::ColumnId;
-use crate::server::history::{Note, Write};
+use crate::plan::{Plan, Slot};
+use crate::schema::TableId;
+use crate::server::Kind;
+use crate::server::history::{Version, VersionRecord, Write};
 use crate::server::sql::Prepared;
-use crate::sql::{Dialect, Value};
+use crate::server::sql::instrumentation::Instrumentation;
+use crate::sql::{Dialect, Row, Value};
+
+/// A statement, and the reads that its writes are judged by.
+pub(super) struct Judge<'a> {
+    pub writer: Writer<'a>,
+    pub reads: &'a mut Reads,
+    pub tracking: &'a Tracking,
+    pub plan: &'a Plan,
+}
+
+impl Judge<'_> {
+    /// A server does not say which rows a statement has inserted.
+    pub fn allow_for_insertions(&mut self) {
+        let mut tables = self.tracking.insertions.iter().map(|(_, table)| table);
+        self.reads.has_unseen_insertion |= tables.any(|table| self.reads.has_missed_rows_of(table));
+    }
+
+    fn table(&self, slot: Slot) -> TableId {
+        self.plan.slots[slot].expect("only tables have version records")
+    }
+}
 
 impl<'s> Session<'s> {
-    /// The notes are the last columns of `rows`.
+    /// The version records are the last columns of `rows`.
     pub(super) fn judge_returned(
         &mut self,
         rows: &[Vec<Value>],
         prepared: &Prepared,
-        form: &Form,
-        plan: &Plan,
-        worker: &mut Interpreter,
-        scratch: &mut Response,
+        judge: &mut Judge,
+        response: &mut Response,
     ) {
         for (place, row) in rows.iter().enumerate() {
-            let mut rest = &row[plan.columns.len()..];
+            let mut rest = &row[judge.plan.columns.len()..];
             for &slot in &prepared.recorded {
-                let (columns, width) = self.shape(plan, slot);
-                let cells = rest.split_off(..Note::HEAD + columns.len()).expect("it was asked for");
-                let Some(note) = Note::new(cells, columns, width) else { continue };
-                if !form.tracking.writes.is_empty()
-                    && let Some(old) = note.before(columns, rest)
+                let (instrumentation, table) = (self.instrumentation(), judge.table(slot));
+                let cells =
+                    rest.split_off(..instrumentation.record_length(table)).expect("the record was asked for");
+                let Some(record) = instrumentation.decode(table, cells) else { continue };
+                if !judge.tracking.writes.is_empty()
+                    && let Some(version) = record.version.previous()
                 {
-                    self.judge_write(&old, &note, form, worker);
+                    let old = VersionRecord { version, values: instrumentation.values(table, rest) };
+                    self.judge_write(&old, &record, judge);
                 }
                 // Outside a loop, only the first row reaches a variable.
-                if place == 0 || prepared.is_loop {
-                    self.note_read(note, slot, form, scratch);
+                let watch = judge.tracking.reads.iter().find(|watch| watch.slot == slot);
+                if let Some(watch) = watch.filter(|_| place == 0 || prepared.is_loop) {
+                    let row = self.marked(&watch.table, &record.values, record.version);
+                    response.sightings.push(Sighting::new(slot, place, record.version.row(), row));
                 }
             }
         }
     }
 
-    /// Takes the notes that MySQL has gathered, and returns the count that it would have given if
-    /// the new version had not made a change of every write.
-    pub(super) fn judge_gathered(
-        &mut self,
-        notes: &Value,
-        count: u64,
-        form: &Form,
-        plan: &Plan,
-        worker: &mut Interpreter,
-    ) -> u64 {
-        let mut unchanged = 0;
-        let (columns, width) = self.shape(plan, form.tracking.writes[0].slot);
-        let cells = notes.to_text(Dialect::Mysql).split_terminator(',').map(Value::from).collect_vec();
-        let notes = cells.chunks_exact(Note::HEAD + columns.len());
-        for (old, new) in notes.filter_map(|cells| Note::new(cells, columns, width)).tuples() {
-            self.judge_write(&old, &new, form, worker);
-            unchanged += u64::from(old.values == new.values);
+    /// Takes the version records that MySQL has gathered, two for each row.
+    pub(super) fn judge_gathered(&mut self, records: &Value, judge: &mut Judge) {
+        let (instrumentation, table) = (self.instrumentation(), judge.table(judge.tracking.writes[0].slot));
+        let cells = records.to_text(Dialect::Mysql).split_terminator(',').map(Value::from).collect_vec();
+        let records = cells.chunks_exact(instrumentation.record_length(table));
+        for (old, new) in records.filter_map(|cells| instrumentation.decode(table, cells)).tuples() {
+            self.judge_write(&old, &new, judge);
         }
-        let counts_changed = self.sandbox.experiment.settings(self.database).counts_changed_rows;
-        count - unchanged * (u64::from(counts_changed) + u64::from(matches!(plan.root, Query::Insert(_))))
     }
 
-    /// The columns in a slot's notes, and the width of its table.
-    fn shape(&self, plan: &Plan, slot: Slot) -> (&'s BTreeSet<ColumnId>, usize) {
-        let table = plan.slots[slot].expect("only tables have notes");
-        let width = self.sandbox.experiment.settings(self.database).catalog.tables[table].columns.len();
-        (&self.sandbox.instrumentation[self.database].columns[table], width)
+    fn instrumentation(&self) -> &'s Instrumentation<'s> {
+        &self.sandbox.instrumentation[self.database]
     }
 
-    fn note_read(&self, Note { version, mut values }: Note, slot: Slot, form: &Form, scratch: &mut Response) {
-        let watches = &form.tracking.reads;
-        let Some(last) =
-            watches.iter().filter(|watch| watch.slot == slot).map(|watch| watch.tracked.cell).max()
-        else {
-            return;
-        };
-        values.resize(last + 1, Value::Int(self.history().mark(version).into()));
-        scratch.reads.note(watches, slot, version.row(), &values);
+    /// A row as the rule takes it, with the mark of its version where the model keeps its lineage.
+    fn marked(&self, table: &TrackedTable, values: &[Value], version: Version) -> Row {
+        let mark = Value::Int(self.history().mark(version).into());
+        values.iter().cloned().chain(std::iter::repeat_n(mark, table.cells.len())).collect()
     }
 
-    fn judge_write(&mut self, old: &Note, new: &Note, form: &Form, worker: &mut Interpreter) {
-        let (site, mut history) = (&form.tracking.writes[0], self.history());
-        let marks = [old.version, old.version.next()].map(|version| history.mark(version));
-        let update = Update {
-            slot: site.slot,
-            id: old.version.row(),
-            old: &old.values,
-            place: self.uncommitted.len(),
-            from: &[],
-        };
-        let columns = worker.reads().update_marked(site, self.database, &update, &new.values, marks);
-        self.uncommitted.push(Write { replaced: old.version, columns });
+    fn judge_write(&mut self, old: &VersionRecord, new: &VersionRecord, judge: &mut Judge) {
+        let (site, replaced) = (&judge.tracking.writes[0], old.version);
+        let makes_version = self.sandbox.kind() != Kind::Mysql || old.values != new.values;
+        let old = self.marked(&site.table, &old.values, replaced);
+        let new =
+            self.marked(&site.table, &new.values, if makes_version { replaced.next() } else { replaced });
+        let place = self.uncommitted.len();
+        let update = &Update { slot: site.slot, id: replaced.row(), old: &old, place, from: &[] };
+        let write = lineage::Write { writer: judge.writer, site, update, new: &new, inline_reads: &[] };
+        let descents = judge.reads.judge(&write);
+        judge.reads.updated(judge.writer.at, site, update, &new, &descents);
+        if judge.reads.has_unseen_insertion && descents.iter().any(|(_, descent)| descent.is_stale()) {
+            self.history().has_doubtful_write = true;
+        }
+        let descents = descents.iter().map(|(column, descent)| {
+            let cell = |row: &Row| row[site.table.width() + site.table.cells_of(*column).next()?.0].as_int();
+            (*column, descent.map(|read| cell(read).expect("a row that was read has a mark") as u32))
+        });
+        let (table, descents) = (site.table.clone(), descents.collect());
+        self.uncommitted.push(Write { replaced, makes_version, table, site: site.number, descents });
     }
 }

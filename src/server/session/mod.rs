@@ -14,12 +14,14 @@ use super::history::{History, Write};
 use super::sql::instrumentation::{MYSQL_END, MYSQL_START};
 use super::sql::{Prepared, Values, as_typed};
 use super::{Answer, Connection, Error, Kind, Result, Sandbox};
+use crate::handler::lineage::Writer;
 use crate::handler::program::Form;
 use crate::handler::{Environment, Interpreter, Response};
 use crate::model::TransactionStatus;
 use crate::plan::{Command, Plan};
 use crate::script::SessionLock;
 use crate::sql::{Condition, SqlError, Value};
+use judge::Judge;
 
 pub struct Session<'s> {
     sandbox: &'s Sandbox<'s>,
@@ -199,7 +201,16 @@ impl<'s> Session<'s> {
         match &form.command {
             Command::Data(plan) => {
                 self.sandbox.set_clock(&mut *self.connection, *now)?;
-                self.data(prepared(self.sandbox, *kind, handler), form, plan, handler, values)
+                let (prepared, programs) =
+                    (prepared(self.sandbox, *kind, handler), &self.sandbox.experiment.programs);
+                let (at, reads) = handler.position(&programs[*kind]);
+                let judge = Judge {
+                    writer: Writer { programs, at, now: *now },
+                    reads,
+                    tracking: &form.tracking,
+                    plan,
+                };
+                self.data(prepared, judge, values)
             }
             Command::Opaque(command) => {
                 self.opaque(prepared(self.sandbox, *kind, handler), command, handler, values)
@@ -210,16 +221,9 @@ impl<'s> Session<'s> {
         }
     }
 
-    fn data(
-        &mut self,
-        prepared: &Prepared,
-        form: &Form,
-        plan: &Plan,
-        handler: &mut Interpreter,
-        values: &[Value],
-    ) -> Result<Response> {
-        let kind = self.sandbox.kind();
-        let is_instrumented = !self.sandbox.instrumentation.is_empty() && !form.tracking.writes.is_empty();
+    fn data(&mut self, prepared: &Prepared, mut judge: Judge, values: &[Value]) -> Result<Response> {
+        let (kind, plan) = (self.sandbox.kind(), judge.plan);
+        let is_instrumented = !self.sandbox.instrumentation.is_empty() && !judge.tracking.writes.is_empty();
         // Several statements in one round trip cannot have bound values.
         let gathers = is_instrumented && kind == Kind::Mysql;
         let (mut text, bound) = prepared.template.fill(values, kind, !gathers);
@@ -231,11 +235,14 @@ impl<'s> Session<'s> {
         self.count_named_locks(prepared, &rows);
 
         let mut response = Response::default();
-        response.reply.count = count;
+        response.reply.count = count - u64::from(gathers);
         if gathers {
-            response.reply.count = self.judge_gathered(&rows.remove(0)[0], count - 1, form, plan, handler);
+            self.judge_gathered(&rows.remove(0)[0], &mut judge);
         } else if !prepared.recorded.is_empty() {
-            self.judge_returned(&rows, prepared, form, plan, handler, &mut response);
+            self.judge_returned(&rows, prepared, &mut judge, &mut response);
+        }
+        if response.reply.count > 0 {
+            judge.allow_for_insertions();
         }
         for row in rows {
             let typed = row

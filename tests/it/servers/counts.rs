@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Db, on, results, shipped};
 use crate::cli::{COUNTER, Folder};
+use crate::stale_writes::PROBES;
 
 fn column(results: &[Value], field: &str) -> Value {
     results.iter().map(|result| result[field].clone()).collect()
@@ -105,6 +106,30 @@ fn an_upsert_after_a_join_loses_an_update(db: Db) {
         if db == Db::Sqlite { "NULL" } else { "B'1'" }
     ));
     assert_eq!(db.results(&folder, "run a.toml -w 3 -s naive")[0]["lost_updates"], 2);
+}
+
+on!(each_probe_has_its_count_or_none: sqlite, postgres, mysql);
+fn each_probe_has_its_count_or_none(db: Db) {
+    let probes = PROBES.iter().filter(|probe| db != Db::Sqlite || probe.model.is_none());
+    let probes = probes.filter(|probe| probe.model.is_none_or(|model| model == db.model())).collect_vec();
+    let mut counted = 0;
+    for probe in &probes {
+        let result = &db.results(&Folder::with(&probe.scenario(db.model())), "run a.toml --speed 4")[0];
+        let count = result["lost_updates"].as_u64();
+        assert!(
+            result["failed"] == 0 && count.is_none_or(|count| count == probe.lost),
+            "{probe:?}: {result}"
+        );
+        counted += usize::from(count.is_some());
+    }
+    assert!(counted * 3 > probes.len() * 2, "only {counted} of {} were counted", probes.len());
+}
+
+on!(counting_makes_no_version_of_an_update_that_changes_nothing: mysql);
+fn counting_makes_no_version_of_an_update_that_changes_nothing(db: Db) {
+    let folder = Folder::with(include_str!("../../data/verdicts/db_hides_noop_update.toml"));
+    let result = &db.results(&folder, "run a.toml")[0];
+    assert_eq!((&result["lost_updates"], &result["violations"]), (&json!(1), &json!(["lost_update", "two"])));
 }
 
 on!(a_series_has_the_same_numbers_everywhere: sqlite, postgres, mysql);

@@ -6,6 +6,7 @@
 //! a write also the values that it replaced, in the same round trip and under the locks that it takes anyway.
 
 mod hide;
+mod record;
 
 pub use hide::hide;
 
@@ -54,11 +55,13 @@ impl<'a> Instrumentation<'a> {
     ) -> Self {
         let mut columns = vec![BTreeSet::new(); catalog.tables.len()];
         for (tracking, plan) in forms.filter_map(|form| Some((&form.tracking, form.command.plan()?))) {
-            for site in plan.update_sites() {
-                if let Some(write) = tracking.writes.iter().find(|write| write.slot == site.target.slot) {
-                    let assigned = site.assignments.iter().map(|set| set.column);
-                    columns[site.target.table].extend(assigned.chain(write.key.iter().copied()));
-                }
+            let read = tracking.reads.iter().map(|watch| (watch.slot, &watch.table, &watch.columns));
+            for (slot, tracked, used) in
+                read.chain(tracking.writes.iter().map(|site| (site.slot, &site.table, &site.needed)))
+            {
+                let table = plan.slots[slot].expect("only tables are tracked");
+                columns[table]
+                    .extend(used.iter().chain(&tracked.watched).chain(tracked.keys.iter().flatten()));
             }
         }
         Self { kind, database, catalog, columns }
@@ -74,7 +77,12 @@ impl<'a> Instrumentation<'a> {
         };
         let before = self.columns[table].iter().filter(|_| self.kind != Kind::Mysql).map(|&column| {
             let is_integer = matches!(self.catalog.tables[table].columns[column].ty, Type::Int(_));
-            format!("{BEFORE}{column} {}", if is_integer { "bigint" } else { "text" })
+            let ty = match self.kind {
+                Kind::Sqlite => "blob",
+                _ if is_integer => "bigint",
+                _ => "text",
+            };
+            format!("{BEFORE}{column} {ty}")
         });
         [format!("{ROW} {row}"), format!("{VERSION} bigint NOT NULL DEFAULT 0")]
             .into_iter()
@@ -147,7 +155,7 @@ impl<'a> Instrumentation<'a> {
             if is_joined || !read.is_empty() {
                 return None;
             }
-            self.gather(assignments?, plan, target.table, &name);
+            self.gather(assignments?, target.table, &name);
             return Some(read);
         }
         let returning = returning.get_or_insert_default();
@@ -192,44 +200,15 @@ impl<'a> Instrumentation<'a> {
         table.primary_columns().is_some_and(|key| key.into_iter().all(is_grouped))
     }
 
-    fn gather(&self, assignments: &mut Vec<Assignment>, plan: &Plan, table: TableId, name: &str) {
+    /// InnoDB skips an update that changes nothing, and later reads can tell. So the version stays as it is then.
+    fn gather(&self, assignments: &mut Vec<Assignment>, table: TableId, name: &str) {
         let record = format!("concat_ws(',', {}, '')", self.record(table, name).format(", "));
         assignments
             .insert(0, assign(ROW, format!("if(length(@racelab_before := {record}) > 0, {name}.{ROW}, 0)")));
-        // The new version must not set off `ON UPDATE` where the user's own write would not.
-        for (id, column) in self.catalog.tables[table].columns.iter().enumerate() {
-            let is_assigned =
-                plan.update_sites().flat_map(|site| site.assignments).any(|set| set.column == id);
-            if let (Some(_), Type::Timestamp { precision, .. }, false) =
-                (&column.on_update, &column.ty, is_assigned)
-            {
-                let (column, digits) = (self.quoted(&column.name), precision.unwrap_or(0));
-                let value =
-                    format!("if(hex(@racelab_before) = hex({record}), {name}.{column}, now({digits}))");
-                assignments.push(assign(&column, value));
-            }
-        }
         let gathered = format!("@racelab_records := concat(@racelab_records, @racelab_before, {record})");
-        assignments.push(assign(VERSION, format!("{name}.{VERSION} + sign(length({gathered}))")));
-    }
-
-    /// The cells of the version record of the row that goes by `name`.
-    fn record(&self, table: TableId, name: &str) -> impl Iterator<Item = String> {
-        let values = self.columns[table].iter().map(move |&column| self.value(table, column, name));
-        [ROW, VERSION].map(|column| format!("{name}.{column}")).into_iter().chain(values)
-    }
-
-    /// Values are only compared, so any exact form will do. On MySQL the form must hold no comma.
-    fn value(&self, table: TableId, column: ColumnId, name: &str) -> String {
-        let column = &self.catalog.tables[table].columns[column];
-        let value = format!("{name}.{}", self.quoted(&column.name));
-        match (self.kind, &column.ty) {
-            (Kind::Mysql, Type::Float { .. }) => format!("ifnull(hex(CAST({value} + 0 AS BINARY)), '-')"),
-            (Kind::Mysql, _) => format!("ifnull(hex(CAST({value} AS BINARY)), '-')"),
-            (_, Type::Int(_)) => value,
-            (Kind::Postgres, _) => format!("{value}::text"),
-            (Kind::Sqlite, _) => format!("quote({value})"),
-        }
+        let is_changed = format!("hex(@racelab_before) <> hex({record})");
+        assignments
+            .push(assign(VERSION, format!("{name}.{VERSION} + sign(length({gathered})) * ({is_changed})")));
     }
 
     fn quoted(&self, name: &str) -> String {
