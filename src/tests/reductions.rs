@@ -47,6 +47,17 @@ const ON_TABLES: &[&str] = &[
     "SLEEP 1ms;",
 ];
 
+/// For a `tag` whose `n` is unique, so that one row's write is several steps.
+const ON_TWO_KEYS: &[&str] = &[
+    "INSERT INTO tag VALUES (?, ?);",
+    "INSERT INTO tag VALUES (?, 1) ON CONFLICT (id) DO UPDATE SET n = tag.n + 1;",
+    "UPDATE tag SET n = ? + 1 WHERE id = 2;",
+    "UPDATE tag SET n = 3 WHERE n = 1;",
+    "DELETE FROM tag WHERE id = ?;",
+    "DELETE FROM tag WHERE n = ?;",
+    "UPDATE item SET n = n * 3 WHERE id = ?;",
+];
+
 const ACROSS_SERVICES: &[&str] = &[
     "SEND note(k = ?, m = :n);",
     "SEND late(k = ?);",
@@ -171,6 +182,16 @@ fn config(cases: u32) -> ProptestConfig {
     }
 }
 
+fn with_two_keys() -> impl Strategy<Value = String> {
+    scenario(ON_TWO_KEYS.to_vec(), &[""]).prop_map(|text| {
+        let text = text.replace("NOT NULL); INSERT INTO tag", "NOT NULL UNIQUE); INSERT INTO tag");
+        match text.contains("'mysql'") {
+            true => text.replace("ON CONFLICT (id) DO UPDATE SET", "ON DUPLICATE KEY UPDATE"),
+            false => text,
+        }
+    })
+}
+
 fn with_services() -> impl Strategy<Value = String> {
     const FAULTS: &[&str] = &[
         "",
@@ -223,6 +244,11 @@ proptest! {
 
     #[test]
     fn on_whole_tables(text in scenario([ON_ROWS, ON_TABLES].concat(), &["", "", "strategy.naive.admit = 2", "invariant.small = { at = 'always', assert = '(SELECT sum(n) FROM item) <> 12' }"])) {
+        agree(&text, true)?;
+    }
+
+    #[test]
+    fn on_a_table_with_two_keys(text in with_two_keys()) {
         agree(&text, true)?;
     }
 
