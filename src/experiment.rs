@@ -18,7 +18,7 @@ use crate::limits;
 use crate::model::{Settings, Setup, Storage};
 use crate::plan::{Chosen, Command, Optimizer, Plan, Variant};
 use crate::scenario::{Base, Overrides, Scenario, ScenarioFile, SetupStatement, Strategy, Trigger};
-use crate::schema::Catalog;
+use crate::schema::{Catalog, TableId};
 use crate::script::{Block, Control};
 use crate::source::Diagnostic;
 use crate::sql::expr::{Expr, Special};
@@ -90,7 +90,8 @@ impl Experiment {
             ));
             return Err(error.help("races show with two or three: set `[check] workers`, and leave out `-w`"));
         }
-        let is_allowed = strategy.allow.iter().any(|finding| finding == LOST_UPDATE);
+        // Without invariants, a lost update that is allowed still has to excuse the outcome that it causes.
+        let is_allowed = strategy.allows(LOST_UPDATE) && !scenario.invariants.is_empty();
         Self::prepare_for(
             scenario,
             strategy,
@@ -269,6 +270,15 @@ impl Experiment {
     pub fn controls_admission(&self, request: usize) -> bool {
         (self.strategy.admit.is_some() || matches!(self.strategy.base, Base::Queue { .. }))
             && self.scenario.requests[request].trigger == Trigger::Load
+    }
+
+    /// Every table, under the name that invariants know it by, with its database.
+    pub fn named_tables(&self) -> impl Iterator<Item = (String, usize, TableId)> {
+        self.scenario.databases.iter().enumerate().flat_map(|(id, database)| {
+            let tables = self.settings(id).catalog.tables.iter().enumerate();
+            let prefix = if id == 0 { String::new() } else { format!("{}.", database.name) };
+            tables.map(move |(table, layout)| (format!("{prefix}{}", layout.name), id, table))
+        })
     }
 
     pub fn settings(&self, database: usize) -> &Settings {

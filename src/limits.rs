@@ -68,6 +68,12 @@ pub const TIMELINE_STEPS: usize = 20_000;
 /// Workers of one `check`, `replay` or `play`.
 pub const STEPWISE_WORKERS: usize = 250;
 
+/// Requests that `check` runs one at a time to reach a state where a guard turns.
+pub const REQUESTS_BEFORE_A_START: usize = 1_200;
+
+/// Requests of one run whose serial orders it is compared with. Past it, `check` says `unknown`.
+pub const SERIAL_REQUESTS: usize = 500;
+
 /// Steps in one path of a search. Past it, the verdict is `unknown`.
 pub const SEARCH_DEPTH: usize = 50_000;
 

@@ -13,13 +13,24 @@ pub struct Candidate {
     /// Why it is not the first.
     pub reason: Option<String>,
     pub check: CheckResult,
-    /// Only the safe are loaded.
+    /// Only those against which the search found nothing are loaded.
     pub load: Option<RunResult>,
+}
+
+impl Candidate {
+    /// Whether it came through the load, and only the search's `unknown` keeps it from a rank.
+    pub fn is_undecided(&self) -> bool {
+        self.check.verdict == Verdict::Unknown
+            && self.load.as_ref().is_some_and(|run| run.verdict == Verdict::Ok)
+    }
 }
 
 /// The best first, and those without a rank last. Of several that tie, the lowest p99 goes first.
 pub fn advise(checks: Vec<CheckResult>, loads: &[RunResult], metric: Metric) -> Vec<Candidate> {
-    let mut left = loads.to_vec();
+    let is_safe = |run: &&RunResult| {
+        checks.iter().any(|check| check.strategy == run.strategy && check.verdict == Verdict::Safe)
+    };
+    let mut left = loads.iter().filter(is_safe).cloned().collect_vec();
     let ranking = std::iter::from_fn(|| {
         let leaders = metric.leaders(&left).into_iter();
         let next = leaders.min_by(|one, other| one.latency_s.p99.total_cmp(&other.latency_s.p99))?.clone();
@@ -34,6 +45,12 @@ pub fn advise(checks: Vec<CheckResult>, loads: &[RunResult], metric: Metric) -> 
         let reason = match place {
             Some(0) => None,
             Some(place) => Some(why_behind(&ranking[place], &ranking[0], metric)),
+            None if check.verdict == Verdict::Unknown
+                && let Some(run) = &load
+                && run.verdict == Verdict::Ok =>
+            {
+                Some(why_undecided(run, ranking.first(), metric))
+            }
             None => Some(why_out(&check, load.as_ref())),
         };
         Candidate {
@@ -72,6 +89,16 @@ fn why_behind(run: &RunResult, winner: &RunResult, metric: Metric) -> String {
     format!("It is safe, but behind {best} in {metric}{}.", cause.unwrap_or_default())
 }
 
+fn why_undecided(run: &RunResult, winner: Option<&RunResult>, metric: Metric) -> String {
+    let prospect = match winner {
+        Some(winner) if !metric.prefers(run, winner) => {
+            format!("It is not ahead of {} in {metric}.", winner.strategy)
+        }
+        _ => "A longer search may show it to be the one to use.".to_owned(),
+    };
+    format!("The search could not tell whether it is safe, and nothing broke under load. {prospect}")
+}
+
 fn why_out(check: &CheckResult, load: Option<&RunResult>) -> String {
     let (verdict, violations) =
         load.map_or((check.verdict, &check.violations), |run| (run.verdict, &run.violations));
@@ -81,6 +108,13 @@ fn why_out(check: &CheckResult, load: Option<&RunResult>) -> String {
             format!("It breaks in at least one interleaving ({violations}).")
         }
         (Verdict::Broken, None) => format!("It breaks ({violations})."),
+        (Verdict::Broken, Some(_)) if check.verdict == Verdict::Unknown => {
+            format!("It breaks under load ({violations}).")
+        }
+        (Verdict::Starved, _) if check.verdict == Verdict::Unknown => "It starves under load.".to_owned(),
+        (_, None) if let Some(effect) = &check.repeated_effect => {
+            format!("Its retries can repeat '{effect}' for one request.")
+        }
         (Verdict::Broken, Some(_)) => {
             format!("It is safe in the scope, but breaks under load ({violations}).")
         }

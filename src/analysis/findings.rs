@@ -37,6 +37,10 @@ impl Finding {
 pub struct Findings(BTreeMap<String, (Finding, u64)>);
 
 impl Findings {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn has(&self, violation: &str) -> bool {
         self.0.contains_key(violation)
     }

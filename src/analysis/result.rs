@@ -124,16 +124,29 @@ pub struct CheckResult {
     pub schedule: Option<String>,
     pub isolation: String,
     pub scope: String,
+    /// What a `safe` depends on, such as "retries on deadlock_detected".
+    pub rests_on: Vec<String>,
+    /// An effect that the retries of a request which ends `ok` can repeat.
+    #[serde(skip)]
+    pub(crate) repeated_effect: Option<String>,
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
     /// A line that the load reaches and the search does not.
     #[serde(skip)]
     pub(crate) unexplored: Option<Span>,
+    /// The guards that no run has made turn.
+    #[serde(skip)]
+    pub(crate) missed_guards: Vec<Span>,
     #[serde(skip)]
     pub(crate) counterexample: Option<ReplayResult>,
 }
 
 impl CheckResult {
+    /// Whether the search has found nothing against the strategy.
+    pub(crate) fn may_be_sound(&self) -> bool {
+        matches!(self.verdict, Verdict::Safe | Verdict::Unknown) && self.repeated_effect.is_none()
+    }
+
     pub(crate) fn set_counterexample(&mut self, run: ReplayResult) {
         self.anomaly = run.anomaly.as_ref().map(|anomaly| anomaly.name);
         self.schedule = Some(run.schedule.clone());

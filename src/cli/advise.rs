@@ -10,7 +10,7 @@ use super::flags::{Shared, word};
 use super::input::Input;
 use super::interrupt;
 use super::job::Job;
-use crate::analysis::{self, Candidate, Metric, RunResult, Verdict};
+use crate::analysis::{self, Candidate, Metric, RunResult};
 use crate::experiment;
 use crate::report::{self, Report};
 use crate::scenario::{Overrides, Scenario};
@@ -56,7 +56,7 @@ impl Advise {
         self.shared.emit(&report, Some(&input.scenario))?;
         Ok(match winner {
             Some(_) => Exit::Done,
-            None if candidates.iter().any(|fallen| fallen.check.verdict == Verdict::Unknown) => Exit::Unknown,
+            None if candidates.iter().any(Candidate::is_undecided) => Exit::Unknown,
             None => Exit::Failed,
         })
     }
@@ -72,9 +72,8 @@ impl Advise {
 
     fn candidates(&self, scenario: &Scenario) -> Result<Vec<Candidate>, Diagnostic> {
         let checks = check_all(scenario, &self.limits.options(self.shared.seed))?;
-        let is_safe =
-            |name: &str| checks.iter().any(|check| check.strategy == name && check.verdict == Verdict::Safe);
-        let loads = self.load(&narrowed(scenario, is_safe))?;
+        let is_open = |name: &str| checks.iter().any(|check| check.strategy == name && check.may_be_sound());
+        let loads = self.load(&narrowed(scenario, is_open))?;
         Ok(analysis::advise(checks, &loads, self.metric))
     }
 

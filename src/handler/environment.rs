@@ -26,6 +26,11 @@ pub trait Environment {
     /// Microseconds since 1970.
     fn now(&self) -> i64;
 
+    /// The time, for a script that asks for it outside SQL.
+    fn read_clock(&mut self) -> i64 {
+        self.now()
+    }
+
     fn pick(&mut self, draw: Draw) -> i64;
 
     /// Bits that no other call returns.
@@ -59,7 +64,7 @@ pub fn call(
     arguments: &[Value],
 ) -> Result<Value, SqlError> {
     let (low, high, skew) = match (function, arguments) {
-        (Special::Now | Special::Clock, _) => return Ok(Value::Timestamp(environment.now())),
+        (Special::Now | Special::Clock, _) => return Ok(Value::Timestamp(environment.read_clock())),
         (Special::Uuid, _) => {
             return Ok(Value::uuid(
                 uuid::Builder::from_random_bytes(environment.fresh_id().to_be_bytes()).into_uuid().as_u128(),

@@ -20,6 +20,11 @@ pub enum Holding {
 }
 
 impl Database<'_> {
+    /// The next value of each sequence.
+    pub fn sequences_mut(&mut self) -> &mut [i64] {
+        &mut self.storage.sequences
+    }
+
     pub fn has_snapshot(&self, session: SessionId) -> bool {
         self.sessions[session].transaction.snapshot.is_some()
     }

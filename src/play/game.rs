@@ -76,8 +76,11 @@ impl<'e> Game<'e> {
         let (position, hint) = self.present();
         let is_over = position.is_at_a_standstill();
         let allow = &position.world.experiment().strategy.allow;
-        let findings =
-            if is_over { position.clone().verdict() } else { position.findings.clone().except(allow) };
+        let findings = if is_over {
+            position.clone().judged().verdict()
+        } else {
+            position.findings.clone().except(allow)
+        };
         match (findings.is_empty(), is_over, hint) {
             (false, ..) => Status::Won(findings),
             (true, true, _) => Status::Lost,
@@ -162,7 +165,10 @@ impl<'e> Game<'e> {
     pub fn hint(&mut self) {
         self.remark = Some(match self.next_move() {
             Ok(entries) => {
-                format!("Hint: {}. Press f to make that move.", Schedule { entries, ..*self.schedule() })
+                format!(
+                    "Hint: {}. Press f to make that move.",
+                    Schedule { entries, dialect: self.schedule().dialect, ..Schedule::default() }
+                )
             }
             Err(why) => why.to_owned(),
         });

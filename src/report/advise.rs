@@ -29,6 +29,10 @@ pub fn report(
             report.blocks.push(Block::Heading(format!("Use {}", candidates[0].strategy)));
             report.blocks.extend(sql.blocks);
         }
+        None if candidates.iter().any(Candidate::is_undecided) => report.blocks.extend([
+            Block::Heading("No strategy has been shown to be safe yet".into()),
+            Block::Sentences("Raise the limits of the search, or name a smaller scope in `[check]`.".into()),
+        ]),
         None => report.blocks.extend(no_winner(scenario)),
     }
     report
@@ -42,7 +46,12 @@ fn table(candidates: &[Candidate], metric: Metric) -> Table {
     let table = Table::default()
         .numbers("rank", candidates.iter().map(rank))
         .words("strategy", candidates.iter().map(|candidate| &candidate.strategy))
-        .words("check", candidates.iter().map(|candidate| Cell::verdict(candidate.check.verdict, &[])))
+        .words(
+            "check",
+            candidates
+                .iter()
+                .map(|Candidate { check, .. }| check::qualified(check, Cell::verdict(check.verdict, &[]))),
+        )
         .words("load", loaded(&|run| Cell::verdict(run.verdict, &[])))
         .numbers("ok", loaded(&|run| run.ok.to_string().into()))
         .numbers("rejected", loaded(&|run| run.rejected.to_string().into()));

@@ -24,8 +24,15 @@ pub fn report(
         .words("anomaly", results.iter().map(|result| result.anomaly.unwrap_or_default()));
     report.blocks = vec![Block::Heading(format!("{}, {isolation}", heading(scenario))), Block::Table(table)];
     report.blocks.extend(scopes(results.iter()));
+    // The same remarks are made once, for all the strategies that they are about.
+    let mut alike = indexmap::IndexMap::<_, Vec<_>>::new();
     for result in results.iter().filter(|result| result.counterexample.is_none()) {
-        report.blocks.extend(remarks(result, sources));
+        let own = (result.verdict != Verdict::Safe).then_some(&result.strategy);
+        alike.entry((own, &result.notes)).or_default().push(result);
+    }
+    for results in alike.values() {
+        let strategy = results.iter().map(|result| &result.strategy).join(", ");
+        report.blocks.extend(remarks(&CheckResult { strategy, ..results[0].clone() }, sources));
     }
     for result in results {
         let Some(run) = &result.counterexample else { continue };
@@ -75,7 +82,18 @@ fn heading(scenario: &Scenario) -> String {
 }
 
 pub fn verdict(result: &CheckResult) -> Cell {
-    Cell::verdict(result.verdict, &result.violations.iter().map(String::as_str).collect_vec())
+    qualified(
+        result,
+        Cell::verdict(result.verdict, &result.violations.iter().map(String::as_str).collect_vec()),
+    )
+}
+
+/// A verdict's cell, with what the verdict rests on.
+pub fn qualified(result: &CheckResult, mut cell: Cell) -> Cell {
+    if !result.rests_on.is_empty() {
+        cell.text = format!("{} with {}", cell.text, result.rests_on.join(" and "));
+    }
+    cell
 }
 
 /// One sentence for each scope, naming the strategies only if they differ.
@@ -93,6 +111,8 @@ pub fn scopes<'a>(results: impl Iterator<Item = &'a CheckResult>) -> Vec<Block> 
 
 pub fn remarks(result: &CheckResult, sources: &Sources) -> Vec<Block> {
     let mut blocks = explanation(&result.strategy, &result.findings, &result.notes, sources);
-    blocks.extend(result.unexplored.map(|span| quoted_line(span, sources)));
+    blocks.extend(
+        result.unexplored.iter().chain(&result.missed_guards).map(|&span| quoted_line(span, sources)),
+    );
     blocks
 }

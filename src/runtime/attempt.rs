@@ -75,7 +75,7 @@ impl<B: Backend> Runtime<'_, B> {
             this.retries += u32::from(limit.is_some());
             this.state = if program.is_batched { State::Arrived } else { State::Ready };
             this.handler.restart(program);
-            return scheduler.observe(self, worker, Event::Retried);
+            return scheduler.observe(self, worker, Event::Retried(ending));
         }
         if !request.is_job() {
             self.ledger.request(&request.name, this.number, ending);

@@ -30,7 +30,7 @@ pub enum Event<'a> {
     /// Another worker has committed or lost the batch that it is in.
     BatchSettled,
     /// Its attempt has ended, and its request begins again.
-    Retried,
+    Retried(&'a Ending),
     /// Its request has ended.
     Ended(&'a Ending),
     /// Something that an invariant can see has changed.

@@ -15,6 +15,7 @@ mod attempt;
 mod event;
 mod faults;
 mod jobs;
+mod memo;
 mod statement;
 mod worker;
 
@@ -24,12 +25,14 @@ pub use admission::Gate;
 pub use event::{Answer, Event, Message};
 pub use faults::{Fault, Loss, Reach};
 pub use jobs::{LEAP, Round};
+pub use memo::Memo;
 pub use worker::{Connections, Label, State, Worker, WorkerId};
 
 use crate::analysis::{Finding, Ledger};
 use crate::backend::{Backend, Connection, Moment};
 use crate::experiment::Experiment;
 use crate::fingerprint::Unhashed;
+use crate::handler::program::ITERATION;
 use crate::handler::{Environment, Program};
 use crate::scenario::{Request, Trigger, When};
 use admission::Admission;
@@ -133,6 +136,14 @@ impl<'e, B: Backend> Runtime<'e, B> {
         for worker in 0..self.workers.len() {
             self.workers[worker].connections.clone().iter().for_each(|held| self.set_owner(held, worker));
         }
+    }
+
+    /// Adds a worker that has `requests` to make, the first of them being this `iteration`.
+    pub fn hire(&mut self, label: Label, iteration: u64, requests: u64) -> WorkerId {
+        let is_counted = self.experiment.programs[label.kind].needed_at_start[ITERATION];
+        let iteration = if is_counted { iteration - 1 } else { 0 };
+        self.workers.push(Worker { iteration, ..Worker::new(&self.experiment, label, requests) });
+        self.workers.len() - 1
     }
 
     /// Gives a message a worker, in the place of a `vacant` one if there is one.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Loss;
+use super::{Loss, Memo};
 use crate::analysis::Nanos;
 use crate::backend::Connection;
 use crate::experiment::Experiment;
@@ -32,7 +32,7 @@ pub struct Worker {
     pub state: State,
     /// The requests that it has yet to begin, and those that it has begun.
     pub requests_left: u64,
-    pub(super) iteration: u64,
+    pub iteration: u64,
     pub retries: u32,
     pub handler: Interpreter,
     pub connections: Connections,
@@ -50,6 +50,7 @@ pub struct Worker {
     pub(super) loss: Option<Loss>,
     /// The answer to a statement whose commit has been put off.
     pub response: Option<Box<Response>>,
+    pub memo: Option<Box<Memo>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -116,6 +117,7 @@ impl Worker {
             partitioned_until: None,
             loss: None,
             response: None,
+            memo: None,
         };
         worker.await_next_request(experiment);
         worker

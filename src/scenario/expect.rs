@@ -26,6 +26,10 @@ pub enum Wanted {
 }
 
 impl Expectation {
+    pub fn is_empty(&self) -> bool {
+        matches!(&self.wanted, Wanted::Table(fields) if fields.is_empty())
+    }
+
     /// Whether a strategy's table says anything that only a search can answer.
     pub fn needs_check(&self) -> bool {
         matches!(&self.wanted, Wanted::Table(fields) if fields.iter().any(|field| field.key.starts_with("check")))

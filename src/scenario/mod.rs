@@ -134,6 +134,10 @@ pub struct Load {
 pub struct Scope {
     pub workers: usize,
     pub repeat: u64,
+    /// Whether `[check]` or a flag gives the workers or the repeats, so that `check` picks no scope itself.
+    pub is_pinned: bool,
+    /// Whether `[load]` says how many workers there are.
+    pub has_stated_workers: bool,
     pub faults: u32,
     pub ticks: u32,
     pub retries: Option<u32>,

@@ -72,6 +72,10 @@ pub enum Backoff {
 }
 
 impl Strategy {
+    pub fn allows(&self, violation: &str) -> bool {
+        self.allow.iter().any(|allowed| allowed == violation)
+    }
+
     /// How many requests may share one transaction.
     pub fn batch_size(&self) -> usize {
         if let Base::Queue { batch } = self.base { batch } else { 1 }

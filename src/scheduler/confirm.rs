@@ -4,10 +4,10 @@ use std::thread;
 
 use itertools::Itertools;
 
-use super::Progress;
 use super::replay::Replay;
 use super::schedule::{Entry, Mark, Schedule};
-use super::stepwise::{Rules, World};
+use super::stepwise::World;
+use super::{Progress, heading};
 use crate::analysis::{Confirmation, ReplayResult, Step, StepOutcome};
 use crate::backend::Lockstep;
 use crate::experiment::Experiment;
@@ -22,7 +22,7 @@ pub fn run(
     seed: u64,
     progress: &Progress,
 ) -> Result<Confirmation> {
-    let rules = Rules::new(experiment);
+    let rules = heading::read(experiment, schedule)?;
     let on_model = Replay::whole(&rules, schedule, seed)?;
     let (taken, model) = (on_model.taken.clone(), on_model.conclude());
     if let Some(why) = obstacle(experiment, &model.steps) {

@@ -6,9 +6,12 @@
 pub mod calibrate;
 pub mod check;
 pub mod confirm;
+mod heading;
+pub mod ladder;
 pub mod live;
 pub mod replay;
 pub mod schedule;
+pub mod serial;
 pub mod sim;
 pub mod stepwise;
 pub mod threads;

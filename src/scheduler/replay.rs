@@ -6,8 +6,11 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use super::schedule::{DRAW, Entry, Mark, Schedule};
+use super::heading;
+use super::schedule::{DRAW, DURATION, Entry, Mark, Schedule};
+use super::serial::Yardstick;
 use super::stepwise::{Chooser, Move, Report, Rules, Trace, World};
+use crate::analysis::outcome::NOT_SERIALIZABLE;
 use crate::analysis::{self, Findings, ReplayResult, Step, Verdict};
 use crate::backend::{Backend, Cluster};
 use crate::experiment::Experiment;
@@ -15,7 +18,6 @@ use crate::handler::{Draw, Environment, RandomSource};
 use crate::limits;
 use crate::runtime::{Label, State, Worker, WorkerId};
 use crate::scenario::{Scenario, When};
-use crate::schema::TableId;
 use crate::source::Diagnostic;
 use crate::sql::{Value, same_name};
 
@@ -27,7 +29,7 @@ pub fn run(experiment: &Experiment, schedule: &Schedule, seed: u64) -> Result<Re
     if schedule.plan_variant >= experiment.chosen.variants {
         return Err(Diagnostic::new(format!("these statements have no plan {}", schedule.plan_variant + 1)));
     }
-    let result = Replay::whole(&Rules::new(experiment), schedule, seed)?.conclude();
+    let result = Replay::whole(&heading::read(experiment, schedule)?, schedule, seed)?.judged().conclude();
     analysis::refuse_past_limits(&result.findings).map(|()| result)
 }
 
@@ -60,6 +62,12 @@ impl<'e> Replay<'e> {
         replay.follow(schedule)?;
         replay.finish();
         Ok(replay)
+    }
+
+    /// Holds a run that has ended against the serial orders of its requests.
+    pub fn judged(mut self) -> Self {
+        Yardstick::new(self.world.rules.0).judge(&mut self.world, &mut self.findings, true);
+        self
     }
 
     /// Lets the workers finish in order, until none can move or they only go round in circles.
@@ -125,7 +133,12 @@ impl<'e, B: Backend> Replay<'e, B> {
         findings.extend(world.broken(When::Always));
         let Scenario { plan_variant, dialect, .. } = world.experiment().scenario;
         Self {
-            taken: Schedule { plan_variant, entries: Vec::new(), dialect },
+            taken: Schedule {
+                plan_variant,
+                heading: heading::write(world.rules.0),
+                entries: Vec::new(),
+                dialect,
+            },
             trace: keeps_timeline.then(|| Trace::new(world.broken(When::End))),
             world,
             findings,
@@ -285,10 +298,14 @@ impl<'e, B: Backend> Replay<'e, B> {
 
     fn step(&mut self, step: Move, values: &[(String, Value)]) -> Result<(), Diagnostic> {
         let (draws, inputs): (Vec<_>, Vec<_>) = values.iter().cloned().partition(|(name, _)| name == DRAW);
-        let draws = draws.into_iter().map(|(_, value)| value).collect();
+        let (durations, inputs): (Vec<_>, Vec<_>) =
+            inputs.into_iter().partition(|(name, _)| name == DURATION);
+        let [draws, durations] =
+            [draws, durations].map(|given| given.into_iter().map(|(_, value)| value).collect());
         let mut reader = Reader {
             inputs,
             draws,
+            durations,
             chosen: std::mem::take(&mut self.chosen),
             purge_lags: self.purge_lags,
             random: self.random.clone(),
@@ -301,6 +318,7 @@ impl<'e, B: Backend> Replay<'e, B> {
             (_, Some((name, _)), _) => Err(Diagnostic::new(format!("this step sets no input `{name}`"))
                 .help("an input is given on the first step of its request")),
             (_, _, false) => Err(Diagnostic::new("this step does not draw that many numbers")),
+            _ if !reader.durations.is_empty() => Err(Diagnostic::new("no more time can pass in this step")),
             _ if report.is_void => Err(Diagnostic::new("that fault cannot strike this step")),
             _ => Ok(()),
         }
@@ -314,10 +332,20 @@ impl<'e, B: Backend> Replay<'e, B> {
                 Entry { marks: mark.into_iter().collect(), ..Entry::new(self.world.runtime.name_of(worker)) }
             }
         };
-        let mut recorder =
-            Recorder { chooser, values: Vec::new(), has_drawn: false, chosen: Vec::new(), purge_lags: false };
+        let mut recorder = Recorder {
+            chooser,
+            values: Vec::new(),
+            has_drawn: false,
+            chosen: Vec::new(),
+            purge_lags: false,
+            durations: Vec::new(),
+        };
         let report = self.world.step(step, &mut recorder, self.trace.as_mut());
         entry.values = recorder.values;
+        while recorder.durations.pop_if(|(_, is_usual)| *is_usual).is_some() {}
+        entry
+            .values
+            .extend(recorder.durations.iter().map(|&(micros, _)| (DURATION.to_owned(), micros.into())));
         entry.marks.extend(
             (report.could_pause && matches!(step, Move::Worker { part: true, .. })).then_some(Mark::Part),
         );
@@ -343,12 +371,16 @@ impl<'e, B: Backend> Replay<'e, B> {
         } else {
             self.world.judge_end(&mut findings);
         }
-        findings.except(&self.world.experiment().strategy.allow)
+        let mut findings = findings.except(&self.world.experiment().strategy.allow);
+        if findings.len() > 1 {
+            findings.retain(|finding| finding.violation != NOT_SERIALIZABLE);
+        }
+        findings
     }
 
     /// Each table's name, with its committed rows.
     pub fn tables(&mut self) -> IndexMap<String, Vec<Vec<Value>>> {
-        let rows = named_tables(self.world.experiment()).map(|(name, database, table)| {
+        let rows = self.world.experiment().named_tables().map(|(name, database, table)| {
             let rows = self.world.runtime.backend.committed_rows(database, table);
             (name, rows.iter().map(|row| row.to_vec()).collect())
         });
@@ -357,13 +389,16 @@ impl<'e, B: Backend> Replay<'e, B> {
 
     pub fn conclude(mut self) -> ReplayResult {
         let (experiment, findings, tables) = (self.world.experiment(), self.verdict(), self.tables());
-        let columns = named_tables(experiment).map(|(name, database, table)| {
+        let columns = experiment.named_tables().map(|(name, database, table)| {
             let columns = &experiment.settings(database).catalog.tables[table].columns;
             (name, columns.iter().map(|column| column.name.clone()).collect())
         });
         let steps = self.trace.map(|trace| trace.blame(&findings)).unwrap_or_default();
         let is_plain = self.taken.entries.iter().all(|entry| entry.marks.is_empty())
             && !self.world.runtime.workers.iter().any(|worker| self.world.rules.is_message(worker));
+        let start = self.world.rules.0.rung.start.iter().map(|start| {
+            format!("Before step 1, {} ran one at a time.", start.describe(&experiment.scenario))
+        });
         ReplayResult {
             strategy: experiment.strategy.name.clone(),
             verdict: Verdict::of_run(&findings, self.starved),
@@ -373,7 +408,7 @@ impl<'e, B: Backend> Replay<'e, B> {
             schedule: self.taken.to_string(),
             is_serial: is_plain && steps.iter().map(|step| step.dependencies.attempt).dedup().all_unique(),
             anomaly: if findings.is_empty() { None } else { analysis::name_anomaly(&steps, &findings) },
-            notes: experiment.advice(&findings),
+            notes: start.chain(experiment.advice(&findings)).collect(),
             steps,
             findings,
             confirmation: None,
@@ -381,19 +416,11 @@ impl<'e, B: Backend> Replay<'e, B> {
     }
 }
 
-/// Every table, under the name that invariants know it by, with its database.
-fn named_tables(experiment: &Experiment) -> impl Iterator<Item = (String, usize, TableId)> {
-    experiment.scenario.databases.iter().enumerate().flat_map(|(id, database)| {
-        let tables = experiment.settings(id).catalog.tables.iter().enumerate();
-        let prefix = if id == 0 { String::new() } else { format!("{}.", database.name) };
-        tables.map(move |(table, layout)| (format!("{prefix}{}", layout.name), id, table))
-    })
-}
-
 /// Answers from one entry of a schedule, and where that is silent, by chance.
 struct Reader {
     inputs: Vec<(String, Value)>,
     draws: VecDeque<Value>,
+    durations: VecDeque<Value>,
     chosen: Vec<(Mark, Label)>,
     purge_lags: bool,
     random: RandomSource,
@@ -412,6 +439,14 @@ impl Chooser for Reader {
     fn input(&mut self, name: &str, value: Value) -> Value {
         let given = self.inputs.iter().position(|(other, _)| other == name);
         given.map_or(value, |place| self.inputs.remove(place).1)
+    }
+
+    fn duration(&mut self, usual: i64, [least, most]: [i64; 2]) -> i64 {
+        let Some(given) = self.durations.pop_front() else { return usual };
+        given.as_int().filter(|micros| (least..=most).contains(micros)).unwrap_or_else(|| {
+            self.error = Some(format!("from {least} to {most} microseconds can pass here, not {given}"));
+            usual
+        })
     }
 
     fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize {
@@ -434,6 +469,8 @@ struct Recorder<'a> {
     /// Each worker that was given a mark, and whether that was the usual choice.
     chosen: Vec<(Mark, Label, bool)>,
     purge_lags: bool,
+    /// Each duration, and whether it is the usual one.
+    durations: Vec<(i64, bool)>,
 }
 
 impl Chooser for Recorder<'_> {
@@ -450,6 +487,12 @@ impl Chooser for Recorder<'_> {
             self.values.push((name.to_owned(), chosen.clone()));
         }
         chosen
+    }
+
+    fn duration(&mut self, usual: i64, extremes: [i64; 2]) -> i64 {
+        let micros = self.chooser.duration(usual, extremes);
+        self.durations.push((micros, micros == usual));
+        micros
     }
 
     fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize {

@@ -18,12 +18,17 @@ use crate::sql::{Dialect, Value};
 /// The name under which a schedule gives the numbers that a script draws.
 pub const DRAW: &str = "random";
 
+/// The name under which it gives the microseconds that pass in a step, where that is a choice.
+pub const DURATION: &str = "@micros";
+
 const PLAN: &str = "plan=";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
     /// See [`Scenario::plan_variant`](crate::scenario::Scenario). The text counts from 1, and leaves the first out.
     pub plan_variant: usize,
+    /// The entries whose names begin with `@`, which give the scope and take no step.
+    pub heading: Vec<Entry>,
     pub entries: Vec<Entry>,
     pub dialect: Dialect,
 }
@@ -84,12 +89,15 @@ impl Schedule {
         let entries = parts
             .enumerate()
             .map(|(place, part)| Entry::parse(part, dialect).map_err(|error| in_entry(place, part, error)));
-        Ok(Self { plan_variant, entries: entries.try_collect()?, dialect })
+        let mut heading: Vec<Entry> = entries.try_collect()?;
+        let entries =
+            heading.split_off(heading.iter().take_while(|entry| entry.name.starts_with('@')).count());
+        Ok(Self { plan_variant, heading, entries, dialect })
     }
 
     /// An error about one of its entries.
     pub fn blame(&self, place: usize, error: Diagnostic) -> Diagnostic {
-        in_entry(place, &self.entries[place].text(self.dialect), error)
+        in_entry(self.heading.len() + place, &self.entries[place].text(self.dialect), error)
     }
 }
 
@@ -104,7 +112,7 @@ fn in_entry(place: usize, text: &str, error: Diagnostic) -> Diagnostic {
 impl Display for Schedule {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let plan = (self.plan_variant > 0).then(|| format!("{PLAN}{}", self.plan_variant + 1));
-        let entries = self.entries.iter().map(|entry| entry.text(self.dialect));
+        let entries = self.heading.iter().chain(&self.entries).map(|entry| entry.text(self.dialect));
         formatter.write_str(&plan.into_iter().chain(entries).join(","))
     }
 }

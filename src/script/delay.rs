@@ -37,6 +37,16 @@ impl Delay {
         }
     }
 
+    /// The shortest and the longest length. Of an open distribution, about one draw in 1,000 lies beyond each.
+    pub fn extremes(&self) -> [Duration; 2] {
+        match *self {
+            Self::Fixed(length) => [length; 2],
+            Self::Uniform(least, most) => [least, most],
+            Self::Exponential(mean) => [Duration::ZERO, mean * 7],
+            Self::Normal { mean, deviation } => [mean.saturating_sub(deviation * 3), mean + deviation * 3],
+        }
+    }
+
     /// A length in nanoseconds. It uses `libm`, so that a seed gives the same draws on every platform.
     #[inline]
     pub fn draw(&self, rng: &mut Xoshiro256PlusPlus) -> u64 {

@@ -4,3 +4,4 @@ mod conformance;
 mod fuzz;
 mod plain_search;
 mod reductions;
+mod serial_orders;

@@ -18,12 +18,13 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-const SETUP: &str =
+pub const SETUP: &str =
     "CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO item VALUES (1, 1), (2, 2), (3, 4);
-    CREATE TABLE tag (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO tag VALUES (2, 1);";
+    CREATE TABLE tag (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO tag VALUES (2, 1);
+    CREATE TABLE stamp (id INT PRIMARY KEY, at TIMESTAMP(6) NULL); INSERT INTO stamp VALUES (1, NULL);";
 
 /// `?` stands for a row's key.
-const ON_ROWS: &[&str] = &[
+pub const ON_ROWS: &[&str] = &[
     "SELECT n FROM item WHERE id = ?;",
     "SELECT n FROM item WHERE id = ? FOR UPDATE;",
     "SELECT n FROM item WHERE id = ? FOR UPDATE;",
@@ -35,7 +36,7 @@ const ON_ROWS: &[&str] = &[
     "UPDATE item SET n = n + 7 WHERE id = ? AND n < 4;",
 ];
 
-const ON_TABLES: &[&str] = &[
+pub const ON_TABLES: &[&str] = &[
     "SELECT sum(n) AS n FROM item;",
     "UPDATE item SET n = n + 1 WHERE n > 1;",
     "INSERT INTO tag VALUES (?, :n);",
@@ -84,6 +85,13 @@ const IN_TIME: &[&str] = &[
     "UPDATE item SET n = n * 2 + SECONDS WHERE id = ?;",
 ];
 
+/// These tell one tick of the clock from the next, and a short sleep from a long one.
+const IN_FINE_TIME: &[&str] = &[
+    "SLEEP uniform(1s, 2s);",
+    "UPDATE stamp SET at = current_timestamp(6) WHERE id = 1;",
+    "LET t = current_timestamp(6); SELECT count(*) AS n FROM stamp WHERE at > :t;",
+];
+
 const JOBS_AND_CLOCK_FAULTS: &[&str] = &[
     "request.r0.faults = { pause = 0.1, pause_for = '2s' }",
     "request.r1.faults = { clock_step = 0.1, clock_step_by = '1s' }",
@@ -99,7 +107,7 @@ const CLASSES: usize = 11;
 /// A search with no shortcut meets so many more states that it has to leave the larger cases out.
 const PLAIN_STATES: usize = 4000;
 
-fn script(statements: Vec<&'static str>) -> impl Strategy<Value = String> {
+pub fn script(statements: Vec<&'static str>) -> impl Strategy<Value = String> {
     let statement = (select(statements), select(vec!["1", "1", "2", "3", ":worker"]));
     let statement = statement.prop_map(|(sql, key)| sql.replace('?', key));
     (prop::collection::vec(statement, 1..=3), any::<bool>()).prop_map(|(statements, is_transaction)| {
@@ -130,7 +138,7 @@ fn scenario(statements: Vec<&'static str>, extra: &'static [&'static str]) -> im
         );
         let invariants = (0..CLASSES).map(|k| format!("invariant.class_{k}.assert = \"{class} <> {k}\""));
         let text = format!(
-            "setup = '''{SETUP}'''\nstrategies = ['naive']\nload.workers = 1\ndatabase = {{ model = '{model}', isolation = '{level}', latency = 'exponential(1ms)' }}\n{}\n{extra}",
+            "setup = '''{SETUP}'''\nstrategies = ['naive']\nload.workers = 1\ncheck.repeat = 1\ndatabase = {{ model = '{model}', isolation = '{level}', latency = 'exponential(1ms)' }}\n{}\n{extra}",
             requests.chain(invariants).join("\n"),
         );
         if model == "mysql" { text.replace("KEY SHARE", "SHARE") } else { text }
@@ -171,7 +179,7 @@ fn agree(text: &str, is_simulated: bool) -> Result<(), TestCaseError> {
 }
 
 /// A longer run, which `PROPTEST_CASES` asks for, has fresh seeds.
-fn config(cases: u32) -> ProptestConfig {
+pub fn config(cases: u32) -> ProptestConfig {
     let asked_for = std::env::var("PROPTEST_CASES").ok().map(|given| given.parse().unwrap());
     ProptestConfig {
         cases: asked_for.unwrap_or(cases),
@@ -225,7 +233,7 @@ fn in_simulated_time() -> impl Strategy<Value = String> {
 }
 
 fn in_time() -> impl Strategy<Value = String> {
-    (scenario([&ON_ROWS[4..], IN_TIME].concat(), JOBS_AND_CLOCK_FAULTS)).prop_map(with_seconds)
+    (scenario([&ON_ROWS[4..], IN_TIME, IN_FINE_TIME].concat(), JOBS_AND_CLOCK_FAULTS)).prop_map(with_seconds)
 }
 
 fn with_seconds(text: String) -> String {

@@ -73,18 +73,22 @@ UPDATE item SET stock = stock - 1 WHERE id = 1;
 "#;
 
 #[test]
+fn a_limit_that_two_requests_cannot_reach_is_searched_from_the_last_item() {
+    assert!(assert_breaks(STOCK, "not_oversold").contains("@after(buy=29)"));
+}
+
+#[test]
 fn what_breaks_only_under_the_load_is_broken() {
-    let (code, result) = check(STOCK, "");
+    let (code, result) = check(&format!("check.workers = 2{STOCK}"), "");
     assert_eq!(
         (code, &result["violations"], &result["schedule"]),
         (1, &json!(["not_oversold"]), &Value::Null)
     );
-    assert_breaks(&format!("check.params.units = 1{STOCK}"), "not_oversold");
 }
 
 #[test]
 fn a_line_that_only_the_load_reaches_is_unknown() {
-    let (code, result) = check(&format!("load.stagger = '1s'{STOCK}"), "");
+    let (code, result) = check(&format!("check.workers = 2\nload.stagger = '1s'{STOCK}"), "");
     assert_eq!((code, &result["verdict"]), (3, &json!("unknown")));
     assert!(result["notes"][0].as_str().unwrap().contains("[check.params]"));
 }

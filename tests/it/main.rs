@@ -26,3 +26,4 @@ mod stale_writes;
 mod sweep_command;
 mod test_command;
 mod trials;
+mod verdicts;

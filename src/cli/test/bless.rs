@@ -9,8 +9,8 @@ use crate::scenario::{Expectation, ScenarioFile};
 use crate::source::Span;
 
 /// What a new table pins: the outcome, and no timing.
-const PINNED: [&str; 8] =
-    ["verdict", "violations", "ok", "rejected", "failed", "lost_updates", "retries", "effects"];
+const PINNED: [&str; 9] =
+    ["verdict", "violations", "ok", "rejected", "failed", "lost_updates", "retries", "effects", "check"];
 
 #[derive(Clone, Debug)]
 pub enum Edit {
@@ -29,6 +29,8 @@ pub fn new_table(file: &ScenarioFile, header: Option<Span>, strategy: &str, resu
     let pinned = if result["verdict"] == "n/a" { &PINNED[..1] } else { &PINNED };
     let pinned =
         pinned.iter().filter(|field| result[field].as_object().is_none_or(|nested| !nested.is_empty()));
+    let pinned = pinned
+        .filter(|&&field| field != "check" || matches!(result[field].as_str(), Some("safe" | "broken")));
     let entries = pinned.map(|field| format!("{field} = {}", to_toml(&result[field]))).collect_vec();
     let lines = format!("\n{}", entries.join("\n"));
     let Some(header) = header.map(Span::range) else {

@@ -10,6 +10,9 @@ use crate::source::Diagnostic;
 /// The fields that come from a search of all interleavings, and not from a run.
 const CHECKED: [&str; 2] = ["check", "check_violations"];
 
+/// Where a result keeps what the search has said, such as why it cannot tell. No expectation can name it.
+pub const CHECK_NOTES: &str = "check notes";
+
 /// An expectation that does not hold.
 #[derive(Clone, Debug)]
 pub struct Difference {
@@ -28,6 +31,7 @@ pub fn strategy(
 ) -> Result<Vec<Difference>, Diagnostic> {
     let name = result["strategy"].as_str().unwrap_or_default();
     let table = scenario.expectations.iter().find(|table| table.key == name);
+    let doubt = result[CHECK_NOTES].as_str().filter(|_| result["check"] == "unknown");
     let fields = match table.map(|table| &table.wanted) {
         Some(Wanted::Table(fields)) if !fields.is_empty() => fields,
         _ => {
@@ -35,14 +39,13 @@ pub fn strategy(
             let error = Diagnostic::new(format!("{} expects nothing of `{name}`", file.name()));
             let error = error.at(header).help(format!("`--bless` writes [expect.{name}]"));
             let edits = vec![bless::new_table(file, header, name, result)];
-            return Ok(vec![Difference {
-                error,
-                edits,
-                when_blessed: Some(format!("wrote [expect.{name}]")),
-            }]);
+            let left_out = doubt.map(|doubt| format!(", without `check`, which is unknown. {doubt}"));
+            let when_blessed = Some(format!("wrote [expect.{name}]{}", left_out.unwrap_or_default()));
+            return Ok(vec![Difference { error, edits, when_blessed }]);
         }
     };
     let mut result = result.clone();
+    result.as_object_mut().and_then(|fields| fields.shift_remove(CHECK_NOTES));
     for effect in &scenario.effects {
         if result["effects"].get(effect).is_none() {
             result["effects"][effect] = 0.into();
@@ -57,6 +60,9 @@ pub fn strategy(
                 format!("`{}` has no value, as the strategy is n/a. {why}", field.key),
                 Vec::new(),
             );
+        } else if let Some(doubt) = doubt.filter(|_| CHECKED.contains(&field.key.as_str())) {
+            // Blessing would pin a verdict that was never reached.
+            comparison.differ(field, format!("`{}` is unknown. {doubt}", field.key), Vec::new());
         } else if let Value::Object(result) = &result {
             comparison.field(field, &field.key, result)?;
         }

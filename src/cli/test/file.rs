@@ -17,7 +17,12 @@ use crate::scenario::{Expectation, Overrides, Scenario, ScenarioFile, Strategy, 
 use crate::scheduler::{Progress, check};
 use crate::source::Diagnostic;
 
-pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, Failure> {
+pub fn test(
+    path: &Path,
+    flags: &Shared,
+    options: &check::Options,
+    may_bless: bool,
+) -> Result<Vec<Case>, Failure> {
     if may_bless && !path.is_file() && built_in::find(&path.to_string_lossy()).is_some() {
         let error = Diagnostic::new("`--bless` cannot change a built-in scenario");
         return Err(Failure::bad_input(error.help("give it the path of a file")));
@@ -29,7 +34,7 @@ pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, F
         let scenario = input.file.scenario(&Overrides { strategies, ..overrides.clone() });
         input.scenario = scenario.map_err(|error| input.failure(error))?;
     }
-    let results = results(&input.scenario, flags.seed).map_err(|error| input.failure(error))?;
+    let results = results(&input.scenario, options, may_bless).map_err(|error| input.failure(error))?;
     if input.scenario.expectations.is_empty() && !may_bless {
         return Ok(vec![without_expectations(&input.file)]);
     }
@@ -53,16 +58,16 @@ pub fn test(path: &Path, flags: &Shared, may_bless: bool) -> Result<Vec<Case>, F
 }
 
 /// Each strategy's result, as the JSON that expectations speak of.
-fn results(scenario: &Scenario, seed: u64) -> Result<Vec<Value>, Diagnostic> {
-    let results = Job::simulate_all(&Job::prepare_all(scenario)?, seed)?;
+fn results(scenario: &Scenario, options: &check::Options, may_bless: bool) -> Result<Vec<Value>, Diagnostic> {
+    let results = Job::simulate_all(&Job::prepare_all(scenario)?, options.seed)?;
     let with_check = |(strategy, result): (&Strategy, _)| {
         let mut result = json!(result);
         let table = scenario.expectations.iter().find(|table| table.key == strategy.name);
-        if table.is_none_or(Expectation::needs_check) {
-            let options = check::Options { seed, ..check::Options::default() };
-            let checked = check::run(scenario, strategy, &options, &Progress::default())?;
+        if table.filter(|table| !table.is_empty()).map_or(may_bless, Expectation::needs_check) {
+            let checked = check::run(scenario, strategy, options, &Progress::default())?;
             result["check"] = json!(checked.verdict);
             result["check_violations"] = json!(checked.violations);
+            result[compare::CHECK_NOTES] = json!(checked.notes.join(" "));
         }
         Ok(result)
     };

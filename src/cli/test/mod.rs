@@ -12,6 +12,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
+use super::check::Limits;
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
 use super::{output, progress};
@@ -40,6 +41,9 @@ pub struct Test {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    limits: Limits,
 
     #[command(flatten)]
     shared: Shared,
@@ -75,7 +79,7 @@ impl Test {
     fn test_all(&self, files: &[PathBuf]) -> Vec<Result<Vec<Case>, Failure>> {
         let done = AtomicU64::new(0);
         let test = |path: &PathBuf| {
-            let outcome = file::test(path, &self.shared, self.bless);
+            let outcome = file::test(path, &self.shared, &self.limits.options(self.shared.seed), self.bless);
             done.fetch_add(1, Ordering::Relaxed);
             outcome
         };

@@ -39,12 +39,15 @@ pub fn read(table: &Node, inherited: &Load) -> Result<Load, Diagnostic> {
     }
 }
 
-pub fn scope(table: &Node, load: &Load, known: &IndexMap<String, Value>) -> Result<Scope, Diagnostic> {
+pub fn scope(root: &Node, load: &Load, known: &IndexMap<String, Value>) -> Result<Scope, Diagnostic> {
+    let table = root.section("check");
     table.allow_only(&[&["workers", "repeat", "faults", "ticks", "retries", "params"]])?;
     let times = |key| table.read(key, |node| node.integer(0..=u32::MAX));
     Ok(Scope {
         workers: table.read("workers", count)?.unwrap_or(load.workers.min(Scope::WORKERS)),
         repeat: table.read("repeat", repeat)?.unwrap_or(load.repeat.min(Scope::REPEAT)),
+        is_pinned: table.get("workers").or(table.get("repeat")).is_some(),
+        has_stated_workers: root.section("load").get("workers").is_some(),
         faults: times("faults")?.unwrap_or(1),
         ticks: times("ticks")?.unwrap_or(1),
         retries: times("retries")?,

@@ -30,7 +30,7 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
     let dialect = database::dialect(&root)?;
     let params = params::read(&root.section("params"))?;
     let load = load::shared(&root.section("load"))?;
-    let scope = load::scope(&root.section("check"), &load, &params)?;
+    let scope = load::scope(&root, &load, &params)?;
     let is_opaque = overrides.opaque_because.is_some();
     let databases = database::read(&root, dialect, is_opaque)?;
     let requests = request::read(
@@ -92,7 +92,7 @@ fn violations(invariants: &[Invariant]) -> Vec<&str> {
     let own = invariants.iter().map(|invariant| invariant.name.as_str());
     let errors =
         Condition::VARIANTS.iter().copied().filter(|name| !name.parse().is_ok_and(Condition::is_a_refusal));
-    own.chain(["lost_update", "stuck"]).chain(errors).collect()
+    own.chain(["lost_update", "not_serializable", "stuck"]).chain(errors).collect()
 }
 
 /// The two slips that TOML invites: a key of the whole file below a header, and a header left out.

@@ -1,13 +1,12 @@
 //! Enumerates every way in which one move can turn out.
 
+use std::sync::Arc;
+
 use crate::handler::{Draw, Environment, RandomSource};
 use crate::runtime::Label;
 use crate::scheduler::schedule::Mark;
-use crate::scheduler::stepwise::{Chooser, Move, Report, World};
-
-/// A range of up to this many numbers is tried in full. Of a larger one, the lowest two and the
-/// highest are: enough for two workers to collide or not, and for a threshold to go both ways.
-pub const SMALL_RANGE: u64 = 10;
+use crate::scheduler::stepwise::{Call, Chooser, Counters, Keys, Move, Report, World};
+use crate::sql::Value;
 
 /// Past this many choices in one step, or ways for one move to go, the enumeration gives up.
 const MOST_CHOICES: usize = 32;
@@ -28,15 +27,26 @@ impl std::ops::BitOrAssign for Gaps {
 }
 
 /// Counts through all sequences of answers, learning the questions as they are asked.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Odometer {
     /// Each choice so far, and how many options it had.
     digits: Vec<(usize, usize)>,
     asked: usize,
     gaps: Gaps,
+    keys: Arc<Keys>,
+    /// What has been drawn so far, if scripts draw afresh.
+    afresh: Option<Counters>,
+    /// The request whose inputs and draws are to be had again.
+    call: Option<Call>,
 }
 
 impl Odometer {
+    pub fn new(world: &World, call: Option<&Call>) -> Self {
+        let (digits, asked, gaps) = Default::default();
+        let afresh = world.rules.draws_afresh.then_some(world.counters);
+        Self { digits, asked, gaps, keys: world.rules.keys.clone(), afresh, call: call.cloned() }
+    }
+
     fn choose(&mut self, options: usize) -> usize {
         if self.asked == self.digits.len() {
             self.digits.push((0, options));
@@ -58,18 +68,34 @@ impl Odometer {
 }
 
 impl Chooser for Odometer {
-    fn pick(&mut self, draw: Draw, _: bool) -> i64 {
+    fn pick(&mut self, draw: Draw, is_for_input: bool) -> i64 {
         if self.asked >= MOST_CHOICES {
             self.gaps.gave_up = true;
             self.asked += 1;
             return RandomSource::new(0, self.asked as u64).pick(draw);
         }
-        let span = draw.high.abs_diff(draw.low);
-        if span < SMALL_RANGE {
-            return draw.low + self.choose(span as usize + 1) as i64;
+        let again: Vec<i64> = match &self.call {
+            Some(call) if is_for_input && !call.inputs.is_empty() => return draw.low,
+            Some(call) if !is_for_input => call.draws.range(draw.low..=draw.high).copied().collect(),
+            _ => Vec::new(),
+        };
+        if !again.is_empty() {
+            return again[self.choose(again.len())];
         }
+        let Some(sample) = self.keys.sample(draw, self.afresh.filter(|_| !is_for_input)) else {
+            return draw.low + self.choose(draw.high.abs_diff(draw.low) as usize + 1) as i64;
+        };
         self.gaps.sampled_a_range = true;
-        [draw.low, draw.low + 1, draw.high][self.choose(3)]
+        sample[self.choose(sample.len())]
+    }
+
+    fn input(&mut self, name: &str, value: Value) -> Value {
+        let mut given = self.call.iter().flat_map(|call| &call.inputs);
+        given.find(|(other, _)| other == name).map_or(value, |(_, given)| given.clone())
+    }
+
+    fn duration(&mut self, _: i64, extremes: [i64; 2]) -> i64 {
+        extremes[self.choose(extremes.len())]
     }
 
     fn one_of(&mut self, _: Mark, workers: &[Label]) -> usize {
@@ -95,19 +121,32 @@ pub struct Outcome<'a, 'e> {
 
 /// Takes a move in every way, whole and in part. Outcomes that cannot happen are visited too.
 pub fn for_each_outcome<'e>(world: &World<'e>, step: Move, visit: &mut dyn FnMut(Outcome<'_, 'e>)) -> Gaps {
-    let (mut answers, mut could_pause) = (Odometer::default(), false);
+    let mut could_pause = false;
+    let mut gaps = for_each_answer(world, step, Odometer::new(world, None), &mut |outcome| {
+        could_pause |= outcome.report.could_pause;
+        visit(outcome);
+    });
+    if let (Move::Worker { worker, mark, part: false }, true) = (step, could_pause) {
+        gaps |= for_each_outcome(world, Move::Worker { worker, mark, part: true }, visit);
+    }
+    gaps
+}
+
+/// Takes a move with each sequence of `answers`.
+pub fn for_each_answer<'e>(
+    world: &World<'e>,
+    step: Move,
+    mut answers: Odometer,
+    visit: &mut dyn FnMut(Outcome<'_, 'e>),
+) -> Gaps {
     for count in 1.. {
         let mut next = world.clone();
         let report = next.step(step, &mut answers, None);
-        could_pause |= report.could_pause;
         visit(Outcome { step, answers: &answers, world: next, report });
         answers.gaps.gave_up |= count == MOST_OUTCOMES;
         if answers.gaps.gave_up || !answers.advance() {
             break;
         }
-    }
-    if let (Move::Worker { worker, mark, part: false }, true) = (step, could_pause) {
-        answers.gaps |= for_each_outcome(world, Move::Worker { worker, mark, part: true }, visit);
     }
     answers.gaps
 }

@@ -5,9 +5,11 @@ use itertools::Itertools;
 
 use super::choices::{Odometer, Outcome, for_each_outcome};
 use super::graph::{Graph, StateId};
+use crate::analysis::outcome::NOT_SERIALIZABLE;
 use crate::scheduler::replay::Replay;
 use crate::scheduler::schedule::{Entry, Mark, Schedule};
-use crate::scheduler::stepwise::{Move, Rules};
+use crate::scheduler::serial::Yardstick;
+use crate::scheduler::stepwise::Move;
 
 /// How many steps of replaying may go into simplifying one schedule.
 const EFFORT: usize = 40_000;
@@ -19,8 +21,9 @@ pub struct Counterexample {
 }
 
 /// States do not know which worker is which, so each step of the path is found again by trying all.
-pub fn trace_back(
-    mut replay: Replay,
+pub fn trace_back<'e>(
+    mut replay: Replay<'e>,
+    yardstick: &mut Yardstick<'e>,
     graph: &Graph,
     witness: StateId,
     violation: &str,
@@ -31,7 +34,7 @@ pub fn trace_back(
         }
     }
     take_step(&mut replay, &|outcome| outcome.report.findings.has(violation));
-    Some(Counterexample::of(replay)).filter(|found| found.violations.iter().any(|other| other == violation))
+    Some(Counterexample::of(replay, yardstick)).filter(|found| found.has(violation))
 }
 
 fn take_step(replay: &mut Replay, is_it: &dyn Fn(&Outcome) -> bool) -> bool {
@@ -54,12 +57,22 @@ fn take_step(replay: &mut Replay, is_it: &dyn Fn(&Outcome) -> bool) -> bool {
 }
 
 impl Counterexample {
-    pub fn of(mut replay: Replay) -> Self {
+    pub fn of<'e>(mut replay: Replay<'e>, yardstick: &mut Yardstick<'e>) -> Self {
         replay.finish();
+        yardstick.judge(&mut replay.world, &mut replay.findings, false);
         Self {
             violations: replay.verdict().into_iter().map(|finding| finding.violation).collect(),
             schedule: replay.taken,
         }
+    }
+
+    pub fn has(&self, violation: &str) -> bool {
+        self.violations.iter().any(|own| own == violation)
+    }
+
+    /// Such a run is shown only if nothing else breaks.
+    pub fn is_only_unserializable(&self) -> bool {
+        self.violations == [NOT_SERIALIZABLE]
     }
 
     /// Fewer steps first, then fewer faults and half steps, then fewer switches, and then
@@ -75,7 +88,7 @@ impl Counterexample {
     }
 
     /// Tries small edits, and keeps each that is simpler and still has all the violations.
-    pub fn simplify<'e>(mut self, rules: &'e Rules<'e>) -> Self {
+    pub fn simplify<'e>(mut self, start: &Replay<'e>, yardstick: &mut Yardstick<'e>) -> Self {
         let mut effort = 0;
         while effort < EFFORT {
             let attempts = edits(&self.schedule.entries).take_while(|_| {
@@ -83,9 +96,9 @@ impl Counterexample {
                 effort < EFFORT
             });
             let mut results = attempts.filter_map(|entries| {
-                let mut replay = Replay::on_model(rules, 1, false);
+                let mut replay = start.clone();
                 replay.take_all(&entries).ok()?;
-                replay.is_searchable.then(|| Self::of(replay))
+                replay.is_searchable.then(|| Self::of(replay, yardstick))
             });
             let is_better = |other: &Self| {
                 other.cost() < self.cost()

@@ -128,8 +128,12 @@ impl<'e> Dependence<'e> {
                 ),
             }
         });
-        let moves_clock = request.faults.pause > 0.0 || matches!(request.trigger, Trigger::Every(_));
-        let counts = self.rules.draws_ids || (request.faults.duplicate > 0.0 && self.rules.is_numbered[kind]);
+        let moves_clock = self.rules.clock.ticks
+            || request.faults.pause > 0.0
+            || matches!(request.trigger, Trigger::Every(_));
+        let counts = self.rules.draws_ids
+            || self.rules.draws_afresh
+            || (request.faults.duplicate > 0.0 && self.rules.is_numbered[kind]);
         union(steps)
             | self.every_step()
             | Footprint::writing(CLOCK).when(moves_clock && self.rules.reads_clock)

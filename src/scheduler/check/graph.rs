@@ -8,6 +8,9 @@ use crate::fingerprint::Fingerprint;
 /// States are numbered, and expanded, in the order in which they are met.
 pub type StateId = u32;
 
+/// The target of an edge that leaves the scope. Work may well end there.
+pub const BEYOND: StateId = StateId::MAX - 1;
+
 #[derive(Default)]
 pub struct Graph {
     ids: HashMap<Key, StateId, BuildHasherDefault<AlreadyHashed>>,
@@ -119,8 +122,8 @@ impl Graph {
                 for place in (0..block.ends.len()).rev() {
                     if !can_end[first + place] {
                         let targets = block.of(place);
-                        let ends =
-                            targets.is_empty() || targets.iter().any(|&target| can_end[target as usize]);
+                        let ends = targets.is_empty()
+                            || targets.iter().any(|&target| target == BEYOND || can_end[target as usize]);
                         (can_end[first + place], has_learned, is_open) =
                             (ends, has_learned || ends, is_open || !ends);
                     }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Budget, Options, counterexample, explore};
+use super::rung::explore;
+use super::{Budget, Options, counterexample};
 use crate::scheduler::Progress;
 use crate::scheduler::replay::Replay;
 use crate::scheduler::schedule::Entry;
+use crate::scheduler::serial::Yardstick;
 
 /// Someone is waiting for the answer.
 const PATIENCE: Duration = Duration::from_millis(700);
@@ -24,12 +26,15 @@ pub enum Hint {
 
 pub fn hint(position: &Replay) -> Hint {
     let (options, progress) = (Options { timeout: PATIENCE, ..Options::default() }, Progress::default());
-    let Ok(explored) = explore(&position.world, &Budget::new(&options, &progress)) else {
+    let mut yardstick = Yardstick::new(position.world.rules.0);
+    let Ok(explored) =
+        explore(&position.world, &mut yardstick, usize::MAX, &Budget::new(&options, &progress))
+    else {
         return Hint::Unknown;
     };
     let witnesses = explored.witnesses.iter();
     let ways = witnesses.filter_map(|(violation, &state)| {
-        counterexample::trace_back(position.clone(), &explored.graph, state, violation)
+        counterexample::trace_back(position.clone(), &mut yardstick, &explored.graph, state, violation)
     });
     match ways.min_by_key(|way| (std::cmp::Reverse(way.violations.len()), way.cost())) {
         Some(mut way) => Hint::Breakable {

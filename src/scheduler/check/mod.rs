@@ -8,7 +8,7 @@
 //! - `stubborn` and `footprint` leave out orders of steps that do not touch the same rows;
 //! - `store` runs each step once for all states that it could be taken in.
 
-mod choices;
+pub(super) mod choices;
 mod counterexample;
 mod dependence;
 mod footprint;
@@ -16,35 +16,33 @@ mod graph;
 mod hint;
 mod loads;
 mod reachability;
+mod rung;
 mod scope;
 mod search;
 mod store;
 mod stubborn;
+mod survey;
 mod table_bits;
 mod variants;
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::Progress;
-use super::replay::{self, Replay};
-use super::stepwise::{Rules, World};
+use super::ladder::{Climb, End, Rung};
+use super::stepwise::Rules;
+use super::{Progress, replay};
+use crate::analysis::outcome::NOT_SERIALIZABLE;
 use crate::analysis::{CheckResult, Finding, Verdict, refuse_past_limits};
 use crate::experiment::Experiment;
-use crate::limits;
 use crate::scenario::{Scenario, Strategy, When};
 use crate::source::Diagnostic;
-use counterexample::Counterexample;
 pub use hint::{Hint, hint};
-use search::SearchResult;
+use survey::Survey;
 
-/// Of many violations, only this many get a counterexample to choose the simplest from.
-const COUNTEREXAMPLES_COMPARED: usize = 6;
-
-/// How many states a search without the reduction may take, once the verdict is known anyway.
-const STATES_FOR_A_SECOND_LOOK: usize = 20_000;
+/// The states that the scopes beyond the pairs may take. It is a count, so that a verdict is the same on
+/// every machine.
+const BUDGET: usize = 50_000;
 
 /// A search that gets this deep goes on only if a simulation shows that the work does end.
 const USUAL_DEPTH: usize = 500;
@@ -98,6 +96,8 @@ struct Budget<'a> {
     start: Instant,
     /// The longest path to follow.
     depth: usize,
+    /// The states of the scopes that have been searched already.
+    spent: usize,
     memory_checked: std::cell::Cell<Instant>,
 }
 
@@ -108,12 +108,14 @@ impl<'a> Budget<'a> {
             progress,
             start: Instant::now(),
             depth: USUAL_DEPTH,
+            spent: 0,
             memory_checked: Instant::now().into(),
         }
     }
 
     fn limit_reached(&self, states: usize) -> Option<Limit> {
         const BETWEEN_MEMORY_CHECKS: Duration = Duration::from_millis(50);
+        let states = self.spent + states;
         self.progress.report(states as u64);
         let is_out_of_memory = || {
             self.memory_checked.set(Instant::now());
@@ -166,117 +168,89 @@ fn run_variant(
         }
     };
     let rules = Rules::new(&experiment);
-    let mut budget = Budget::new(options, progress);
-    let mut explored = explore(&World::on_model(&rules), &budget)?;
-    if explored.limit == Some(Limit::Depth) && (explored.witnesses.is_empty() || !options.stops_early) {
-        loads::try_the_scope(&rules, &budget, &mut result);
-        if result.findings.is_empty() {
-            budget.depth = limits::SEARCH_DEPTH;
-            explored = self::explore(&World::on_model(&rules), &budget)?;
+    let mut survey = Survey::new(&rules, Rung::of_load(scenario), Budget::new(options, progress));
+    let climb = Climb::new(scenario, BUDGET, &mut survey)?;
+    result.states = survey.budget.spent as u64;
+    result.scope = scope::describe(&rules, &climb, &survey.coverage);
+    if survey.violations.len() > 1 {
+        survey.violations.remove(NOT_SERIALIZABLE);
+    }
+    if let Some(run) = survey.broken_run.take() {
+        loads::report_scope(run, &mut result);
+    }
+    if let Some(schedule) = &survey.counterexample {
+        result.set_counterexample(replay::run(&experiment, schedule, options.seed)?);
+        result.findings.retain(|finding| survey.violations.contains(&finding.violation));
+    }
+    let mut doubts = std::mem::take(&mut survey.doubts);
+    doubts.extend(judge_sometimes(&survey, &climb, &mut result));
+    if survey.violations.is_empty() && result.findings.is_empty() {
+        let is_narrow = || scope::is_narrower_than_load(scenario, &experiment, &climb, &survey.coverage);
+        let is_finished = climb.goes_on();
+        if !is_finished && doubts.is_empty() {
+            doubts.push("The invariants hold only for the whole load, which is too large to search. Write them with `:workers` and `:repeat`, or with `lab.requests`.".to_owned());
         }
-    }
-    result.states = explored.graph.len() as u64;
-    result.scope = scope::describe(&rules, &explored.coverage);
-
-    let mut violations: BTreeSet<String> = explored.witnesses.keys().cloned().collect();
-    if let Some(found) = simplest_counterexample(&rules, &explored) {
-        violations.extend(found.violations);
-        result.set_counterexample(replay::run(&experiment, &found.schedule, options.seed)?);
-    }
-    let is_exhaustive = explored.is_complete && !explored.coverage.gaps.gave_up;
-    let unfulfilled = experiment.invariants.at(When::Sometimes).map(|invariant| &invariant.name);
-    for name in unfulfilled.filter(|name| is_exhaustive && !explored.coverage.fulfilled.contains(*name)) {
-        let message = format!("{name} is never true: no interleaving ends in such a state.");
-        result.findings.push(Finding::new(name, message));
-    }
-    violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
-
-    let mut doubts = Vec::new();
-    if violations.is_empty() {
-        doubts.extend(explored.limit.map(|limit| {
-            let cure = match limit {
-                Limit::Depth => " If retries use up ids or time, set a small `retries` under `[check]`.",
-                _ => "",
-            };
-            format!(
-                "The search stopped {limit}, after {} states in which nothing broke.{cure}",
-                result.states
-            )
-        }));
-        doubts.extend(
-            explored
-                .coverage
-                .gaps
-                .gave_up
-                .then(|| "One step makes more random choices than the search can try.".to_owned()),
-        );
-        doubts.extend(explored.may_await_a_job.then(|| {
-            "A loop goes on after the background jobs have had their runs, and the search cannot tell whether another run would end it. Give the loop a limit.".to_owned()
-        }));
-        if explored.limit == Some(Limit::Depth)
-            || explored.may_await_a_job
-            || (is_exhaustive && scope::is_narrower_than_load(scenario, &experiment, &explored.coverage))
+        if survey.suspects_a_loop
+            || climb.end_of(&rules.rung) == Some(End::Skipped)
+            || (is_finished && is_narrow())
         {
-            doubts.extend(loads::try_the_whole(scenario, &experiment, &budget, &mut result)?);
+            doubts.extend(loads::try_the_whole(scenario, &survey, &mut result)?);
         }
-        if is_exhaustive && result.findings.is_empty() {
-            loads::try_the_scope(&rules, &budget, &mut result);
+        if is_finished
+            && result.findings.is_empty()
+            && let Some(run) = survey.simulate_scope()
+        {
+            loads::report_scope(run, &mut result);
         }
-        violations.extend(result.findings.iter().map(|finding| finding.violation.clone()));
     }
     refuse_past_limits(&result.findings)?;
-    result.verdict = match (violations.is_empty(), doubts.is_empty()) {
+    let found = result.findings.iter().map(|finding| &finding.violation);
+    result.violations = survey.violations.iter().chain(found).sorted().dedup().cloned().collect();
+    result.repeated_effect = survey.coverage.repeated_effect.map(|effect| experiment.effects[effect].clone());
+    result.repeated_effect.take_if(|_| strategy.allows(NOT_SERIALIZABLE));
+    result.verdict = match (result.violations.is_empty(), doubts.is_empty()) {
         (false, _) => Verdict::Broken,
         (true, true) => Verdict::Safe,
         (true, false) => Verdict::Unknown,
     };
-    result.notes.extend(doubts.into_iter().filter(|_| violations.is_empty()));
-    if is_exhaustive && !explored.coverage.ended_ok {
+    match result.verdict {
+        Verdict::Safe => qualify(&survey, &mut result),
+        Verdict::Unknown => result.notes.extend(doubts),
+        _ => {}
+    }
+    if (survey.is_exhaustive || climb.goes_on()) && !survey.coverage.ended_ok {
         result.notes.push("No request ever ends `ok`, so this may prove less than it seems.".to_owned());
     }
     result.notes.extend(experiment.notes.iter().cloned());
-    result.violations = violations.into_iter().collect();
     Ok(result)
 }
 
-fn explore(start: &World, budget: &Budget) -> Result<SearchResult, Diagnostic> {
-    let rules = start.rules.0;
-    // A batch passes its locks from one worker to the next, which footprints do not foresee.
-    // Nor do they foresee a timeout, which can fire between any two steps of a job.
-    let reduces = budget.options.reduces
-        && rules.experiment.strategy.batch_size() == 1
-        && !(rules.has_jobs && rules.has_timeouts);
-    let reduced = search::run(start, reduces, usize::MAX, budget)?;
-    if !(reduced.has_livelock && reduces) {
-        return Ok(reduced);
+/// A `sometimes` invariant that no end has met is broken if the usual scope was searched to its end, and
+/// else leaves a doubt.
+fn judge_sometimes(survey: &Survey, climb: &Climb, result: &mut CheckResult) -> Option<String> {
+    let names = survey.rules.experiment.invariants.at(When::Sometimes).map(|invariant| &invariant.name);
+    let mut unmet = names.filter(|name| !survey.coverage.fulfilled.contains(*name));
+    if survey.is_exhaustive {
+        let message = |name| format!("{name} is never true: no interleaving ends in such a state.");
+        result.findings.extend(unmet.map(|name| Finding::new(name, message(name))));
+        return None;
     }
-    // Round an endless loop, the reduction may put the other workers off for ever.
-    let most_states = if reduced.witnesses.is_empty() || !budget.options.stops_early {
-        usize::MAX
-    } else {
-        STATES_FOR_A_SECOND_LOOK
-    };
-    let whole = search::run(start, false, most_states, budget)?;
-    Ok(if whole.is_complete || reduced.witnesses.is_empty() {
-        whole
-    } else {
-        SearchResult { is_complete: false, ..reduced }
-    })
+    let name = unmet.next().filter(|_| climb.goes_on())?;
+    Some(format!("{name} is not true in the scopes that were finished. Name a larger one in `[check]`."))
 }
 
-fn simplest_counterexample<'e>(rules: &'e Rules<'e>, explored: &SearchResult) -> Option<Counterexample> {
-    let is_broken_already = !World::on_model(rules).broken(When::Always).is_empty();
-    let mut found =
-        Vec::from_iter(is_broken_already.then(|| Counterexample::of(Replay::on_model(rules, 1, false))));
-    for (violation, &state) in
-        explored.witnesses.iter().sorted_by_key(|&(_, state)| state).take(COUNTEREXAMPLES_COMPARED)
-    {
-        found.extend(
-            counterexample::trace_back(Replay::on_model(rules, 1, false), &explored.graph, state, violation)
-                .map(|found| found.simplify(rules)),
-        );
+/// Says what a `safe` rests on, and what it does not cover.
+fn qualify(survey: &Survey, result: &mut CheckResult) {
+    let (experiment, coverage) = (survey.rules.experiment, &survey.coverage);
+    let retries = coverage.retried_on.iter().map(|error| format!("retries on {error}"));
+    let tolerated = coverage.tolerated.iter().map(|violation| format!("{violation} allowed"));
+    let repeats = result.repeated_effect.iter().map(|effect| format!("'{effect}' repeated by retries"));
+    result.rests_on = retries.chain(tolerated).chain(repeats).collect();
+    let (missed, lines): (Vec<_>, Vec<_>) = survey.reached.missed_guards(experiment).into_iter().unzip();
+    if !missed.is_empty() {
+        result
+            .notes
+            .push(format!("No run reached {}, so that is not checked.", missed.iter().unique().join(" or ")));
+        result.missed_guards = lines.into_iter().flatten().collect();
     }
-    found
-        .into_iter()
-        .min_by_key(|found| (found.cost().0, std::cmp::Reverse(found.violations.len()), found.cost()))
 }

@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, VecDeque};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::graph::{Edges, Graph, StateId};
+use super::graph::{BEYOND, Edges, Graph, StateId};
 use super::store::{Coverage, Moves, Process, State, Store, Transition, ViolationId};
 use super::stubborn::{self, Candidates};
 use super::{Budget, Limit};
 use crate::analysis::{STUCK, refuse_past_limits};
 use crate::experiment::Experiment;
 use crate::fingerprint::Fingerprint;
+use crate::scheduler::serial::Yardstick;
 use crate::scheduler::stepwise::World;
 use crate::source::Diagnostic;
 
@@ -67,8 +68,9 @@ struct Search<'e> {
     witnesses: BTreeMap<ViolationId, StateId>,
 }
 
-pub fn run(
-    world: &World,
+pub fn run<'e>(
+    world: &World<'e>,
+    yardstick: &mut Yardstick<'e>,
     reduces: bool,
     mut most_states: usize,
     budget: &Budget,
@@ -99,7 +101,7 @@ pub fn run(
         if limit.is_some() {
             break;
         }
-        search.expand_batch();
+        search.expand_batch(yardstick);
         if !search.witnesses.is_empty() && budget.options.stops_early {
             most_states = most_states.min(search.graph.len() + search.graph.len().max(STATES_AFTER_A_FIND));
         }
@@ -109,12 +111,12 @@ pub fn run(
         }
     }
     refuse_past_limits(&search.store.coverage.refusal)?;
-    let Search { store, graph, waiting, witnesses, .. } = search;
+    let Search { mut store, graph, waiting, witnesses, .. } = search;
+    store.coverage.gaps.gave_up |= yardstick.gave_up;
     let mut witnesses: BTreeMap<_, _> =
         witnesses.into_iter().map(|(id, state)| (store.violations[id].clone(), state)).collect();
     let livelock = graph.first_livelock();
-    let loop_found =
-        livelock.filter(|_| !rules.experiment.strategy.allow.iter().any(|allowed| allowed == STUCK));
+    let loop_found = livelock.filter(|_| !rules.experiment.strategy.allows(STUCK));
     if let Some(livelock) = loop_found.filter(|_| !rules.has_jobs) {
         witnesses.entry(STUCK.to_owned()).or_insert(livelock);
     }
@@ -136,8 +138,8 @@ fn rows_written_to(experiment: &Experiment) -> usize {
     targets.unique().map(|(database, table)| experiment.databases[database].1.rows_in(table)).sum()
 }
 
-impl Search<'_> {
-    fn expand_batch(&mut self) {
+impl<'e> Search<'e> {
+    fn expand_batch(&mut self, yardstick: &mut Yardstick<'e>) {
         let batch = self.waiting.drain(..self.waiting.len().min(BATCH)).collect_vec();
         let first = self.expanded;
         self.expanded += batch.len();
@@ -157,7 +159,7 @@ impl Search<'_> {
                 .unique_by(|(process, state)| (*process, state.shared))
                 .collect_vec();
             drop(chosen);
-            self.store.learn(&wanted);
+            self.store.learn(&wanted, yardstick);
             if self.store.coverage.refusal.is_some() {
                 return;
             }
@@ -266,6 +268,9 @@ fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion
     }
     // A loop of nothing but look-ups lets the processor wait for several cache misses at once.
     edges.targets = identities.iter().map(|&identity| graph.find(identity).unwrap_or(StateId::MAX)).collect();
+    for edge in origins.iter().positions(|(.., transition)| transition.is_beyond_scope) {
+        edges.targets[edge] = BEYOND;
+    }
     let unknown = edges.targets.iter().positions(|&target| target == StateId::MAX);
     open.extend(unknown.map(|edge| (edge, identities[edge], origins[edge])));
     expansion

@@ -6,6 +6,7 @@
 //! other detached ones, so one run of the interpreter serves every state that has both.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
@@ -19,7 +20,9 @@ use crate::analysis::{Finding, Findings};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::runtime::{Label, Worker};
 use crate::scenario::When;
+use crate::scheduler::serial::Yardstick;
 use crate::scheduler::stepwise::{Report, Rules, World};
+use crate::sql::Condition;
 
 pub type SharedId = u32;
 pub type DetachedId = u32;
@@ -84,6 +87,8 @@ pub struct Transition {
     pub shared: SharedId,
     pub detached: SmallVec<[DetachedId; 2]>,
     pub is_fault: bool,
+    /// Whether the search does not follow it.
+    pub is_beyond_scope: bool,
     pub violations: Vec<ViolationId>,
 }
 
@@ -96,9 +101,27 @@ pub struct Coverage {
     /// The `sometimes` invariants that held at some end.
     pub fulfilled: IndexSet<String>,
     pub refusal: Option<Finding>,
+    /// The errors after which requests began again, and the violations that happened but are allowed.
+    pub retried_on: BTreeSet<&'static str>,
+    pub tolerated: BTreeSet<String>,
+    pub repeated_effect: Option<usize>,
+    /// Whether some request lost more deadlocks than the search follows it through.
+    pub cut_retries_short: bool,
 }
 
 impl Coverage {
+    pub fn merge(&mut self, other: Self) {
+        self.gaps |= other.gaps;
+        self.ended_ok |= other.ended_ok;
+        self.latest_clock = self.latest_clock.max(other.latest_clock);
+        self.fulfilled.extend(other.fulfilled);
+        self.note_refusal(other.refusal.as_ref());
+        self.retried_on.extend(other.retried_on);
+        self.tolerated.extend(other.tolerated);
+        self.repeated_effect = self.repeated_effect.or(other.repeated_effect);
+        self.cut_retries_short |= other.cut_retries_short;
+    }
+
     fn note_refusal(&mut self, refusal: Option<&Finding>) {
         if self.refusal.is_none() {
             self.refusal = refusal.cloned();
@@ -130,7 +153,9 @@ struct Split<'e> {
 #[derive(Default)]
 struct Draft<'e> {
     moves: Moves,
-    outcomes: Vec<(Split<'e>, Findings, bool)>,
+    outcomes: Vec<(Split<'e>, Findings, bool, bool)>,
+    /// The world, if it goes no further and has an outcome to judge.
+    end: Option<Box<World<'e>>>,
     at_the_end: Findings,
     coverage: Coverage,
 }
@@ -181,10 +206,10 @@ impl<'e> Store<'e> {
     }
 
     /// Works out these moves, in parallel. The ids that come of it depend only on their order.
-    pub fn learn(&mut self, wanted: &[(Process, &State)]) {
+    pub fn learn(&mut self, wanted: &[(Process, &State)], yardstick: &mut Yardstick<'e>) {
         let drafts: Vec<Draft> =
             wanted.par_iter().with_min_len(8).map(|&(process, state)| self.draft(process, state)).collect();
-        for (&(process, state), Draft { mut moves, outcomes, at_the_end, coverage }) in
+        for (&(process, state), Draft { mut moves, outcomes, end, mut at_the_end, coverage }) in
             wanted.iter().zip(drafts)
         {
             let left_behind = match process {
@@ -196,18 +221,18 @@ impl<'e> Store<'e> {
             };
             moves.transitions = outcomes
                 .into_iter()
-                .map(|(split, findings, is_fault)| Transition {
+                .map(|(split, findings, is_fault, is_beyond_scope)| Transition {
                     is_fault,
+                    is_beyond_scope,
                     ..self.store(split, left_behind, findings)
                 })
                 .collect();
+            if let Some(mut world) = end {
+                yardstick.judge(&mut world, &mut at_the_end, false);
+            }
             moves.violations = self.violation_ids(at_the_end);
             self.moves.insert((state.shared, process), moves);
-            self.coverage.gaps |= coverage.gaps;
-            self.coverage.ended_ok |= coverage.ended_ok;
-            self.coverage.latest_clock = self.coverage.latest_clock.max(coverage.latest_clock);
-            self.coverage.fulfilled.extend(coverage.fulfilled);
-            self.coverage.note_refusal(coverage.refusal.as_ref());
+            self.coverage.merge(coverage);
         }
     }
 
@@ -289,6 +314,7 @@ impl<'e> Store<'e> {
             draft.coverage.fulfilled =
                 names.filter(|name| unfulfilled.iter().all(|finding| finding.violation != *name)).collect();
         }
+        draft.end = world.history.is_some().then(|| Box::new(world));
         draft
     }
 
@@ -333,12 +359,15 @@ impl<'e> Store<'e> {
             shared,
             detached: detached.collect(),
             is_fault: false,
+            is_beyond_scope: false,
             violations: self.violation_ids(findings),
         }
     }
 
     fn violation_ids(&mut self, findings: Findings) -> Vec<ViolationId> {
-        let findings = findings.except(&self.rules.experiment.strategy.allow);
+        let allow = &self.rules.experiment.strategy.allow;
+        self.coverage.tolerated.extend(allow.iter().filter(|allowed| findings.has(allowed)).cloned());
+        let findings = findings.except(allow);
         findings.into_iter().map(|finding| self.violations.insert_full(finding.violation).0).collect()
     }
 }
@@ -347,8 +376,11 @@ impl<'e> Draft<'e> {
     fn add(&mut self, store: &Store<'e>, world: World<'e>, report: Report) {
         self.coverage.ended_ok |= report.ended_ok;
         self.coverage.latest_clock = self.coverage.latest_clock.max(world.clock_before_leaps());
+        self.coverage.retried_on.extend(report.retried_on.into_iter().map(<&str as From<Condition>>::from));
+        self.coverage.repeated_effect = self.coverage.repeated_effect.or(report.repeated_effect);
+        self.coverage.cut_retries_short |= report.is_beyond_scope;
         self.moves.can_move = true;
-        self.outcomes.push((store.split(world), report.findings, report.is_fault));
+        self.outcomes.push((store.split(world), report.findings, report.is_fault, report.is_beyond_scope));
     }
 }
 

@@ -27,11 +27,11 @@ impl World<'_> {
         let detached = workers.extract_if(.., |worker| !worker.is_attached()).collect();
 
         workers.sort_by_cached_key(|worker| {
-            let Worker { kind, requests_left, state, response, handler, connections, .. } = worker;
+            let Worker { kind, requests_left, state, response, handler, connections, memo, .. } = worker;
             let sessions =
                 connections.iter().map(|held| databases[held.database].session_signature(held.session));
             (
-                fingerprint(&(kind, requests_left, state, response, handler)),
+                fingerprint(&(kind, requests_left, state, response, handler, memo)),
                 sessions.fold(0, u64::wrapping_add),
             )
         });

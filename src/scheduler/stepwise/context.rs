@@ -1,17 +1,20 @@
 //! A step's answers to the runtime, and the report that it makes of the events.
 
+use super::History;
+use super::keys::fresh_number;
 use super::rules::Rules;
 use super::trace::Trace;
-use crate::analysis::{Findings, micros};
+use crate::analysis::Findings;
 use crate::backend::Backend;
+use crate::fingerprint::Shared;
 use crate::handler::{Draw, EPOCH, Ending, Environment, Interpreter};
 use crate::model::{RowChange, RowId};
 use crate::plan::Command;
-use crate::runtime::{Event, Fault, Gate, Label, Runtime, Scheduler, WorkerId};
+use crate::runtime::{Event, Fault, Gate, Label, Runtime, Scheduler, State, WorkerId};
 use crate::scenario::When;
 use crate::scheduler::schedule::Mark;
 use crate::schema::TableId;
-use crate::sql::Value;
+use crate::sql::{Condition, Value};
 
 /// Answers the questions that come up in the middle of a step.
 pub trait Chooser {
@@ -20,6 +23,11 @@ pub trait Chooser {
     /// The value that an input gets, given the one that its expression came to.
     fn input(&mut self, _name: &str, value: Value) -> Value {
         value
+    }
+
+    /// How many microseconds pass: the `usual` number, unless one of the `extremes` is wanted.
+    fn duration(&mut self, usual: i64, _extremes: [i64; 2]) -> i64 {
+        usual
     }
 
     /// Which worker gets a mark: the [`Mark::Victim`] of a deadlock, or the [`Mark::First`] of those
@@ -36,6 +44,8 @@ pub struct Counters {
     /// Microseconds since the start. It stays at 0 if nothing reads it.
     pub clock: i64,
     pub ids_drawn: u64,
+    /// If scripts draw afresh, how often they have drawn the one number that may collide.
+    pub collisions: u8,
 }
 
 /// What a step came to.
@@ -50,6 +60,16 @@ pub struct Report {
     pub is_fault: bool,
     pub ended_ok: bool,
     pub starved: bool,
+    pub has_written: bool,
+    pub rows_matched: usize,
+    /// A request has lost more deadlocks than a search follows it through.
+    pub is_beyond_scope: bool,
+    /// The errors after which a request began again.
+    pub retried_on: Vec<Condition>,
+    /// An effect that a request which ended `ok` has had in two attempts.
+    pub repeated_effect: Option<usize>,
+    /// The inputs that chance or a schedule gave to a request that began, if the world keeps a history.
+    pub inputs: Vec<(String, Value)>,
     /// Whether it changed what an `always` invariant looks at.
     pub was_judged: bool,
     /// The workers that ran a statement or ended an attempt, and whether that may have freed a lock.
@@ -61,6 +81,7 @@ pub struct Report {
 pub(super) struct StepContext<'t> {
     pub rules: &'t Rules<'t>,
     pub counters: &'t mut Counters,
+    pub history: &'t mut Option<Shared<History>>,
     pub chooser: &'t mut dyn Chooser,
     pub trace: Option<&'t mut Trace>,
     pub report: Report,
@@ -71,6 +92,20 @@ pub(super) struct StepContext<'t> {
     /// Whether each statement stops at its next chance.
     splits: bool,
     clock_error: i64,
+    lately: Lately,
+}
+
+/// What the running worker has done since its last event. Its environment does not know who it is.
+#[derive(Default)]
+struct Lately {
+    inputs: Vec<(String, Value)>,
+    draws: Vec<i64>,
+    /// Whether the input being worked out depends on chance.
+    has_drawn: bool,
+    has_read_clock: bool,
+    /// Whether it is in a statement that reads the clock, and whether that has written a row.
+    is_stamping: bool,
+    has_stamped: bool,
 }
 
 impl Counters {
@@ -98,7 +133,6 @@ impl Report {
                     && answer.result.is_ok()
                     && runtime.command(worker).and_then(Command::plan).is_some_and(|plan| !plan.calls_unlock);
                 self.moved.push((worker, !keeps_locks));
-                self.findings.add_lost_updates(answer.aftermath.lost_updates.max(0) as u64);
             }
             Event::Ended(ending) => {
                 self.starved |= matches!(ending, Ending::Retry(_));
@@ -114,16 +148,40 @@ impl<'t> StepContext<'t> {
     pub fn new(
         rules: &'t Rules<'t>,
         counters: &'t mut Counters,
+        history: &'t mut Option<Shared<History>>,
         chooser: &'t mut dyn Chooser,
         trace: Option<&'t mut Trace>,
         splits: bool,
     ) -> Self {
-        let (report, settled) = Default::default();
-        Self { rules, counters, chooser, trace, report, settled, is_beginning: false, splits, clock_error: 0 }
+        let (report, settled, lately, is_beginning, clock_error) = Default::default();
+        Self {
+            rules,
+            counters,
+            history,
+            chooser,
+            trace,
+            report,
+            settled,
+            is_beginning,
+            splits,
+            clock_error,
+            lately,
+        }
     }
 
-    pub fn pass(&mut self, micros: i64) {
-        self.counters.pass(micros, self.rules);
+    /// Puts what has been done lately down to this worker.
+    pub fn attribute_to(&mut self, runtime: &mut Runtime<impl Backend>, worker: WorkerId) {
+        let Lately { inputs, draws, has_read_clock, has_stamped, .. } = std::mem::take(&mut self.lately);
+        let this = &mut runtime.workers[worker];
+        if self.history.is_some() && !(inputs.is_empty() && draws.is_empty()) {
+            self.report.inputs.extend_from_slice(&inputs);
+            let memo = this.memo.get_or_insert_default();
+            memo.inputs.extend(inputs);
+            memo.draws.extend(draws);
+        }
+        if self.rules.clock.ticks && (has_read_clock || has_stamped) {
+            self.tick(this, has_stamped);
+        }
     }
 
     pub fn judge(&mut self, runtime: &mut Runtime<impl Backend>) {
@@ -158,14 +216,27 @@ impl<B: Backend> Scheduler<B> for StepContext<'_> {
     }
 
     fn observe(&mut self, runtime: &mut Runtime<B>, worker: WorkerId, event: Event) {
+        self.attribute_to(runtime, worker);
         self.report.observe(runtime, worker, &event);
+        self.remember(runtime, worker, &event);
         if let Some(trace) = &mut self.trace {
             trace.observe(runtime, worker, &event);
         }
         match event {
-            Event::Slept(length) | Event::Injected(Fault::Pause(length)) => self.pass(micros(length.mean())),
+            Event::Slept(length) | Event::Injected(Fault::Pause(length)) => self.sleep(length),
+            Event::Executing => {
+                let this = &runtime.workers[worker];
+                self.lately.is_stamping = this.handler.instruction(runtime.program(worker)).is_some()
+                    && self.rules.reading_statements[this.kind][this.handler.address()];
+                self.lately.has_read_clock = self.lately.is_stamping && this.state == State::Executing;
+            }
             Event::Sent(message) => drop(runtime.deliver(message, None)),
-            Event::Answered(answer) => runtime.backend.ship_commits(answer.database, |_| 0),
+            Event::Answered(answer) => {
+                runtime.backend.ship_commits(answer.database, |_| 0);
+                if !self.rules.defers_lost_updates {
+                    self.report.findings.add_lost_updates(answer.aftermath.lost_updates.max(0) as u64);
+                }
+            }
             Event::BatchSettled => self.settled.push(worker),
             Event::Published => self.judge(runtime),
             _ => {}
@@ -179,7 +250,22 @@ impl Environment for StepContext<'_> {
     }
 
     fn pick(&mut self, draw: Draw) -> i64 {
-        self.chooser.pick(draw, self.is_beginning)
+        let number = self.chooser.pick(draw, self.is_beginning);
+        self.lately.has_drawn |= self.is_beginning;
+        if !self.is_beginning {
+            self.lately.draws.push(number);
+            match fresh_number(draw, self.counters.ids_drawn).filter(|_| self.rules.draws_afresh) {
+                Some(fresh) if fresh == number => self.counters.ids_drawn += 1,
+                Some(_) => self.counters.collisions = self.counters.collisions.saturating_add(1),
+                None => {}
+            }
+        }
+        number
+    }
+
+    fn read_clock(&mut self) -> i64 {
+        self.lately.has_read_clock = true;
+        self.now()
     }
 
     fn fresh_id(&mut self) -> u128 {
@@ -188,7 +274,11 @@ impl Environment for StepContext<'_> {
     }
 
     fn input(&mut self, name: &str, value: Value) -> Value {
-        self.chooser.input(name, value)
+        let chosen = self.chooser.input(name, value.clone());
+        if std::mem::take(&mut self.lately.has_drawn) || chosen != value {
+            self.lately.inputs.push((name.to_owned(), chosen.clone()));
+        }
+        chosen
     }
 
     fn is_stepwise(&self) -> bool {
@@ -201,12 +291,15 @@ impl Environment for StepContext<'_> {
     }
 
     fn matched(&mut self, table: TableId, id: RowId, row: &[Value]) {
+        self.report.rows_matched += 1;
         if let Some(trace) = &mut self.trace {
             trace.matched(table, id, row);
         }
     }
 
     fn wrote(&mut self, change: &RowChange) {
+        self.report.has_written = true;
+        self.lately.has_stamped |= self.lately.is_stamping;
         if let Some(trace) = &mut self.trace {
             trace.wrote(change);
         }

@@ -4,14 +4,21 @@
 //! A step is a function of the world, a [`Move`] and a [`Chooser`]'s answers. On the model a world
 //! is plain data, which can be cloned and hashed. On a server it can only go forward.
 
+mod alone;
 mod canonical;
+mod clock;
 mod context;
+mod history;
+mod keys;
 mod moves;
 mod rules;
 mod step;
 mod trace;
 
-pub use context::{Chooser, Report};
+pub use alone::Seeded;
+pub use context::{Chooser, Counters, Report};
+pub use history::{Call, DEADLOCKS_FOLLOWED, History};
+pub use keys::Keys;
 pub use rules::Rules;
 pub use trace::Trace;
 
@@ -19,17 +26,18 @@ use super::schedule::Mark;
 use crate::analysis::{Finding, Findings};
 use crate::backend::{Backend, Cluster};
 use crate::experiment::Experiment;
-use crate::fingerprint::Unhashed;
+use crate::fingerprint::{Shared, Unhashed};
 use crate::handler::EPOCH;
-use crate::runtime::{Runtime, WorkerId};
+use crate::runtime::{Label, Runtime, WorkerId};
 use crate::scenario::When;
-use context::Counters;
 
 #[derive(Clone, Debug, Hash)]
 pub struct World<'e, B = Cluster<'e>> {
     pub rules: Unhashed<&'e Rules<'e>>,
     pub runtime: Runtime<'e, B>,
     pub counters: Counters,
+    /// Kept only where outcomes are judged, since it tells more states apart.
+    pub history: Option<Shared<History>>,
     faults_left: u32,
 }
 
@@ -46,16 +54,34 @@ impl<'e> World<'e> {
     pub fn on_model(rules: &'e Rules<'e>) -> Self {
         Self::new(rules, Cluster::new(rules.experiment))
     }
+
+    pub fn without_load_on_model(rules: &'e Rules<'e>) -> Self {
+        Self::without_load(rules, Cluster::new(rules.experiment))
+    }
 }
 
 impl<'e, B: Backend> World<'e, B> {
     pub fn new(rules: &'e Rules<'e>, backend: B) -> Self {
+        let mut world = Self::without_load(rules, backend);
+        for (kind, crew) in rules.rung.crews.iter().enumerate() {
+            for (number, requests) in crew.members() {
+                world.hire(Label { kind, number }, 1, requests);
+            }
+        }
+        world.runtime.workers.sort_by_key(|worker| *worker.label);
+        world.runtime.reindex();
+        world
+    }
+
+    /// The world at the start of its scope, with the background jobs as its only workers.
+    pub fn without_load(rules: &'e Rules<'e>, backend: B) -> Self {
         let scope = &rules.experiment.scenario.scope;
-        let mut runtime = Runtime::new(rules.experiment, backend, |request| {
-            if request.is_job() { scope.ticks.into() } else { request.load.repeat }
-        });
-        runtime.workers.iter_mut().for_each(|worker| rules.begin_if_unseen(worker));
-        Self { rules: Unhashed(rules), runtime, counters: Counters::default(), faults_left: scope.faults }
+        let mut runtime = Runtime::new(rules.experiment, backend, |_| scope.ticks.into());
+        runtime.workers.retain(|worker| rules.is_job(worker));
+        let (counters, faults_left) = (Counters::default(), scope.faults);
+        let mut world = Self { rules: Unhashed(rules), runtime, counters, history: None, faults_left };
+        rules.rung.start.iter().for_each(|start| world.approach(start).for_each(drop));
+        Self { history: rules.keeps_history.then(Shared::default), ..world }
     }
 
     pub fn experiment(&self) -> &'e Experiment {
@@ -71,7 +97,9 @@ impl<'e, B: Backend> World<'e, B> {
     pub fn numbers_drawn(&self) -> u64 {
         let seen =
             self.runtime.delivered.iter().zip(&self.rules.is_numbered).filter(|(_, matters)| **matters);
-        self.counters.ids_drawn + seen.map(|(&delivered, _)| delivered as u64).sum::<u64>()
+        self.counters.ids_drawn
+            + u64::from(self.counters.collisions)
+            + seen.map(|(&delivered, _)| delivered as u64).sum::<u64>()
     }
 
     /// The invariants of one kind that do not hold now.

@@ -1,19 +1,37 @@
 //! What the scripts allow a world to leave out, worked out once.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::Keys;
+use super::clock::{ClockUse, reading_statements};
 use crate::experiment::Experiment;
-use crate::handler::program::WORKER;
+use crate::handler::program::{Op, WORKER};
 use crate::handler::{Program, RandomSource};
+use crate::plan::{Plan, Query};
 use crate::runtime::{State, Worker};
 use crate::scenario::Trigger;
+use crate::scheduler::ladder::Rung;
 use crate::sql::expr::{Expr, Special};
 
 /// What holds for all worlds of one experiment.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rules<'e> {
     pub experiment: &'e Experiment,
+    pub rung: Rung,
+    pub keeps_history: bool,
+    /// Whether a lost update counts only at the end, and only if no serial order gives the outcome.
+    pub defers_lost_updates: bool,
+    /// Whether the sample of a large range has a number that no script has drawn before.
+    pub draws_afresh: bool,
+    pub keys: Arc<Keys>,
     pub reads_clock: bool,
+    pub clock: ClockUse,
+    /// For each kind and address, whether the statement there reads the clock.
+    pub reading_statements: Vec<Vec<bool>>,
+    /// Whether a script may use up a UUID or a number of a sequence.
+    pub makes_ids: bool,
+    pub may_retry: Vec<bool>,
     /// Whether the overlap of two autocommit statements can show even if each touches one row.
     pub overlap_shows: bool,
     pub retries: Option<u32>,
@@ -21,8 +39,8 @@ pub struct Rules<'e> {
     pub has_jobs: bool,
     pub has_timeouts: bool,
     /// For each kind of request, whether it can begin before its first step without anyone knowing.
-    begins_unseen: Vec<bool>,
-    pub(super) opens_with_clock: Vec<bool>,
+    pub begins_unseen: Vec<bool>,
+    pub opens_with_clock: Vec<bool>,
     /// For each kind, whether its workers' numbers are ever looked at.
     pub is_numbered: Vec<bool>,
 }
@@ -46,7 +64,23 @@ fn opens_with_clock(program: &Program) -> bool {
     found
 }
 
+fn makes_ids(experiment: &Experiment) -> bool {
+    let counts_rows = |(database, plan): (usize, &Plan)| {
+        let tables = &experiment.settings(database).catalog.tables;
+        let inserts = plan.queries().into_iter().filter(|query| matches!(query, Query::Insert(_)));
+        let mut columns = inserts.filter_map(Query::target).flat_map(|target| &tables[target.table].columns);
+        columns.any(|column| column.auto_increment.is_some())
+    };
+    experiment.calls(|function| matches!(function, Special::Uuid | Special::NextVal(_)))
+        || experiment.plans().any(counts_rows)
+}
+
+fn may_retry(program: &Program) -> bool {
+    program.may_restart || program.code.iter().any(|instruction| matches!(instruction.op, Op::Retry))
+}
+
 impl<'e> Rules<'e> {
+    /// The rules of the usual scope, which is the load of an experiment prepared for stepping.
     pub fn new(experiment: &'e Experiment) -> Self {
         let Experiment { scenario, strategy, programs, .. } = experiment;
         let begins_unseen =
@@ -60,6 +94,18 @@ impl<'e> Rules<'e> {
         let tells_apart = experiment.invariants.ledger.tells_workers_apart();
         Self {
             experiment,
+            rung: Rung::of_load(scenario),
+            keeps_history: experiment.invariants.all.is_empty(),
+            defers_lost_updates: false,
+            draws_afresh: false,
+            keys: Arc::new(Keys::of(experiment)),
+            clock: ClockUse::of(experiment),
+            reading_statements: programs
+                .iter()
+                .map(|program| reading_statements(experiment, program))
+                .collect(),
+            makes_ids: makes_ids(experiment),
+            may_retry: programs.iter().map(may_retry).collect(),
             // Only the clock ends a partition.
             reads_clock: experiment.calls(Special::reads_clock)
                 || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some()),
@@ -81,6 +127,11 @@ impl<'e> Rules<'e> {
                 .map(|program| tells_apart || program.needed_at_start[WORKER])
                 .collect(),
         }
+    }
+
+    /// Whether a request that retries for ever would never come back to a state.
+    pub(super) fn retries_leave_marks(&self) -> bool {
+        self.retries.is_none() && (self.makes_ids || self.clock.ticks)
     }
 
     /// Begins an idle worker's request at once if nobody can tell, so that a retry is the same state

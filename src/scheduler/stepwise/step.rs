@@ -28,8 +28,13 @@ impl<B: Backend> World<'_, B> {
             self.runtime.cut_round_short();
         }
         let trace = trace.map(|trace| &mut *trace);
-        let context = StepContext::new(self.rules.0, &mut self.counters, chooser, trace, splits);
+        let context =
+            StepContext::new(self.rules.0, &mut self.counters, &mut self.history, chooser, trace, splits);
         let mut this = Step { runtime: &mut self.runtime, context };
+        this.context.start_clock();
+        if is_fault {
+            this.context.edit_history(|history| history.is_disturbed = true);
+        }
         match step {
             Move::Worker { worker, mark, .. } => this.take(worker, mark),
             Move::Replica(replica) => this.replicate(replica),
@@ -139,6 +144,7 @@ impl<B: Backend> Step<'_, '_, B> {
         self.context.is_beginning = true;
         self.runtime.begin(worker, &mut self.context);
         self.context.is_beginning = false;
+        self.context.attribute_to(self.runtime, worker);
         self.act_if_admitted(worker, mark);
     }
 
@@ -166,7 +172,7 @@ impl<B: Backend> Step<'_, '_, B> {
             self.trace(|trace, runtime| trace.note(runtime, worker, "crashes"));
             return self.perform(worker, Action::End(Ending::Crashed));
         }
-        self.runtime.settle(worker, &mut self.context);
+        self.settle(worker);
         let fault = match mark {
             Some(Mark::Begin) => {
                 return self.trace(|trace, runtime| trace.note(runtime, worker, "reads the clock"));
@@ -207,9 +213,14 @@ impl<B: Backend> Step<'_, '_, B> {
         self.context.rules.begin_if_unseen(&mut self.runtime.workers[worker]);
     }
 
+    fn settle(&mut self, worker: WorkerId) {
+        self.runtime.settle(worker, &mut self.context);
+        self.context.attribute_to(self.runtime, worker);
+    }
+
     /// Runs a worker's local code up to its next step, through the end of its attempt if need be.
     fn carry_on(&mut self, worker: WorkerId) {
-        self.runtime.settle(worker, &mut self.context);
+        self.settle(worker);
         while self.runtime.workers[worker].handler.has_ended(self.runtime.program(worker)) {
             let action = self.runtime.next_action(worker, &mut self.context);
             let is_last = matches!(action, Action::End(_));

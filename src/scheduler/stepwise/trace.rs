@@ -83,7 +83,7 @@ impl Trace {
             Event::Executing => return self.focus(runtime, worker),
             Event::Stopped => return self.stopped(runtime, worker),
             Event::Answered(answer) => return self.answered(runtime, worker, answer),
-            Event::Retried => return self.ended(runtime, worker, None),
+            Event::Retried(_) => return self.ended(runtime, worker, None),
             Event::Ended(ending) => return self.ended(runtime, worker, Some(ending)),
             Event::Slept(length) => format!("SLEEP {length}"),
             Event::Effect { name, value } => {

@@ -62,7 +62,7 @@ impl<B: Backend> Scheduler<B> for Context<'_, '_> {
                 site.propagate(runtime, database);
                 site.return_connection(database);
             }
-            Event::Retried => self.back_off(runtime.workers[worker].retries),
+            Event::Retried(_) => self.back_off(runtime.workers[worker].retries),
             Event::Ended(ending) => self.count(runtime.workers[worker].kind, ending),
             Event::Published => site.monitor(runtime),
             Event::Injected(_) | Event::Executing | Event::Stopped => {}

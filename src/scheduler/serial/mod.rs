@@ -1,0 +1,9 @@
+//! Requests run one at a time on the model: the yardstick for outcomes, and the guide to which scopes
+//! and starts are worth a search.
+
+mod orders;
+mod scopes;
+mod yardstick;
+
+pub use scopes::{is_tied_to_load, starts};
+pub use yardstick::Yardstick;
