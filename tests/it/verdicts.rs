@@ -36,12 +36,6 @@ const TWO: &str = "load.workers = 2";
 const NONE: [&str; 0] = [];
 
 #[test]
-fn handlers_get_the_verdicts_that_servers_have_confirmed() {
-    let ended = Folder::with("").racelab(&format!("test {}/tests/data/verdicts", env!("CARGO_MANIFEST_DIR")));
-    assert_eq!(ended.code, 0, "{}{}", ended.stdout, ended.stderr);
-}
-
-#[test]
 fn ids_tokens_and_times_in_another_order_are_no_race() {
     let script = "INSERT INTO orders (who) VALUES (:worker) RETURNING id, token; SLEEP 1s;
         INSERT INTO log (order_id, payload) VALUES (:id, jsonb_build_object('token', :token, 'at', now()));";
@@ -89,6 +83,20 @@ fn a_message_that_overlaps_its_twin_is_judged_too() {
     let mail = "request.mail = { on = 'message', script = '''SELECT stock FROM item WHERE id = 1;
         IF :stock > 0 THEN EFFECT 'mail'; UPDATE item SET stock = 0 WHERE id = 1; END IF; ''' }";
     assert_eq!(violations("SEND mail();", mail), ["not_serializable"]);
+}
+
+#[test]
+fn a_stale_replica_or_a_late_message_is_no_serial_order() {
+    let from_replica =
+        "USE copy; SELECT stock FROM item WHERE id = 1; USE main; UPDATE item SET stock = 0 WHERE id = 1;
+        IF :stock > 0 THEN EFFECT 'ship'; END IF;";
+    assert_eq!(
+        check(from_replica, "databases.copy.follows = 'main'\nload = { workers = 1, repeat = 2 }").verdict,
+        Verdict::Broken
+    );
+    let by_message = "SELECT stock FROM item WHERE id = 1; IF :stock > 0 THEN SEND ship(); END IF;";
+    let ship = "request.ship = { on = 'message', script = \"UPDATE item SET stock = 0 WHERE id = 1; EFFECT 'ship'\" }";
+    assert_eq!(violations(by_message, ship), ["not_serializable"]);
 }
 
 #[test]

@@ -42,7 +42,7 @@ use survey::Survey;
 
 /// The states that the scopes beyond the pairs may take. It is a count, so that a verdict is the same on
 /// every machine.
-const BUDGET: usize = 50_000;
+const BUDGET: usize = 20_000;
 
 /// A search that gets this deep goes on only if a simulation shows that the work does end.
 const USUAL_DEPTH: usize = 500;

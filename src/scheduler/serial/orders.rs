@@ -1,4 +1,5 @@
-//! Every way to run some requests one at a time. Messages and background jobs run whole, between them.
+//! Every way to run some requests one at a time. Each is over only when its messages have been handled and
+//! the replicas have caught up. Timeouts and runs of background jobs come whole, between the requests.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::Findings;
 use crate::limits;
-use crate::runtime::{Label, WorkerId};
+use crate::runtime::{Label, Worker, WorkerId};
 use crate::scheduler::check::choices::{Odometer, for_each_answer};
 use crate::scheduler::schedule::Mark;
 use crate::scheduler::stepwise::{Call, Move, World};
@@ -70,7 +71,8 @@ impl<'e> Orders<'e> {
         let mut rests =
             Vec::from_iter(calls.is_empty().then(|| Rest { world: self.start.clone(), is_broken: false }));
         for (place, last) in calls.iter().enumerate().dedup_by(|one, next| one.1 == next.1) {
-            for mut rest in self.after(&[&calls[..place], &calls[place + 1..]].concat())?.iter().cloned() {
+            let before = self.after(&[&calls[..place], &calls[place + 1..]].concat())?;
+            for mut rest in before.iter().filter(|rest| has_caught_up(rest)).cloned() {
                 let worker =
                     rest.world.hire(Label { kind: last.kind, number: last.worker }, last.iteration, 1);
                 rests.extend(self.run(rest, worker, Some(last))?);
@@ -113,6 +115,13 @@ impl<'e> Orders<'e> {
         let (mut ends, mut open, mut seen) = (Vec::new(), vec![(rest, 0)], FxHashSet::default());
         let last_step = self.steps + limits::TIMELINE_STEPS;
         while let Some((rest, rounds)) = open.pop().filter(|_| self.steps < last_step) {
+            for step in rest.world.replica_moves() {
+                let caught_up = self
+                    .step(&rest, step, None)?
+                    .into_iter()
+                    .filter(|next| seen.insert(next.world.identity()));
+                open.extend(caught_up.map(|next| (next, rounds)));
+            }
             let is_plain = |mark: &Option<Mark>| matches!(mark, None | Some(Mark::Timeout));
             let Some(mark) = rest.world.options(worker).into_iter().find(is_plain) else { continue };
             let address = |rest: &Rest| rest.world.runtime.workers[worker].handler.address();
@@ -146,6 +155,13 @@ impl<'e> Orders<'e> {
 
 pub fn is_violation(world: &World, findings: Findings) -> bool {
     !findings.except(&world.experiment().strategy.allow).is_empty()
+}
+
+fn has_caught_up(Rest { world, .. }: &Rest) -> bool {
+    let is_due = |worker: &Worker| {
+        world.rules.is_message(worker) && !world.rules.is_timeout(worker) && !worker.is_finished()
+    };
+    world.replica_moves().next().is_none() && !world.runtime.workers.iter().any(is_due)
 }
 
 fn is_still(Rest { world, .. }: &Rest) -> bool {
