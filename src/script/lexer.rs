@@ -119,7 +119,7 @@ pub(super) struct Lexer<'a> {
     pub position: usize,
     dialect: Dialect,
     is_in_directive: bool,
-    /// How many `[` are open. Inside one, `low:high` is a slice.
+    /// How many `[` are open.
     brackets: usize,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Lexer<'a> {
                 (Class::String, rest[tag.len()..].find(tag).map_or(rest.len(), |end| end + 2 * tag.len()))
             }
             ':' if tail.starts_with(':') => (Class::Symbol, 2),
-            ':' if tail.starts_with(starts_name) && !self.is_in_slice() => {
+            ':' if tail.starts_with(starts_name) && !self.separates() => {
                 (Class::Variable, 1 + word_length(tail))
             }
             _ if is_in_word(first) => (Class::Word, word_length(rest)),
@@ -165,8 +165,11 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn is_in_slice(&self) -> bool {
-        self.brackets > 0 && self.text[..self.position].ends_with(|last| is_in_word(last) || last == ')')
+    /// Whether the colon here stands between two values, as in `list[low:high]` and `JSON_OBJECT('key':value)`.
+    fn separates(&self) -> bool {
+        let before = &self.text[..self.position];
+        before.ends_with('\'')
+            || self.brackets > 0 && before.ends_with(|last| is_in_word(last) || last == ')')
     }
 
     fn comment(&mut self, rest: &str) -> (Class, usize) {

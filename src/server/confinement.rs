@@ -58,9 +58,16 @@ const MYSQL: Refusals = (
         "CREATE|ALTER|DROP|RENAME OR? REPLACE? USER|ROLE|DATABASE|SCHEMA|SERVER|INSTANCE _",
         "CREATE|ALTER|DROP UNDO? TABLESPACE|LOGFILE|RESOURCE _",
         "CREATE|DROP OR? REPLACE? SPATIAL REFERENCE",
-        "GRANT|REVOKE|KILL|USE|PURGE|XA|BINLOG _",
-        "SET DEFAULT? PASSWORD|ROLE",
-        "FLUSH|RESET|CLONE|BACKUP|INSTALL|UNINSTALL|IMPORT _",
+        "GRANT|REVOKE|KILL|PURGE _",
+        "USE|BINLOG _ $",
+        "XA START|BEGIN|END|PREPARE|COMMIT|ROLLBACK|RECOVER",
+        "SET PASSWORD",
+        "SET DEFAULT ROLE",
+        "FLUSH LOCAL|NO_WRITE_TO_BINLOG? BINARY|ENGINE|ERROR|GENERAL|RELAY|SLOW|LOGS|HOSTS|PRIVILEGES|STATUS|TABLE|TABLES",
+        "RESET MASTER|BINARY|SLAVE|REPLICA|PERSIST|QUERY",
+        "CLONE|BACKUP LOCAL|INSTANCE|STAGE",
+        "INSTALL|UNINSTALL PLUGIN|COMPONENT|SONAME",
+        "IMPORT TABLE",
         "SHUTDOWN|RESTART $",
         "START|STOP|CHANGE ALL? MASTER|SLAVE|SLAVES|REPLICA|REPLICATION|GROUP_REPLICATION",
         "LOCK INSTANCE",
@@ -210,11 +217,16 @@ fn refused<'l>(lexemes: &'l [Lexeme<'l>], (heads, anywhere): Refusals) -> Option
     lexemes.split(|lexeme| lexeme.is(";")).find_map(|statement| {
         // A statement can start anywhere in the head of a routine, but not inside one such as `UPDATE t SET role`.
         let mut can_start = true;
-        (0..statement.len()).filter(|&at| statement[at].class != Class::String).find_map(|at| {
+        // Most of a dump is values, among which no phrase starts.
+        let is_code = |lexeme: &Lexeme| {
+            lexeme.text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '@')
+        };
+        (0..statement.len()).filter(|&at| statement[at..].iter().take(2).any(is_code)).find_map(|at| {
             let rest = &statement[at..];
             let found = leading(rest, anywhere).or_else(|| leading(rest, heads).filter(|_| can_start));
             can_start = rest[0].is("BEGIN|THEN|ELSE|LOOP|REPEAT|DO|ROW")
-                || can_start && !rest[0].is("SELECT|INSERT|UPDATE|DELETE|INTO|TABLE|INDEX|VIEW|TYPE|COPY");
+                || can_start
+                    && !rest[0].is("SELECT|INSERT|UPDATE|DELETE|INTO|TABLE|INDEX|VIEW|TYPE|COPY|END");
             found
         })
     })

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::sql::{Origin, Target};
 use super::{Connection, Error, Kind, Result, Sandbox};
-use crate::script::lexer::{Class, Lexeme, after, extent, find, lex, starts};
+use crate::script::lexer::{Lexeme, after, extent, find, lex, starts};
 use crate::script::{Piece, split};
 use crate::source::{Diagnostic, Snippet};
 use crate::sql::expr::Expr;
@@ -18,6 +18,8 @@ const SKIPPED: &[&str] = &[
     "SET|RESET SESSION AUTHORIZATION",
     "SET|RESET ROLE",
     "SET default_tablespace|client_encoding",
+    // Newer dumps turn this off, and older servers lack it.
+    "SET transaction_timeout = 0",
     "SECURITY LABEL",
     "COMMENT ON DATABASE|EXTENSION|SCHEMA|PUBLICATION",
     "CREATE|ALTER|DROP PUBLICATION",
@@ -75,11 +77,13 @@ pub(super) struct Loader<'a> {
     connection: &'a mut dyn Connection,
     /// Whether nothing has been made yet, so that the `DROP`s of `pg_dump --clean` have nothing to find.
     is_empty: bool,
+    /// The extensions that the setup has asked for in vain.
+    lacking: Vec<String>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(sandbox: &'a Sandbox<'a>, target: Target<'a>, connection: &'a mut dyn Connection) -> Self {
-        Self { sandbox, target, connection, is_empty: true }
+        Self { sandbox, target, connection, is_empty: true, lacking: Vec::new() }
     }
 
     pub fn load(&mut self, setup: &Snippet) -> Result<()> {
@@ -93,7 +97,7 @@ impl<'a> Loader<'a> {
                 (Piece::Copy { rows, .. }, _) => self.connection.copy_in(&sql.text, &rows.text),
                 (Piece::Statement(_), _) => self.statement(&sql.text, &lexemes),
             };
-            outcome.map_err(|error| in_setup(error).at(sql.span(0..sql.text.len())))?;
+            outcome.map_err(|error| self.explained(error).at(sql.span(0..sql.text.len())))?;
         }
         Ok(())
     }
@@ -116,7 +120,7 @@ impl<'a> Loader<'a> {
 
     fn statement(&mut self, sql: &str, lexemes: &[Lexeme]) -> Result<()> {
         let Target { kind, confinement, database, .. } = self.target;
-        if self.is_skipped(lexemes) {
+        if self.is_skipped(lexemes) || self.lacks_extension(lexemes)? {
             return Ok(());
         }
         let created = created_database(lexemes, kind.dialect());
@@ -143,6 +147,9 @@ impl<'a> Loader<'a> {
                 Ok(())
             };
         }
+        if named(lexemes, "CREATE SCHEMA").is_some_and(|(name, _)| name == "public") {
+            return self.connection.run("CREATE SCHEMA IF NOT EXISTS public");
+        }
         self.is_empty &= starts(lexemes, "SET|BEGIN|START");
         let is_privileged = confinement.has_role && PRIVILEGED.iter().any(|phrase| starts(lexemes, phrase));
         if is_privileged {
@@ -159,19 +166,57 @@ impl<'a> Loader<'a> {
         if is_privileged { self.connection.run("RESET ROLE") } else { Ok(()) }
     }
 
+    /// Whether the statement asks for an extension that is not installed. Only what uses it then fails.
+    fn lacks_extension(&mut self, lexemes: &[Lexeme]) -> Result<bool> {
+        let Some((name, _)) = named(lexemes, "CREATE EXTENSION IF? NOT? EXISTS?")
+            .filter(|_| self.target.kind == Kind::Postgres)
+        else {
+            return Ok(false);
+        };
+        let sql = "SELECT 1 FROM pg_available_extensions WHERE lower(name) = $1";
+        let is_lacking = self.connection.query(sql, &[name.as_str().into()])?.count == 0;
+        self.lacking.extend(is_lacking.then_some(name));
+        Ok(is_lacking)
+    }
+
+    /// Adds to a statement's error what may lie behind it.
+    fn explained(&self, error: Error) -> Error {
+        match (in_setup(error), &self.target.scenario.opaque_because) {
+            (Error::Refused(error @ Diagnostic { help: None, .. }), _) if !self.lacking.is_empty() => {
+                let names = self.lacking.join("`, `");
+                error
+                    .help(format!("the setup also asks for `{names}`, which the server lacks: install that"))
+                    .into()
+            }
+            (Error::Refused(error @ Diagnostic { help: None, .. }), Some(why))
+                if self.target.kind == Kind::Sqlite =>
+            {
+                error
+                    .help(format!(
+                        "the file must be in SQLite's own SQL, since the model does not take it ({why})"
+                    ))
+                    .into()
+            }
+            (other, _) => other,
+        }
+    }
+
     fn is_skipped(&self, lexemes: &[Lexeme]) -> bool {
-        let last = |count: usize| &lexemes[lexemes.len().saturating_sub(count)..];
-        let is_public =
-            |rest: &[Lexeme]| rest.first().and_then(Lexeme::name).is_some_and(|name| name == "public");
+        let ending = &lexemes[lexemes.len().saturating_sub(4)..];
+        let gives_away =
+            starts(ending, "_ OWNER TO _") && !starts(ending, "RENAME|COLUMN|CONSTRAINT|ATTRIBUTE|,");
+        // Its code is in a file of the server that was dumped.
+        let is_compiled =
+            starts(lexemes, "CREATE OR? REPLACE? FUNCTION") && find(lexemes, "LANGUAGE c").is_some();
         // A dump qualifies every name, and the SQL after it need not.
         let empties_path = after(lexemes, "SELECT pg_catalog . set_config (")
             .is_some_and(|call| call.iter().map(|part| part.text).take(3).eq(["'search_path'", ",", "''"]));
         let drops = starts(lexemes, "DROP") && !starts(lexemes, "_ ROLE|USER|GROUP|OWNED|TABLESPACE|SERVER");
         SKIPPED.iter().any(|phrase| starts(lexemes, phrase))
-            || starts(lexemes, "ALTER") && starts(last(3), "OWNER TO _")
+            || starts(lexemes, "ALTER") && gives_away
             || self.target.kind == Kind::Mysql && starts(lexemes, "DROP SCHEMA")
             || self.is_empty && (drops || starts(lexemes, "ALTER TABLE") && find(lexemes, "DROP").is_some())
-            || self.is_empty && after(lexemes, "CREATE SCHEMA").is_some_and(is_public)
+            || is_compiled
             || empties_path
     }
 }
@@ -188,22 +233,19 @@ fn client_command(lexemes: &[Lexeme]) -> Result<()> {
 
 /// A definition without the account and the tablespace that it names, which the run does not have.
 fn without_owners<'t>(sql: &'t str, lexemes: &[Lexeme]) -> Cow<'t, str> {
-    const CLAUSES: [(&str, &str); 5] = [
-        ("CREATE|ALTER", "DEFINER = _ @ _"),
-        ("CREATE|ALTER", "DEFINER = _ (? )?"),
-        ("CREATE SCHEMA IF? NOT? EXISTS? _ AUTHORIZATION", "AUTHORIZATION _"),
-        ("CREATE|ALTER", "USING INDEX TABLESPACE _"),
-        ("CREATE UNLOGGED|UNIQUE? TABLE|INDEX", "TABLESPACE =? _"),
+    const BEFORE_DEFINER: &str = "CREATE|ALTER|REPLACE|UNDEFINED|MERGE|TEMPTABLE";
+    // Each has the start of the statement, the word before the clause, and the clause.
+    const CLAUSES: [(&str, &str, &str); 5] = [
+        ("CREATE|ALTER", BEFORE_DEFINER, "DEFINER = _ @ _"),
+        ("CREATE|ALTER", BEFORE_DEFINER, "DEFINER = _ (? )?"),
+        ("CREATE SCHEMA IF? NOT? EXISTS? _ AUTHORIZATION", "_", "AUTHORIZATION _"),
+        ("CREATE|ALTER", "_", "USING INDEX TABLESPACE _"),
+        ("CREATE UNLOGGED|UNIQUE? TABLE|INDEX", ")", "TABLESPACE =? _"),
     ];
-    let clause = CLAUSES.iter().filter(|(start, _)| starts(lexemes, start)).find_map(|(_, clause)| {
-        // After a comma, a parenthesis or a keyword of a query, such a word is a column's name.
-        find(lexemes, clause).filter(|found| {
-            let before = lexemes[found.start - 1];
-            before.class != Class::Symbol && !before.is("SET|WHERE|AND|OR|COLUMN|ADD") || before.is(")")
-        })
-    });
+    let mut candidates = CLAUSES.iter().filter(|(start, ..)| starts(lexemes, start));
+    let clause = candidates.find_map(|(_, before, clause)| find(lexemes, &format!("{before} {clause}")));
     clause.map_or(Cow::Borrowed(sql), |clause| {
-        let place = extent(&lexemes[clause]);
+        let place = extent(&lexemes[clause][1..]);
         Cow::Owned(format!("{}{}", &sql[..place.start], &sql[place.end..]))
     })
 }

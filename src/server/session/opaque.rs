@@ -24,12 +24,14 @@ impl Session<'_> {
         let answer = self.connection.query(&text, &bound);
         // Any statement can write, through a function, and a trigger's rows are in no count.
         self.has_written |= answer.is_ok();
-        let is_open = match prepared.template.takes_values() && answer.is_ok() {
-            true => None,
-            false => self.connection.is_in_transaction()?,
-        };
+        // A definition or a procedure can begin or end a transaction, and on SQLite so can a trigger's error.
+        let is_unsure =
+            !prepared.template.takes_values() || answer.is_err() && self.sandbox.kind() == Kind::Sqlite;
+        let is_open = if is_unsure { self.connection.is_in_transaction()? } else { None };
         if is_open == Some(true) && self.state == State::Idle {
             self.state = State::Open;
+        } else if is_open == Some(false) && answer.is_err() && prepared.template.takes_values() {
+            self.ended_without_commit();
         } else if is_open == Some(false) || self.state == State::Idle {
             self.committed();
         }

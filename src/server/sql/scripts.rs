@@ -133,8 +133,9 @@ fn uses_sessions(experiment: &Experiment, statements: &[&Opaque]) -> bool {
 
 /// Whether a statement may leave a setting, a variable or an object in its session.
 fn alters_session(statement: &Opaque) -> bool {
-    let is_passing =
-        statement.is_data() || statement.changes_schema() || statement.starts("LOCK|CALL|DO|NOTIFY|TRUNCATE");
+    let is_passing = statement.is_data()
+        || statement.changes_schema()
+        || statement.starts("LOCK|CALL|DO|NOTIFY|TRUNCATE|SHOW|EXPLAIN|ANALYZE|VACUUM|REFRESH|REINDEX");
     match statement.dialect {
         Dialect::Postgres => {
             let sets = statement.has_any(&["set_config ("]) && !statement.has_any(&[", true )"]);

@@ -7,7 +7,7 @@ use super::names::{has_alias, is_database, is_in_from};
 use super::template::{Hole, MARK, Template};
 use super::{OWN_PREFIX, PREPARED_LIST};
 use crate::scenario::Scenario;
-use crate::script::lexer::{Class, Lexeme, after, extent, lex, list, starts};
+use crate::script::lexer::{Class, Lexeme, after, extent, find, lex, list, starts};
 use crate::script::{Opaque, parse_expr};
 use crate::server::Kind;
 use crate::server::confinement::Confinement;
@@ -75,6 +75,11 @@ impl Target<'_> {
         }
         let dialect = self.kind.dialect();
         let (lexemes, variables) = (&lex(text, dialect), Variables(dialect, variables));
+        if starts(lexemes, "COPY") && find(lexemes, "FROM|TO STDIN|STDOUT").is_some() {
+            let error =
+                Diagnostic::new("apart from a dump's rows, racelab copies nothing to or from a client");
+            return Err(error.help("write an `INSERT` or a `SELECT`"));
+        }
         let mut translator = Translator {
             target: self,
             origin,
@@ -206,7 +211,7 @@ impl Translator<'_> {
         let is_implied = match (qualifier.as_str(), kind) {
             // Every setup runs in `public`.
             ("public", Kind::Postgres) => database > 0 && self.origin != Origin::Setup,
-            ("public" | "main", _) | ("pg_catalog", Kind::Sqlite) => self.is_bound(),
+            ("public" | "main", _) | ("pg_catalog", Kind::Sqlite) => self.is_bound() && is_schema(),
             _ => false,
         };
         is_implied.then(|| (2, String::new()))
@@ -255,6 +260,12 @@ impl Translator<'_> {
         let salt = xxhash_rust::xxh3::xxh3_64(confinement.name(database).as_bytes());
         let is_advisory = database > 0 && name.text.to_lowercase().contains("_advisory_");
         let text = match (kind, &arguments[..]) {
+            // From version 17, PostgreSQL has a `random` of its own, which also draws fractions.
+            (Kind::Postgres, _)
+                if name.is("random") && !self.is_bound() && call.windows(2).any(is_fraction) =>
+            {
+                return Ok(None);
+            }
             (_, [low, high]) if name.is("random") => draw(kind, &self.part(low)?, &self.part(high)?),
             _ if is_draw => {
                 let error = Diagnostic::new("a server cannot draw `zipf` for each row");
@@ -320,6 +331,10 @@ impl Translator<'_> {
         );
         Ok((length + following.len() - rest.len(), series))
     }
+}
+
+fn is_fraction(pair: &[Lexeme]) -> bool {
+    pair[0].is(".") && pair[1].text.starts_with(|digit: char| digit.is_ascii_digit())
 }
 
 /// A whole number from `low` to `high`, which the server draws.

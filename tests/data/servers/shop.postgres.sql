@@ -3,6 +3,7 @@
 \restrict 4fJq
 
 SET statement_timeout = 0;
+SET transaction_timeout = 0;
 SET client_encoding = 'UTF8';
 SELECT pg_catalog.set_config('search_path', '', false);
 SET check_function_bodies = false;
@@ -18,8 +19,9 @@ ALTER TABLE ONLY public.item DROP CONSTRAINT item_pkey;
 DROP TABLE public.item;
 DROP SCHEMA public;
 
-CREATE SCHEMA public;
 CREATE SCHEMA audit AUTHORIZATION canary;
+CREATE SCHEMA public;
+CREATE EXTENSION IF NOT EXISTS not_installed;
 CREATE EXTENSION IF NOT EXISTS citext WITH SCHEMA public;
 CREATE EXTENSION IF NOT EXISTS pg_buffercache WITH SCHEMA public;
 COMMENT ON EXTENSION citext IS 'text without case; really';
@@ -35,6 +37,7 @@ BEGIN
 END;
 $_$;
 ALTER FUNCTION audit.note() OWNER TO canary;
+CREATE FUNCTION public.tile(bigint) RETURNS integer LANGUAGE c STRICT AS '$libdir/tiles', 'tile';
 
 CREATE TABLE public.item (id integer NOT NULL, name public.citext, stock public.stock, host inet) TABLESPACE fast;
 CREATE TABLE audit.entry (item integer, taken integer) PARTITION BY LIST (item);

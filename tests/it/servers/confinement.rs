@@ -140,8 +140,9 @@ fn names_that_only_look_foreign_are_left_alone(db: Db) {
     let _canary = Canary::new(db);
     let folder = Folder::with(
         r#"
-        setup = """CREATE TABLE canary (id INT, role TEXT, password TEXT, global INT, definer INT, tablespace INT);
-          CREATE VIEW seen AS SELECT canary.id FROM canary; ALTER TABLE canary DROP password;"""
+        setup = """CREATE TABLE canary (id INT, role TEXT, password TEXT, global INT, definer INT, owner INT);
+          ALTER TABLE canary RENAME COLUMN owner TO tablespace;
+          CREATE VIEW seen AS SELECT canary.id FROM canary WHERE id > 0 AND definer = 1; ALTER TABLE canary DROP password;"""
         request.a.script = """UPDATE canary SET role = 'DROP ROLE canary', global = 1 WHERE canary.definer = 1;
           SELECT canary.tablespace, canary.id FROM seen, canary ORDER BY canary.role, canary.id;"""
         "#,

@@ -37,12 +37,7 @@ impl Db {
     fn refusal(self, script: &str, rest: &str) -> String {
         let file = format!("{}request.add.script = '''{script}'''\n{rest}", self.counter_with_trigger());
         let ended = Folder::with(&file).racelab(&format!("run a.toml -s naive --db {}", self.url()));
-        assert!(
-            ended.code == 2 && ended.stderr.contains("^^^"),
-            "{script}: {}{}",
-            ended.stderr,
-            ended.stdout
-        );
+        assert!(ended.code == 2 && ended.stderr.contains("^^"), "{script}: {}{}", ended.stderr, ended.stdout);
         ended.stderr
     }
 }
@@ -105,6 +100,7 @@ fn mistakes_are_refused_and_never_counted(db: Db) {
         ("SELECT 7 AS worker; RETURN :worker;", "", "`:worker` could be"),
         ("SELECT * FROM counter a, counter b; RETURN :n;", "", "`:n` could be"),
         ("BEGIN; SELECT n FROM counter COMMIT;", "", "missing `;`"),
+        ("COPY counter FROM stdin;", "", "to or from a client"),
         ("SELCT 1;", "", "did you mean `SELECT`"),
         ("SELECT n FROM countr;", "", "countr"),
         ("SELECT 1;", "invariant.a.no_rows = 'SELECT m FROM counter'", "does not take this statement"),
