@@ -75,7 +75,7 @@ pub const PROBES: &[Probe] = &[
     loses(1, READ_A, "UPDATE doc SET data = jsonb_set(data, '{a}', '5');", SET_A).on("postgres"),
     loses(0, READ_A, "UPDATE doc SET data = jsonb_set(data, '{b}', '5');", SET_A).on("postgres"),
     loses(1, READ_A, r#"UPDATE doc SET data = data || '{"a": 5}';"#, "UPDATE doc SET data = data || jsonb_build_object('a', :a + 1);").on("postgres"),
-    loses(0, READ_A, "UPDATE doc SET tags = array_append(tags, 'y');", "UPDATE doc SET tags = array_append(tags, cardinality(:tags)::text);").on("postgres"),
+    loses(0, READ_A, "UPDATE doc SET tags = array_append(tags, 'y');", "UPDATE doc SET tags = array_append(tags, cardinality(:tags::text[])::text);").on("postgres"),
     // A value that comes out the same.
     loses(0, READ, ADD, "UPDATE t SET n = :n - :n WHERE id = 1;"),
     loses(0, READ, "UPDATE t SET state = 'NEW' WHERE id = 1;", "UPDATE t SET state = upper(:state) WHERE id = 1;"),

@@ -117,7 +117,7 @@ pub fn ignores_its_reads(programs: &[Program], program: &Program) -> bool {
         && !program.has_loops
 }
 
-fn variables_in(value: &Expr) -> SmallSet {
+pub(super) fn variables_in(value: &Expr) -> SmallSet {
     let mut variables = Vec::new();
     value.visit(&mut |node| variables.extend(variable_in(node)));
     SmallSet::of(variables)

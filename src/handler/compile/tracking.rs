@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::flow::{Flow, clock_variables, onward, reach};
+use super::flow::{Flow, clock_variables, onward, reach, variables_in};
 use super::overwrites::{Kind, Overwrite, overwrites};
 use super::readings::{Reading, inline_reads, readings};
 use crate::handler::lineage::{
@@ -364,6 +364,7 @@ impl<'a> Tracker<'a> {
             table: self.tables[table].clone(),
             is_insertion: overwrite.is_insertion(),
             conditions: overwrite.conditions.clone(),
+            tested: overwrite.conditions.iter().map(variables_in).fold(SmallSet::default(), BitOr::bitor),
             timeless: overwrite.columns.iter().filter(is_timeless).map(|(write, _)| write.column).collect(),
             needed: overwrite.columns_used().unique().collect(),
             columns,

@@ -26,7 +26,7 @@
 //! | File | Its job |
 //! |---|---|
 //! | `tracking.rs` | What the compiler tells each statement to watch. |
-//! | `reads.rs` | What an attempt remembers: its reads, the answers since, and its own writes. |
+//! | `reads.rs`, `own_writes.rs` | What an attempt remembers: its reads, the answers since, and its own writes. |
 //! | `requery.rs`, `rerun.rs` | A query, and then the script, run again on a fresh row. |
 //! | `rule.rs` | Whether a write is stale. |
 //! | `count.rs` | The two numbers above. |
@@ -35,6 +35,7 @@
 //! on their post. That cycle has two rows, and the comparison with serial orders finds it.
 
 mod count;
+mod own_writes;
 mod reads;
 mod requery;
 mod rerun;
@@ -42,6 +43,7 @@ mod rule;
 mod tracking;
 
 pub use count::Descent;
-pub use reads::{OwnWrite, Position, Reads, Sighting};
+pub use own_writes::OwnWrite;
+pub use reads::{Position, Reads, Sighting};
 pub use rule::{Write, Writer};
 pub use tracking::{ColumnWrite, OwnColumn, Search, SmallSet, TrackedTable, Tracking, Watch, WriteSite};

@@ -1,18 +1,14 @@
 //! What an attempt remembers, so that it can be run again from a read. An instruction keeps only its last
 //! answer, and only its last read of a row, so a loop that polls adds no states to a search.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{SmallSet, TrackedTable, Watch};
-use crate::fingerprint::Unhashed;
+use super::{OwnWrite, SmallSet, TrackedTable, Watch};
 use crate::handler::program::{Address, Form, Op, Program};
 use crate::limits;
-use crate::model::{RowId, TransactionStatus};
+use crate::model::RowId;
 use crate::plan::Slot;
-use crate::script::TwoPhase;
 use crate::sql::expr::VariableId;
 use crate::sql::{Condition, Row, SqlError, Value};
 
@@ -23,13 +19,13 @@ pub struct Reads {
     /// Oldest first.
     pub(super) all: Vec<Read>,
     /// The reads of the rows that a `FOR EACH` has yet to reach, last first, with the number of rows after each.
-    queued: Vec<(usize, Read)>,
+    pub(super) queued: Vec<(usize, Read)>,
     /// In the order of their addresses.
     pub(super) answers: Vec<Answer>,
     /// The attempt's writes that may yet be rolled back, oldest first. They alter the reads once committed.
     pub(super) pending: Vec<OwnWrite>,
     /// The rows that the attempt has deleted, each with its table's number.
-    deleted: Vec<(usize, Row)>,
+    pub(super) deleted: Vec<(usize, Row)>,
     /// Whether the attempt has inserted a row that it had looked for, and a server has not said which.
     pub has_unseen_insertion: bool,
 }
@@ -66,9 +62,9 @@ pub struct Sighting {
     /// False for a row that the statement missed, and that the request itself has written.
     pub(super) was_found: bool,
     /// The row with the attempt's committed writes to it.
-    written: Option<Row>,
+    pub(super) written: Option<Row>,
     /// How many of the pending writes to the row came before the read.
-    writes_seen: usize,
+    pub(super) writes_seen: usize,
 }
 
 /// The result of an instruction that a rerun cannot compute.
@@ -88,20 +84,6 @@ pub(super) struct Hop {
     /// The receiver's program, and the variables that it began with.
     pub program: usize,
     pub variables: Variables,
-}
-
-#[derive(Clone, Debug, Hash)]
-pub struct OwnWrite {
-    pub table: Unhashed<Arc<TrackedTable>>,
-    pub database: usize,
-    /// The write's place among its transaction's changes.
-    pub place: usize,
-    pub id: RowId,
-    /// `None` for an insertion.
-    pub old: Option<Row>,
-    pub new: Row,
-    /// The columns in which the write is stale.
-    pub stale: SmallSet,
 }
 
 /// Where a worker is in its script.
@@ -128,8 +110,8 @@ impl Position<'_> {
     /// Whether a write after this instruction could be stale.
     #[inline]
     pub fn has_risk_ahead(&self) -> bool {
-        let next = std::iter::once(self.address + 1).chain(self.program.handlers(self.address));
-        { next }.any(|next| !self.program.code[next].at_risk.is_empty())
+        let is_at_risk = |next: Address| !self.program.code[next].at_risk.is_empty();
+        is_at_risk(self.address + 1) || self.program.handlers(self.address).any(is_at_risk)
     }
 }
 
@@ -146,7 +128,7 @@ impl Sighting {
         Self { slot, place, id, row, was_found: true, written: None, writes_seen: 0 }
     }
 
-    fn missed(id: RowId, row: Row) -> Self {
+    pub(super) fn missed(id: RowId, row: Row) -> Self {
         Self { was_found: false, ..Self::new(0, 0, id, row) }
     }
 
@@ -156,31 +138,6 @@ impl Sighting {
         let known = self.written.as_ref().or(self.was_found.then_some(&self.row)).cloned();
         let writes = pending.iter().filter(|write| write.is_to(table, self)).skip(self.writes_seen);
         writes.fold(known, |known, write| Some(known.map_or_else(|| write.new.clone(), |row| write.on(&row))))
-    }
-}
-
-impl OwnWrite {
-    fn is_to(&self, table: usize, sighting: &Sighting) -> bool {
-        let row = self.old.as_ref().unwrap_or(&self.new);
-        self.table.id == table && self.table.is_same_row((self.id, row), (sighting.id, &sighting.row))
-    }
-
-    /// What the request knows of a row after this write. A write that builds on another request's change
-    /// tells it nothing.
-    fn on(&self, known: &[Value]) -> Row {
-        let (width, mut row) = (self.table.width(), known.to_vec());
-        row.resize(row.len().max(self.new.len()), Value::Null);
-        for column in 0..width {
-            if self.stale.contains(column) || self.old.as_ref().is_none_or(|old| old[column] == known[column])
-            {
-                for cell in self.table.cells_of(column).map(|(cell, _)| width + cell).chain([column]) {
-                    if let Some(value) = row.get_mut(cell) {
-                        *value = self.new.get(cell).cloned().unwrap_or_default();
-                    }
-                }
-            }
-        }
-        row.into()
     }
 }
 
@@ -365,78 +322,6 @@ impl Reads {
         {
             self.all
                 .push(Read { variables: at.snapshot(at.address + 1, &at.program.code[query].uses), ..read });
-        }
-    }
-
-    /// Remembers a write of the request's own, which later writes must not be blamed for missing.
-    pub fn wrote(&mut self, at: Position, mut write: OwnWrite) {
-        if !at.program.counts_lost_updates {
-            let project = |row: &[Value]| write.table.project((write.id, row), &write.table.watched);
-            write.old = write.old.as_deref().map(|old| project(old).1);
-            (write.id, write.new) = project(&write.new);
-        }
-        for read in self.all.iter_mut().filter(|read| read.is_open && read.table == write.table.id) {
-            if !read.sightings.iter().any(|sighting| write.is_to(read.table, sighting)) {
-                read.sightings
-                    .push(Sighting::missed(write.id, write.old.as_ref().unwrap_or(&write.new).clone()));
-            }
-        }
-        self.pending.push(write);
-    }
-
-    /// Whether some read would have found a new row of this table.
-    pub fn has_missed_rows_of(&self, table: &TrackedTable) -> bool {
-        self.all.iter().any(|read| read.is_open && read.table == table.id)
-    }
-
-    /// Only a table with a key has its deletions tracked.
-    pub fn deleted(&mut self, table: &TrackedTable, row: &Row) {
-        self.deleted.retain(|(other, gone)| *other != table.id || !table.is_same_row((0, row), (0, gone)));
-        self.deleted.push((table.id, row.clone()));
-    }
-
-    /// The row with the same key as a new one, as it was when the attempt deleted it.
-    pub fn predecessor(&self, table: &TrackedTable, row: &[Value]) -> Option<&Row> {
-        let mut rows = self.deleted.iter().filter(|(other, _)| *other == table.id).map(|(_, gone)| gone);
-        rows.rfind(|gone| table.is_same_row((0, row), (0, gone)))
-    }
-
-    /// Keeps the writes that a statement has committed, and forgets those that it has undone.
-    #[inline]
-    pub fn settle(&mut self, database: usize, status: TransactionStatus) {
-        let is_here = |write: &OwnWrite| write.database == database;
-        let kept = if status.has_committed { 0 } else { status.changes.unwrap_or(0) };
-        let is_settled = |write: &OwnWrite| is_here(write) && write.place >= kept;
-        if !self.pending.iter().rfind(|write| is_here(write)).is_some_and(is_settled) {
-            return;
-        }
-        for read in self.all.iter_mut().chain(self.queued.iter_mut().map(|(_, read)| read)) {
-            for sighting in &mut read.sightings {
-                let writes = self.pending.iter().filter(|write| write.is_to(read.table, sighting));
-                let Some((earlier, write)) = { writes }.find_position(|write| is_settled(write)) else {
-                    continue;
-                };
-                if status.has_committed {
-                    (sighting.written, sighting.writes_seen) = (sighting.known(read.table, &self.pending), 0);
-                } else if earlier < sighting.writes_seen {
-                    // Who read a version that is now undone has in effect read the one below it.
-                    sighting.row = write.old.as_ref().unwrap_or(&write.new).clone();
-                    sighting.writes_seen = earlier;
-                }
-            }
-        }
-        self.pending.retain(|write| !is_settled(write));
-    }
-
-    /// Prepared writes stay pending, apart from those of the database's next transaction.
-    pub fn settle_prepared(&mut self, database: usize, step: TwoPhase) {
-        let aside = database + limits::DATABASES;
-        if step == TwoPhase::Prepare {
-            let writes = self.pending.iter_mut().filter(|write| write.database == database);
-            writes.for_each(|write| write.database = aside);
-        } else {
-            let has_committed = step == TwoPhase::Commit;
-            self.settle(aside, TransactionStatus { has_committed, ..TransactionStatus::default() });
         }
     }
 

@@ -60,6 +60,13 @@ struct Rerun<'a> {
 }
 
 impl Question<'_> {
+    /// Whether a rerun with the row as it was read is sure to repeat the real run. It knows only a loop's
+    /// last answers, and cannot tell one of a sender's messages from the next.
+    #[inline]
+    pub fn is_faithful(&self) -> bool {
+        !self.write.writer.at.program.has_loops && self.read.hops.is_empty()
+    }
+
     /// What the request would write if its read gave `fresh` or, with `None`, what it did give.
     #[inline]
     pub fn rerun(&self, fresh: Option<Fresh>) -> Option<Outcome> {
@@ -283,7 +290,8 @@ impl Rerun<'_> {
                 test(&self.variables, write.site, condition) == Some(false)
                     && test(at.variables, write.site, condition) == Some(true)
             };
-            let is_forced = self.unknown.is_empty() && write.site.conditions.iter().any(misses);
+            let may_miss = write.site.tested.meets(self.changed) || !self.question.is_faithful();
+            let is_forced = may_miss && self.unknown.is_empty() && write.site.conditions.iter().any(misses);
             let fallback = if column.from.meets(self.changed) { Rewrite::Unknown } else { Rewrite::Same };
             return Some(Outcome { value: self.rewrite(write.site, column).unwrap_or(fallback), is_forced });
         }

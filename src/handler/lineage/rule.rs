@@ -197,6 +197,9 @@ impl Question<'_> {
     /// Whether the watched query would find `row`. A condition that cannot be evaluated stays as it was.
     #[inline]
     fn finds(&self, row: &[Value], as_read: Option<&[Value]>) -> bool {
+        if as_read.is_some() && self.watch.search.is_none_or(|search| search.misses_only_new_rows) {
+            return true;
+        }
         let now = as_read.map(|_| self.write.writer.now);
         let test = |row, condition| {
             Partial::new(&self.read.variables, now).with_row(self.watch.slot, row).test(condition)
@@ -211,17 +214,11 @@ impl Question<'_> {
     /// The value to compare a rerun's with. `None` if the read does not lead to the write at all.
     #[inline]
     fn real_value(&self) -> Option<Rewrite> {
-        let Write { writer, site, .. } = self.write;
-        if writer.at.program.has_loops || !self.read.hops.is_empty() {
-            // A rerun knows only a loop's last answers, so it is held against one that differs in nothing but the read.
+        if !self.is_faithful() {
             let outcome = self.rerun(None).filter(|outcome| !outcome.is_forced)?;
             return Some(outcome.value).filter(|value| *value != Rewrite::Unknown);
         }
-        Some(
-            self.write
-                .apply(site, self.column, writer.at.variables, None)
-                .map_or(Rewrite::Same, Rewrite::Value),
-        )
+        Some(self.applied_to(None).map_or(Rewrite::Same, Rewrite::Value))
     }
 
     /// What the real write would have made of another `present` value.

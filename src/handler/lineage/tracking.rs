@@ -86,6 +86,8 @@ pub struct WriteSite {
     /// Whether the site is an `INSERT`, which overwrites a row that its request has deleted.
     pub is_insertion: bool,
     pub conditions: Vec<Expr>,
+    /// The variables in the conditions.
+    pub tested: SmallSet,
     /// The columns that the site sets, except to a time from the clock.
     pub timeless: Vec<ColumnId>,
     /// The columns that judging the write needs, before and after it.
@@ -135,12 +137,12 @@ impl SmallSet {
     }
 
     pub fn contains(self, member: usize) -> bool {
-        self.meets(Self::of([member]))
+        self.0 >> member.min(Self::SHARED) & 1 != 0
     }
 
     pub fn set(&mut self, member: usize, is_in: bool) {
         if is_in {
-            *self = *self | Self::of([member]);
+            self.0 |= 1 << member.min(Self::SHARED);
         } else if member < Self::SHARED {
             self.0 &= !(1 << member);
         }
