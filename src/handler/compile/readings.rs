@@ -107,9 +107,10 @@ fn aggregated(plan: &Plan, value: &Expr) -> Vec<ColumnRef> {
     plan.visit_through(value, &mut |node| {
         let Expr::Column(result) = node else { return };
         for grouping in groupings.iter().filter(|grouping| grouping.slot == result.slot) {
-            grouping.aggregates[result.column].visit(&mut |node| match node {
-                Expr::Column(column) => columns.push(*column),
-                _ => {}
+            grouping.aggregates[result.column].visit(&mut |node| {
+                if let Expr::Column(column) = node {
+                    columns.push(*column);
+                }
             });
         }
     });
