@@ -18,7 +18,7 @@ use crate::handler::lineage::Writer;
 use crate::handler::program::Form;
 use crate::handler::{Environment, Interpreter, Response};
 use crate::model::TransactionStatus;
-use crate::plan::{Command, Plan};
+use crate::plan::Command;
 use crate::script::SessionLock;
 use crate::sql::{Condition, SqlError, Value};
 use judge::Judge;
