@@ -7,14 +7,17 @@ use rustc_hash::FxHashSet;
 
 use super::orders::{EFFORT, Orders, is_violation};
 use crate::analysis::Findings;
-use crate::handler::RandomSource;
+use crate::handler::program::Op;
+use crate::handler::{Program, RandomSource};
 use crate::limits;
+use crate::plan::{Plan, Selection};
 use crate::runtime::Label;
 use crate::scheduler::check::choices::{Odometer, for_each_answer};
 use crate::scheduler::ladder::{Rung, Start};
 use crate::scheduler::replay::Replay;
 use crate::scheduler::stepwise::{Call, Move, Rules, Seeded, World};
 use crate::sql::Value;
+use crate::sql::expr::{Comparison, Expr};
 
 /// How many random orders stand for all those of the usual scope.
 const ORDERS_TRIED: u64 = 8;
@@ -31,6 +34,9 @@ const REQUESTS_PER_KIND: usize = 2 * limits::REQUESTS_BEFORE_A_START;
 
 /// The rows that those requests may read. A count that grows with each request uses this up after about 500.
 const ROWS_PER_KIND: usize = 130_000;
+
+/// The requests that are run of a kind that compares nothing by size, and so turns at once if at all.
+const REQUESTS_WITHOUT_A_LIMIT: usize = 8;
 
 /// After this many requests in a row that write nothing, no guard is going to turn.
 const IDLE_REQUESTS: usize = 10;
@@ -91,6 +97,11 @@ pub fn starts(rules: &Rules) -> Vec<Start> {
     for kind in rules.rung.crews.iter().positions(|crew| crew.workers > 0) {
         let choices = choices_of_inputs(&rules, kind);
         let requests = (REQUESTS_PER_KIND / choices.len()).min(limits::REQUESTS_BEFORE_A_START);
+        let requests = if may_have_a_limit(&rules.experiment.programs[kind]) {
+            requests
+        } else {
+            REQUESTS_WITHOUT_A_LIMIT
+        };
         let rows = ROWS_PER_KIND / choices.len();
         for inputs in choices {
             let longest = Start { kind, requests, inputs };
@@ -103,6 +114,30 @@ pub fn starts(rules: &Rules) -> Vec<Start> {
     }
     starts.sort_by_key(|start| start.requests);
     starts
+}
+
+/// Whether a request branches, sends a message that may, or writes under a condition other than an
+/// equality. The guard of a retry is no limit.
+fn may_have_a_limit(Program { code, tries, .. }: &Program) -> bool {
+    let is_equality = |condition: &Expr| matches!(condition, Expr::Compare { op: Comparison::Eq, .. });
+    let is_guarded = |plan: &Plan| {
+        let mut conditions = plan
+            .selections()
+            .flat_map(Selection::conditions)
+            .chain(plan.update_sites().flat_map(|site| site.conditions));
+        !plan.subqueries.is_empty()
+            || plan.selections().any(|rows| rows.limit.is_some())
+            || !conditions.all(is_equality)
+    };
+    !tries.is_empty()
+        || code.iter().enumerate().any(|(address, instruction)| match instruction.op {
+            Op::JumpUnless { .. } => !matches!(code[address + 1].op, Op::Retry),
+            Op::NextRow { .. } | Op::Send { .. } => true,
+            _ => instruction
+                .forms()
+                .filter_map(|(_, form)| form.command.plan())
+                .any(|plan| plan.writes && is_guarded(plan)),
+        })
 }
 
 /// The inputs that a search tries for a request, and lastly none, which leaves each request its own.

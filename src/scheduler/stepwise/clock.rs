@@ -148,7 +148,7 @@ impl StepContext<'_> {
     /// The first step comes a moment after the setup, or just before a whole second.
     pub(super) fn start_clock(&mut self) {
         if self.rules.clock.ticks && self.counters.clock == 0 {
-            self.pass_a_moment(Some(SECOND - BEFORE_THE_SECOND));
+            self.pass_a_moment(Some(1 + SECOND - BEFORE_THE_SECOND));
         }
     }
 
@@ -157,8 +157,9 @@ impl StepContext<'_> {
         let ticks = &mut worker.memo.get_or_insert_default().ticks;
         if *ticks < TICKS_PER_REQUEST || stored {
             *ticks = (*ticks + 1).min(TICKS_PER_REQUEST);
-            let rest = SECOND - self.counters.clock % SECOND;
-            self.pass_a_moment(Some(rest).filter(|rest| (2..=BEFORE_THE_SECOND).contains(rest)));
+            // The leap has one length wherever it comes, so that states meet again after it.
+            let is_late = self.counters.clock % SECOND >= SECOND - BEFORE_THE_SECOND;
+            self.pass_a_moment(is_late.then_some(1 + BEFORE_THE_SECOND));
         }
     }
 
