@@ -17,6 +17,7 @@ use crate::handler::{self, Compiled, LostUpdates, Plain, Program, RandomSource};
 use crate::limits;
 use crate::model::{Settings, Setup, Storage};
 use crate::plan::{Chosen, Command, Optimizer, Plan, Variant};
+use crate::refusal::refuse_omissions;
 use crate::scenario::{Base, Overrides, Scenario, ScenarioFile, SetupStatement, Strategy, Trigger};
 use crate::schema::{Catalog, TableId};
 use crate::script::{Block, Control};
@@ -104,7 +105,19 @@ impl Experiment {
         strategy: &Strategy,
         lost_updates: LostUpdates,
     ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
-        let scenario = &scenario.under(strategy);
+        Self::build(&scenario.under(strategy), strategy, lost_updates).map_err(|error| {
+            match scenario.opaque_because {
+                None => error.or_run_on(scenario.dialect),
+                Some(_) => error,
+            }
+        })
+    }
+
+    fn build(
+        scenario: &Scenario,
+        strategy: &Strategy,
+        lost_updates: LostUpdates,
+    ) -> Result<Result<Self, NotApplicable>, Diagnostic> {
         let options = handler::Options {
             retry_on: &strategy.retry_on,
             lost_updates,
@@ -123,10 +136,11 @@ impl Experiment {
             .iter()
             .map(|request| strategy.scripts.get(&request.name).unwrap_or(&request.script));
         let scripts: Vec<Block> = scripts.cloned().collect();
-        let own = handler::compile(scenario, &scripts, &catalogs, &[], &options)?;
-        let notes = notes_on(&own.programs);
         // Bound now, so that they do not see what a rewrite adds, such as a version column.
-        let invariants = Invariants::bind(scenario, &catalogs)?;
+        let invariants = Invariants::bind(scenario, &catalogs);
+        refuse_omissions(scenario, &scripts, &catalogs, invariants.as_ref().ok())?;
+        let own = handler::compile(scenario, &scripts, &catalogs, &[], &options)?;
+        let (notes, invariants) = (notes_on(&own.programs), invariants?);
         let rewrite =
             match strategy::rewrite(scenario, strategy, &catalogs.into_iter().cloned().collect_vec()) {
                 Ok(rewrite) => rewrite,

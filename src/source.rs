@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Renderer};
+use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer};
 use sqlparser::ast::Spanned;
 use sqlparser::tokenizer::{self, Location};
 
@@ -55,21 +55,30 @@ pub struct Diagnostic {
     pub message: String,
     pub span: Option<Span>,
     pub help: Option<String>,
+    /// Other places that have a part in it.
+    pub notes: Vec<(String, Option<Span>)>,
+    /// Whether the input may be right, and only the model lacks something.
+    pub is_unsupported: bool,
 }
 
 impl Diagnostic {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), span: None, help: None }
+        Self { message: message.into(), span: None, help: None, notes: Vec::new(), is_unsupported: false }
     }
 
     /// A feature that racelab does not model, and so cannot ignore.
     pub fn unsupported(what: impl std::fmt::Display) -> Self {
-        Self::new(format!("racelab does not model {what}"))
+        Self { is_unsupported: true, ..Self::new(format!("racelab does not model {what}")) }
     }
 
-    /// Something that only a real server can run. `server` is its name in `--db`.
-    pub fn needs_server(what: impl std::fmt::Display, server: impl std::fmt::Display) -> Self {
-        Self::unsupported(what).help(format!("run the file on a real server, with `--db {server}:`"))
+    /// Adds the cure for what the model lacks. `server` is a server's name in `--db`.
+    pub fn or_run_on(self, server: impl std::fmt::Display) -> Self {
+        if !self.is_unsupported {
+            return self;
+        }
+        let cure = format!("run the file on a real server, with `--db {server}:`");
+        let help = self.help.as_ref().map_or(cure.clone(), |help| format!("{help}\nor {cure}"));
+        self.help(help)
     }
 
     /// A name that is not among the `known` ones, with the nearest as a suggestion.
@@ -163,7 +172,7 @@ impl Snippet {
     }
 }
 
-/// The files of one scenario, which its spans point into. Their lines all end in a bare `\n`.
+/// The files of one scenario, which its spans point into.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     files: Vec<SourceFile>,
@@ -176,9 +185,9 @@ struct SourceFile {
 }
 
 impl Sources {
-    /// Adds a file, and returns all of it as a snippet.
+    /// Adds a file, and returns all of it as a snippet. Its line ends stay, since a string may hold some.
     pub fn add(&mut self, name: &str, text: &str) -> Snippet {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.trim_start_matches('\u{feff}').to_owned();
         self.files.push(SourceFile { name: name.to_owned(), text: text.clone() });
         Snippet { text, file: self.files.len() as u32 - 1, anchors: vec![(0, 0)] }
     }
@@ -212,19 +221,29 @@ impl Sources {
 
     fn render_with(&self, renderer: Renderer, error: &Diagnostic) -> String {
         const WIDTH: usize = 120;
-        let mut group = Group::with_title(Level::ERROR.primary_title(printable(&error.message)));
-        if let Some(span) = error.span {
-            let (file, range) = self.find(span);
-            let line = file.line_around(range.start);
-            let shown = |end: usize| printable(&file.text[line.start..end.min(line.end)]);
-            let caret = AnnotationKind::Primary.span(shown(range.start).len()..shown(range.end).len());
-            let excerpt = annotate_snippets::Snippet::source(shown(line.end))
-                .path(printable(&file.name))
-                .line_start(file.line_number(range.start));
-            group = group.element(excerpt.annotation(caret));
-        }
+        let group = Group::with_title(Level::ERROR.primary_title(printable(&error.message)))
+            .elements(error.span.map(|span| self.excerpt(span)));
+        let notes = error.notes.iter().map(|(note, span)| {
+            Group::with_title(Level::NOTE.secondary_title(printable(note)))
+                .elements(span.map(|span| self.excerpt(span)))
+        });
+        let mut groups: Vec<_> = std::iter::once(group).chain(notes).collect();
         let help = error.help.iter().map(|help| Level::HELP.message(printable(help)));
-        renderer.term_width(WIDTH).render(&[group.elements(help)])
+        let last = groups.pop().map(|last| last.elements(help));
+        groups.extend(last);
+        renderer.term_width(WIDTH).render(&groups)
+    }
+
+    /// The line on which `span` starts, with a caret.
+    fn excerpt(&self, span: Span) -> annotate_snippets::Snippet<'static, Annotation<'static>> {
+        let (file, range) = self.find(span);
+        let line = file.line_around(range.start);
+        let shown = |end: usize| printable(&file.text[line.start..end.min(line.end)]);
+        let caret = AnnotationKind::Primary.span(shown(range.start).len()..shown(range.end).len());
+        annotate_snippets::Snippet::source(shown(line.end))
+            .path(printable(&file.name))
+            .line_start(file.line_number(range.start))
+            .annotation(caret)
     }
 
     fn find(&self, span: Span) -> (&SourceFile, Range<usize>) {
@@ -241,7 +260,7 @@ impl SourceFile {
 
     fn line_around(&self, offset: usize) -> Range<usize> {
         let start = self.text[..offset].rfind('\n').map_or(0, |end_of_last| end_of_last + 1);
-        start..self.text[offset..].find('\n').map_or(self.text.len(), |length| offset + length)
+        start..start + self.text[start..].lines().next().map_or(0, str::len)
     }
 }
 

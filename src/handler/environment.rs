@@ -36,6 +36,9 @@ pub trait Environment {
     /// Bits that no other call returns.
     fn fresh_id(&mut self) -> u128;
 
+    /// A number that no other call returns, and that is larger than the last.
+    fn next_serial(&mut self) -> u64;
+
     /// The value that an input gets, given the one that its expression came to.
     fn input(&mut self, _name: &str, value: Value) -> Value {
         value
@@ -65,6 +68,12 @@ pub fn call(
 ) -> Result<Value, SqlError> {
     let (low, high, skew) = match (function, arguments) {
         (Special::Now | Special::Clock, _) => return Ok(Value::Timestamp(environment.read_clock())),
+        (Special::Uuid, [_]) => {
+            // Version 7: milliseconds, the version, their fraction, the variant, and a count.
+            let (millis, micros) = (environment.now() as u128 / 1000, environment.now() as u128 % 1000);
+            let count = u128::from(environment.next_serial() & u64::MAX >> 2);
+            return Ok(Value::uuid(millis << 80 | 7 << 76 | (micros * 4096 / 1000) << 64 | 2 << 62 | count));
+        }
         (Special::Uuid, _) => {
             return Ok(Value::uuid(
                 uuid::Builder::from_random_bytes(environment.fresh_id().to_be_bytes()).into_uuid().as_u128(),
@@ -96,13 +105,15 @@ pub fn call(
 pub struct RandomSource {
     pub generator: Xoshiro256PlusPlus,
     pub now: i64,
+    /// The last serial number drawn. Each stream has a range of its own.
+    pub serial: u64,
 }
 
 impl RandomSource {
     /// One seed gives any number of unrelated streams.
     pub fn new(seed: u64, stream: u64) -> Self {
         let seed = xxhash_rust::xxh3::xxh3_64_with_seed(&stream.to_le_bytes(), seed);
-        Self { generator: Xoshiro256PlusPlus::seed_from_u64(seed), now: EPOCH }
+        Self { generator: Xoshiro256PlusPlus::seed_from_u64(seed), now: EPOCH, serial: stream << 32 }
     }
 
     pub fn happens(&mut self, chance: f64) -> bool {
@@ -149,6 +160,11 @@ impl Environment for RandomSource {
 
     fn fresh_id(&mut self) -> u128 {
         self.generator.random()
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
     }
 }
 

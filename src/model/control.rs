@@ -21,7 +21,7 @@ impl Executor<'_, '_> {
                     return Ok(Status::Done);
                 }
                 self.db.begin(session, Phase::Open, self.host.now());
-                let asked = Options { isolation, read_only: read_only.then_some(true), lock_timeout: None };
+                let asked = Options { isolation, read_only: read_only.then_some(true), ..Options::default() };
                 self.transaction().options = asked.or(self.transaction().options);
                 if consistent_snapshot {
                     self.db.take_snapshot(session);
@@ -46,14 +46,18 @@ impl Executor<'_, '_> {
                 self.db.release_savepoint(session, self.db.find_savepoint(session, name)?)
             }
             Control::SetTransaction { isolation, read_only, session: lasting } => {
-                self.set_transaction(Options { isolation, read_only, lock_timeout: None }, lasting)?;
+                self.set_transaction(Options { isolation, read_only, ..Options::default() }, lasting)?;
             }
-            Control::SetLockTimeout { timeout, local } => {
+            Control::SetLockTimeout { timeout, local, of_statement } => {
+                let set = |options: &mut Options| {
+                    *if of_statement { &mut options.statement_timeout } else { &mut options.lock_timeout } =
+                        Some(timeout);
+                };
                 if is_open {
-                    self.transaction().options.lock_timeout = Some(timeout);
+                    set(&mut self.transaction().options);
                 }
                 if !local {
-                    self.db.sessions[session].state.defaults.lock_timeout = Some(timeout);
+                    set(&mut self.db.sessions[session].state.defaults);
                 }
             }
             Control::SetConstraints { deferred } if is_open => {

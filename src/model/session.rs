@@ -65,6 +65,7 @@ pub struct Options {
     pub read_only: Option<bool>,
     /// `Some(None)` waits for ever.
     pub lock_timeout: Option<Option<Duration>>,
+    pub statement_timeout: Option<Option<Duration>>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -118,6 +119,7 @@ impl Options {
             isolation: self.isolation.or(other.isolation),
             read_only: self.read_only.or(other.read_only),
             lock_timeout: self.lock_timeout.or(other.lock_timeout),
+            statement_timeout: self.statement_timeout.or(other.statement_timeout),
         }
     }
 }
@@ -211,7 +213,8 @@ impl Database<'_> {
     pub fn lock_timeout(&self, session: SessionId) -> Option<Duration> {
         let Session { stopped, transaction, .. } = &self.sessions[session];
         let own = stopped.as_ref().and_then(|progress| progress.own_timeout);
-        own.or(transaction.options.lock_timeout).unwrap_or(self.settings.lock_timeout)
+        let of_lock = own.or(transaction.options.lock_timeout).unwrap_or(self.settings.lock_timeout);
+        of_lock.into_iter().chain(transaction.options.statement_timeout.flatten()).min()
     }
 
     /// The members of a deadlock that `session` is in, starting with the one that the server would
@@ -236,7 +239,14 @@ impl Database<'_> {
     }
 
     /// Ends a session's wait: its statement fails with `condition` when it is run again.
-    pub fn interrupt(&mut self, session: SessionId, condition: Condition) {
+    pub fn interrupt(&mut self, session: SessionId, mut condition: Condition) {
+        let of_statement = self.sessions[session].transaction.options.statement_timeout.flatten();
+        if condition == Condition::LockNotAvailable
+            && of_statement.is_some()
+            && of_statement == self.lock_timeout(session)
+        {
+            condition = Condition::QueryCanceled;
+        }
         if let Some(progress) = &mut self.sessions[session].stopped {
             progress.interruption = Some(condition);
         }

@@ -4,8 +4,8 @@
 use super::index::Entry;
 use super::{Database, Host, Reply, Rules, Settings, Status, Storage, table};
 use crate::fingerprint::Shared;
-use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target};
-use crate::schema::{Catalog, SetupStatement, TableId};
+use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target, omissions_reached};
+use crate::schema::{Catalog, Reach, SetupStatement, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
 use crate::sql::{Dialect, Row, SqlError, Value};
@@ -55,11 +55,33 @@ impl Setup {
             return self.catalog.apply(statement, &|name| variables(name).ok()).map_err(located);
         }
         self.catch_up(host)?;
+        self.fill(statement, variables, host).or_else(|error| self.catalog.omit(statement, located(error)))
+    }
+
+    /// Runs a statement that reads or writes rows, unless it depends on something that the model left out.
+    fn fill(
+        &mut self,
+        statement: &SetupStatement,
+        variables: &dyn Fn(&str) -> Result<Value, Diagnostic>,
+        host: &mut dyn Host,
+    ) -> Result<(), Diagnostic> {
         let mut constants = |name: &str| variables(name).map(Expr::Const);
-        let plan = Binder::new(&self.catalog, &[], &mut constants)
-            .plan_statement(&statement.sql)
-            .map_err(located)?;
-        run(&self.settings, &mut self.storage, plan, host).map_err(|error| located(failed(&error)))
+        let plan = Binder::new(&self.catalog, &[], &mut constants).plan_statement(&statement.sql);
+        if !self.catalog.omissions.all.is_empty() {
+            let words = statement.words(self.catalog.dialect);
+            let reached = omissions_reached(&self.catalog, plan.as_ref().ok(), &words);
+            let only_stores = plan.as_ref().is_ok_and(|plan| plan.scans().next().is_none());
+            for omission in reached.into_iter().cloned().collect::<Vec<_>>() {
+                match omission.reach {
+                    // The server has tested the rows of a dump, and would reject others.
+                    Reach::Constraint(..) if only_stores => {}
+                    Reach::Column(..) if only_stores => {}
+                    Reach::Default(..) => self.catalog.omit_values(&omission),
+                    _ => return Err(omission.error),
+                }
+            }
+        }
+        run(&self.settings, &mut self.storage, plan?, host).map_err(|error| failed(&error))
     }
 
     pub fn finish(mut self, host: &mut dyn Host) -> Result<(Settings, Storage), Diagnostic> {
@@ -107,7 +129,10 @@ impl Setup {
         let mut unrelated = self.settings.clone();
         unrelated.catalog.tables.iter_mut().for_each(|table| table.foreign_keys.clear());
         for plan in refills {
-            run(&unrelated, &mut self.storage, plan, host).map_err(|error| failed(&error).at(last_change))?;
+            let table = plan.slots[0].expect("a refill writes one table");
+            if let Err(error) = run(&unrelated, &mut self.storage, plan, host) {
+                self.catalog.omit_rows(table, failed(&error).at(last_change))?;
+            }
         }
         Ok(())
     }
@@ -149,12 +174,14 @@ impl Database<'_> {
 fn run(settings: &Settings, storage: &mut Storage, plan: Plan, host: &mut dyn Host) -> Result<(), SqlError> {
     let mut database = Database::new(settings, std::mem::take(storage));
     let session = database.connect();
-    let status = database.execute(session, &Command::Data(plan), &[], host, &mut Reply::default())?;
-    debug_assert!(matches!(status, Status::Commits { .. }), "nobody else is connected");
-    database.commit(session)?;
+    let status = database.execute(session, &Command::Data(plan), &[], host, &mut Reply::default());
+    let outcome = status.and_then(|status| {
+        debug_assert!(matches!(status, Status::Commits { .. }), "nobody else is connected");
+        database.commit(session).map(drop)
+    });
     database.purge();
     *storage = database.storage;
-    Ok(())
+    outcome
 }
 
 fn failed(error: &SqlError) -> Diagnostic {

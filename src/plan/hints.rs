@@ -34,7 +34,7 @@ impl Binder<'_> {
         for directive in directives {
             let hint = match directive {
                 TableIndexDirective::MySql(hint) if hint.for_clause.is_none() => hint,
-                _ => return Err(Diagnostic::needs_server("this kind of index hint", Dialect::Mysql)),
+                _ => return Err(Diagnostic::unsupported("this kind of index hint")),
             };
             let named = self.indexes_named(slot, &hint.index_names)?;
             self.hints.forced.extend((hint.hint_type == TableIndexHintType::Force).then_some(slot));
@@ -54,8 +54,7 @@ impl Binder<'_> {
         selection: &mut Selection,
     ) -> Result<()> {
         for comment in comments {
-            let refusal =
-                || Diagnostic::needs_server(format!("the hint `{}`", comment.text.trim()), Dialect::Mysql);
+            let refusal = || Diagnostic::unsupported(format!("the hint `{}`", comment.text.trim()));
             for (name, arguments) in parse(&comment.text).map_err(|_| refusal())? {
                 match (name.as_str(), &arguments[..]) {
                     ("INDEX" | "NO_INDEX", [table, indexes @ ..]) => {

@@ -23,10 +23,7 @@ impl Binder<'_> {
             (insert.ignore && insert.on.is_some(), "`INSERT IGNORE` together with an upsert"),
         ])?;
         if let Some(hint) = insert.optimizer_hints.first() {
-            return Err(Diagnostic::needs_server(
-                format!("the hint `{}` on an `INSERT`", hint.text.trim()),
-                Dialect::Mysql,
-            ));
+            return Err(Diagnostic::unsupported(format!("the hint `{}` on an `INSERT`", hint.text.trim())));
         }
         let ast::TableObject::TableName(name) = &insert.table else {
             return Err(Diagnostic::new("only a table can be inserted into"));

@@ -20,6 +20,7 @@ mod modify;
 mod opaque;
 mod open_order;
 mod planner;
+mod reach;
 mod select;
 mod semijoin;
 mod unmodelled;
@@ -33,6 +34,7 @@ use sqlparser::ast::SetOperator;
 pub use binder::{Binder, External, prepared_table};
 pub use block::{QueryBlock, TableRef};
 pub use opaque::OpaqueCommand;
+pub use reach::omissions_reached;
 pub use variant::{Chosen, Optimizer, Variant};
 pub use walk::UpdateSite;
 

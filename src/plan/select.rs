@@ -271,7 +271,7 @@ impl Binder<'_> {
             refuse([(matches!(key.options.sort, Some(ast::OrderBySort::Using(_))), "`ORDER BY … USING`")])?;
             let (value, ty) = self.key(&key.expr, items, true)?;
             if !ty.has_known_order() {
-                return Err(super::unmodelled::unknown_order(self.catalog.dialect).at(Span::of(&key.expr)));
+                return Err(super::unmodelled::unknown_order().at(Span::of(&key.expr)));
             }
             let descending = key.options.sort == Some(ast::OrderBySort::Desc);
             let nulls_first = key.options.nulls_first.unwrap_or(descending != nulls_are_small);

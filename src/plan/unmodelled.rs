@@ -13,7 +13,7 @@ use crate::sql::expr::{ColumnRef, Expr};
 
 pub fn refuse_unmodelled_plans(plan: &Plan, catalog: &Catalog) -> Result<()> {
     if compares_in_unknown_order(plan) {
-        return Err(unknown_order(catalog.dialect));
+        return Err(unknown_order());
     }
     let lacking = plan.queries().into_iter().find_map(|query| {
             let selection = query.selection()?;
@@ -35,12 +35,11 @@ pub fn refuse_unmodelled_plans(plan: &Plan, catalog: &Catalog) -> Result<()> {
             };
             checks.into_iter().find(|&(applies, _)| applies).map(|(_, what)| what)
         });
-    lacking
-        .map_or(Ok(()), |what| Err(Diagnostic::needs_server(format!("the locks of {what}"), catalog.dialect)))
+    lacking.map_or(Ok(()), |what| Err(Diagnostic::unsupported(format!("the locks of {what}"))))
 }
 
-pub fn unknown_order(dialect: Dialect) -> Diagnostic {
-    Diagnostic::needs_server("the order of text in this language's collation", dialect)
+pub fn unknown_order() -> Diagnostic {
+    Diagnostic::unsupported("the order of text in this language's collation")
 }
 
 fn compares_in_unknown_order(plan: &Plan) -> bool {

@@ -78,7 +78,7 @@ impl ScenarioFile {
     /// A scenario that is not on disk. Errors call it `name`.
     pub fn from_text(name: &str, text: &str) -> Self {
         let mut sources = Sources::default();
-        let whole = sources.add(name, text);
+        let whole = sources.add(name, &text.replace("\r\n", "\n"));
         let document = document::parse(&whole.text);
         Self { name: name.to_owned(), text: whole.text, sources, document, has_crlf: text.contains("\r\n") }
     }

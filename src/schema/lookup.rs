@@ -25,8 +25,7 @@ pub(super) fn local_name(name: &ObjectName, dialect: Dialect) -> Result<&Ident, 
 }
 
 pub(super) fn outside_schema(name: impl Display) -> Diagnostic {
-    Diagnostic::new(format!("`{name}` is outside the scenario's schema"))
-        .help("a scenario has one schema: remove the qualifier")
+    Diagnostic::unsupported(format!("`{name}`, which is in another schema"))
 }
 
 /// [`Dialect::refers_to`] for two defined names. It allocates nothing, as it runs over whole schemas.

@@ -4,12 +4,14 @@
 
 mod build;
 mod lookup;
+mod omission;
 mod setup;
 #[cfg(test)]
 mod tests;
 
 use sqlparser::ast;
 
+pub use omission::{Events, Omission, Omissions, Reach, Words};
 pub use setup::{SetupStatement, is_implied, parse_setup};
 
 use crate::sql::expr::{Expr, SequenceId};
@@ -31,6 +33,7 @@ pub struct Catalog {
     pub tables: Vec<Table>,
     pub sequences: Vec<Sequence>,
     pub enums: Vec<EnumType>,
+    pub omissions: Omissions,
     definitions: build::Definitions,
 }
 

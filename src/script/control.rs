@@ -153,7 +153,7 @@ fn set(cursor: &mut Cursor) -> Result<Control, Diagnostic> {
     }
     let name = cursor.ident("a setting")?.value.to_lowercase();
     let cure = match name.trim_start_matches("@@") {
-        "lock_timeout" => {
+        "lock_timeout" | "statement_timeout" => {
             only_on(Dialect::Postgres, cursor, &name, "set `innodb_lock_wait_timeout`, in seconds")?;
             let timeout = timeout(cursor, "ms")?;
             // The server keeps whole milliseconds, and 0 turns the timeout off.
@@ -161,6 +161,7 @@ fn set(cursor: &mut Cursor) -> Result<Control, Diagnostic> {
             return Ok(Control::SetLockTimeout {
                 timeout: Some(timeout).filter(|time| !time.is_zero()),
                 local,
+                of_statement: name == "statement_timeout",
             });
         }
         "innodb_lock_wait_timeout" => {
@@ -172,7 +173,7 @@ fn set(cursor: &mut Cursor) -> Result<Control, Diagnostic> {
                 )
                 .help("to fail at once, lock with `NOWAIT`"));
             }
-            return Ok(Control::SetLockTimeout { timeout: Some(timeout), local: false });
+            return Ok(Control::SetLockTimeout { timeout: Some(timeout), local: false, of_statement: false });
         }
         "autocommit" => "open a transaction with `BEGIN;`",
         isolation if isolation.ends_with("_isolation") => "write `SET TRANSACTION ISOLATION LEVEL …;`",

@@ -209,6 +209,8 @@ pub enum Control {
     SetLockTimeout {
         timeout: Option<Duration>,
         local: bool,
+        /// Whether it is PostgreSQL's `statement_timeout`, which ends a wait with `query_canceled`.
+        of_statement: bool,
     },
     /// `SET CONSTRAINTS ALL DEFERRED` or `IMMEDIATE`.
     SetConstraints {

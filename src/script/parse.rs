@@ -263,10 +263,9 @@ fn simple(cursor: &mut Cursor, within: Within) -> Result<Kind, Diagnostic> {
 
 fn not_a_statement(word: &str, written: &ast::Ident) -> Diagnostic {
     if SCHEMA_CHANGES.split(' ').contains(&word) {
-        Diagnostic::unsupported(format!("`{word}` in a script")).help("change the schema in `setup`")
+        Diagnostic::unsupported(format!("`{word}` in a script"))
     } else if UNMODELLED.split(' ').contains(&word) {
         Diagnostic::unsupported(format!("`{word}` statements"))
-            .help("write what it does with `SELECT`, `INSERT`, `UPDATE` and `DELETE`")
     } else {
         Diagnostic::unknown(
             "statement",

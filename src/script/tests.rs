@@ -153,7 +153,9 @@ fn other_spellings_mean_the_same() {
     ] {
         assert_eq!(script(spelling, dialect), script(usual, dialect));
     }
-    let timeout = |timeout| Kind::Sql(Sql::Control(Control::SetLockTimeout { timeout, local: false }));
+    let timeout = |timeout| {
+        Kind::Sql(Sql::Control(Control::SetLockTimeout { timeout, local: false, of_statement: false }))
+    };
     assert_eq!(script("SET lock_timeout = 0", Postgres)[0].kind, timeout(None));
     assert_eq!(script("SET lock_timeout = 50", Postgres)[0].kind, timeout(Some(Duration::from_millis(50))));
 }

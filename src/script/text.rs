@@ -148,7 +148,9 @@ fn control_text(control: &Control, dialect: Dialect) -> String {
             };
             format!("SET {scope}TRANSACTION {}", modes(isolation, read_only).join(", "))
         }
-        &Control::SetLockTimeout { timeout, local } => timeout_text(timeout, local, dialect),
+        &Control::SetLockTimeout { timeout, local, of_statement } => {
+            timeout_text(timeout, local, of_statement, dialect)
+        }
         Control::SetConstraints { deferred: true } => "SET CONSTRAINTS ALL DEFERRED".to_owned(),
         Control::SetConstraints { deferred: false } => "SET CONSTRAINTS ALL IMMEDIATE".to_owned(),
         Control::UnlockTables => "UNLOCK TABLES".to_owned(),
@@ -175,14 +177,15 @@ fn begin_text(isolation: Option<Isolation>, read_only: bool, snapshot: bool, dia
     }
 }
 
-fn timeout_text(timeout: Option<Duration>, local: bool, dialect: Dialect) -> String {
+fn timeout_text(timeout: Option<Duration>, local: bool, of_statement: bool, dialect: Dialect) -> String {
     /// The longest lock timeout that MariaDB takes: three years.
     const INNODB_FOREVER: u128 = 100_000_000;
     let in_units = |nanos: u128| timeout.map(|timeout| timeout.as_nanos().div_ceil(nanos).max(1));
     match dialect {
         Dialect::Postgres => {
             let scope = if local { "LOCAL " } else { "" };
-            format!("SET {scope}lock_timeout = '{}ms'", in_units(1_000_000).unwrap_or(0))
+            let subject = if of_statement { "statement" } else { "lock" };
+            format!("SET {scope}{subject}_timeout = '{}ms'", in_units(1_000_000).unwrap_or(0))
         }
         Dialect::Mysql => {
             format!("SET innodb_lock_wait_timeout = {}", in_units(1_000_000_000).unwrap_or(INNODB_FOREVER))

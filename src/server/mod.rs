@@ -198,7 +198,8 @@ trait Connection: Send {
 }
 
 fn lock_timeout_sql(timeout: Option<Duration>, kind: Kind) -> String {
-    Sql::Control(Control::SetLockTimeout { timeout, local: false }).to_text(kind.dialect())
+    Sql::Control(Control::SetLockTimeout { timeout, local: false, of_statement: false })
+        .to_text(kind.dialect())
 }
 
 /// What a connection is for.

@@ -6,6 +6,7 @@ mod batches;
 mod check_command;
 mod cli;
 mod costs;
+mod dumps;
 mod engines;
 mod first_use;
 mod handler_errors;

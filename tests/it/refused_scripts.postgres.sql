@@ -36,7 +36,6 @@ SELECT name ILIKE ALL (ARRAY['a']) FROM item;
 SELECT INTERVAL '1 2' DAY TO HOUR;
 SELECT (ARRAY[1, 2])[1 : 2];
 SELECT (now(), now(), now()) OVERLAPS (now(), now());
-SELECT pg_notify('jobs', name) FROM item;
 LET next = nextval('item_id_seq');
 LET one = SELECT 1;
 SELECT 'open;

@@ -13,7 +13,7 @@ use strum::VariantNames;
 use super::node::{Data, Node};
 use super::{Invariant, Overrides, Scenario, expect};
 use crate::source::Diagnostic;
-use crate::sql::Condition;
+use crate::sql::{Condition, Dialect};
 
 const KEYS: &[&str] = &["title", "description", "topic", "db", "engine", "strategies", "allow"];
 const SECTIONS: &[&str] =
@@ -28,13 +28,24 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
     root.allow_only(&[KEYS, database::SETUP, SECTIONS])?;
 
     let dialect = database::dialect(&root)?;
+    let read = sections(&root, dialect, overrides, &strategy_options, default_title);
+    read.map_err(|error| if overrides.opaque_because.is_some() { error } else { error.or_run_on(dialect) })
+}
+
+fn sections(
+    root: &Node,
+    dialect: Dialect,
+    overrides: &Overrides,
+    strategy_options: &[Node],
+    default_title: &str,
+) -> Result<Scenario, Diagnostic> {
     let params = params::read(&root.section("params"))?;
     let load = load::shared(&root.section("load"))?;
     let scope = load::scope(&root, &load, &params)?;
     let is_opaque = overrides.opaque_because.is_some();
-    let databases = database::read(&root, dialect, is_opaque)?;
+    let databases = database::read(root, dialect, is_opaque)?;
     let requests = request::read(
-        &root,
+        root,
         &request::Context { dialect, is_opaque, load: &load, params: &params, databases: &databases },
     )?;
     let invariants = invariant::read(&root.section("invariant"), dialect, is_opaque)?;
@@ -48,9 +59,9 @@ pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> R
         requests: &requests,
         violations: &violations,
     };
-    let strategies = strategy::read(&root, &context, &overrides.strategies, &strategy_options)?;
-    let effects = strategy::effects(&root, &context)?;
-    let expectations = expect::read(&root.section("expect"), &strategy::names(&root))?;
+    let strategies = strategy::read(root, &context, &overrides.strategies, strategy_options)?;
+    let effects = strategy::effects(root, &context)?;
+    let expectations = expect::read(&root.section("expect"), &strategy::names(root))?;
     let title = root.read("title", Node::text)?.map(str::trim).filter(|title| !title.is_empty());
     Ok(Scenario {
         title: title.unwrap_or(default_title).to_owned(),

@@ -273,6 +273,13 @@ impl Environment for StepContext<'_> {
         xxhash_rust::xxh3::xxh3_128(&self.counters.ids_drawn.to_le_bytes())
     }
 
+    fn next_serial(&mut self) -> u64 {
+        /// Above any that a setup draws.
+        const FIRST: u64 = 1 << 61;
+        self.counters.ids_drawn += 1;
+        FIRST + u64::from(self.counters.ids_drawn)
+    }
+
     fn input(&mut self, name: &str, value: Value) -> Value {
         let chosen = self.chooser.input(name, value.clone());
         if std::mem::take(&mut self.lately.has_drawn) || chosen != value {

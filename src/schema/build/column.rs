@@ -10,7 +10,7 @@ use sqlparser::ast::{
 use super::definition::{ColumnDefinition, ColumnType, Fill};
 use super::{Builder, Result, already_exists, place_of};
 use crate::schema::lookup::local_name;
-use crate::schema::{ColumnId, Identity, TableId};
+use crate::schema::{ColumnId, Identity, Reach, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, Type};
 
@@ -74,9 +74,17 @@ impl Builder<'_> {
         place: ColumnId,
     ) -> Result {
         let name = self.new_column_name(table, &sql.name)?;
-        let ty = self
-            .column_type(table, &sql.data_type, &sql.options)
-            .map_err(|error| error.at(place_of(&sql.name)))?;
+        let ty = self.column_type(table, &sql.data_type, &sql.options);
+        let ty = self.tolerate(ty.map_err(|error| error.at(place_of(&sql.name))))?.unwrap_or_else(|error| {
+            let table = self.table(table).identity;
+            let omissions = &mut self.catalog.omissions;
+            omissions.add(&error, None, Reach::Column(table, identity));
+            if omissions.fills_in(&sql.data_type.to_string()) {
+                omissions.add(&error, None, Reach::Default(table, identity));
+            }
+            // Text holds whatever the setup gives it.
+            ColumnType { sql: DataType::Text, collation: None, user_type: None }
+        });
         let column =
             ColumnDefinition { identity, name, ty, not_null: false, fill: Fill::Null, on_update: None };
         self.edit(table).columns.insert(place, column);
@@ -113,17 +121,23 @@ impl Builder<'_> {
         match option {
             ColumnOption::NotNull => self.edit(table).columns[place].not_null = true,
             ColumnOption::Default(sql) => {
-                self.set_fill(table, place, Fill::Default(self.default_formula(table, sql)?))?
+                let fill = self.default_fill(table, place, sql)?;
+                fill.map(|fill| self.set_fill(table, place, fill)).transpose()?;
             }
             ColumnOption::OnUpdate(sql) => {
                 self.edit(table).columns[place].on_update = Some(self.default_formula(table, sql)?)
             }
             ColumnOption::Generated { generation_expr: Some(sql), .. } => {
-                self.set_fill(
-                    table,
-                    place,
-                    Fill::Generated(self.pure_formula(table, sql, "a generated column")?),
-                )?;
+                match self.tolerate(self.pure_formula(table, sql, "a generated column"))? {
+                    Ok(formula) => self.set_fill(table, place, Fill::Generated(formula))?,
+                    Err(error) => {
+                        let reach = Reach::Column(
+                            self.table(table).identity,
+                            self.table(table).columns[place].identity,
+                        );
+                        self.catalog.omissions.add(&error, None, reach);
+                    }
+                }
             }
             ColumnOption::Generated { generated_as, sequence_options, .. } => {
                 let options = sequence_options.as_deref().unwrap_or_default();
@@ -159,6 +173,13 @@ impl Builder<'_> {
             other => return Err(Diagnostic::unsupported(format_args!("the column option `{other}`"))),
         }
         Ok(())
+    }
+
+    /// A column's default, unless it is left out.
+    fn default_fill(&mut self, table: TableId, place: ColumnId, sql: &ast::Expr) -> Result<Option<Fill>> {
+        let reach = Reach::Default(self.table(table).identity, self.table(table).columns[place].identity);
+        let formula = self.tolerate(self.default_formula(table, sql))?;
+        Ok(formula.map(Fill::Default).map_err(|error| self.catalog.omissions.add(&error, None, reach)).ok())
     }
 
     fn set_fill(&mut self, table: TableId, place: ColumnId, fill: Fill) -> Result {
@@ -271,7 +292,7 @@ impl Builder<'_> {
                 )));
             }
             AlterColumnOperation::SetDefault { value } => {
-                column.fill = Fill::Default(self.default_formula(table, value)?)
+                column.fill = self.default_fill(table, place, value)?.unwrap_or(Fill::Null)
             }
             AlterColumnOperation::DropDefault => column.fill = Fill::Null,
             AlterColumnOperation::SetDataType { data_type, using, .. } => {
@@ -279,8 +300,7 @@ impl Builder<'_> {
                     using.as_ref().filter(|using| !self.only_casts(using, &column.name, data_type))
                 {
                     return Err(Diagnostic::unsupported("a USING that does more than cast the column")
-                        .at(Span::of(using))
-                        .help("create the column with its final type"));
+                        .at(Span::of(using)));
                 }
                 column.ty = self.column_type(table, data_type, &[])?;
             }

@@ -180,8 +180,7 @@ impl Builder<'_> {
                 "&&" => BinaryOperator::PGOverlap,
                 other => {
                     return Err(Diagnostic::unsupported(format_args!("an exclusion with `{other}`"))
-                        .at(Span::of(value))
-                        .help("the operators are `=`, `<>` and `&&`"));
+                        .at(Span::of(value)));
                 }
             };
             Ok((formula(value)?, operator))

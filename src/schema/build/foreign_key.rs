@@ -7,7 +7,7 @@ use sqlparser::ast::{self, ConstraintReferenceMatchKind, ForeignKeyConstraint, R
 
 use super::definition::{ColumnDefinition, Constraint, Key, KeyKind, Reference, Rule};
 use super::{Builder, Result};
-use crate::schema::{ColumnId, ForeignKey, Identity, Index, TableId, Timing};
+use crate::schema::{ColumnId, Events, ForeignKey, Identity, Index, Reach, TableId, Timing};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, Type};
 
@@ -73,8 +73,7 @@ impl Builder<'_> {
         if columns.len() > 1
             && sql.match_kind.is_some_and(|kind| kind != ConstraintReferenceMatchKind::Simple)
         {
-            return Err(Diagnostic::unsupported("MATCH FULL or MATCH PARTIAL")
-                .help("remove it, and add a CHECK that the columns are all NULL or none is"));
+            return Err(Diagnostic::unsupported("MATCH FULL or MATCH PARTIAL"));
         }
         let [on_delete, on_update] =
             [sql.on_delete, sql.on_update].map(|action| match (action, self.dialect) {
@@ -129,13 +128,15 @@ impl Builder<'_> {
 
     /// Puts a table's foreign keys back into the catalog, in the order in which the server acts on them.
     pub(super) fn link(&mut self, table: TableId) -> Result {
-        let constraints = self.table(table).constraints.iter().filter(|constraint| constraint.active);
-        let mut keys: Vec<ForeignKey> = constraints
-            .filter_map(|constraint| match &constraint.rule {
-                Rule::Reference(reference) => Some(self.lower_reference(table, constraint, reference)),
-                _ => None,
-            })
-            .try_collect()?;
+        let mut keys: Vec<ForeignKey> = Vec::new();
+        for place in 0..self.table(table).constraints.len() {
+            let constraint = &self.table(table).constraints[place];
+            let (Rule::Reference(reference), true) = (&constraint.rule, constraint.active) else { continue };
+            match self.tolerate(self.lower_reference(table, constraint, reference))? {
+                Ok(key) => keys.push(key),
+                Err(error) => self.omit_reference(table, place, reference.clone(), &error),
+            }
+        }
         let dialect = self.dialect;
         let order = |a: &ForeignKey, b: &ForeignKey| match dialect {
             Dialect::Postgres => a.identity.cmp(&b.identity),
@@ -153,6 +154,17 @@ impl Builder<'_> {
             tables[parent].referenced_by.insert(at, (table, place));
         }
         Ok(())
+    }
+
+    /// Leaves out the foreign key in `place`, which guards the tables at both its ends.
+    fn omit_reference(&mut self, table: TableId, place: usize, reference: Reference, error: &Diagnostic) {
+        let child = &mut self.catalog.definitions.tables[table];
+        child.constraints[place].active = false;
+        let of_child = Events { insert: true, delete: false, update: Some(reference.columns) };
+        let of_parent = Events { insert: false, delete: true, update: Some(reference.parent_columns) };
+        for (table, events) in [(child.identity, of_child), (reference.parent, of_parent)] {
+            self.catalog.omissions.add(error, None, Reach::Constraint(table, events));
+        }
     }
 
     fn lower_reference(

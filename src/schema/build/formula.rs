@@ -7,7 +7,7 @@ use sqlparser::ast::{self, Ident};
 
 use super::definition::TableDefinition;
 use super::{Builder, Result, place_of};
-use crate::schema::{Identity, TableId};
+use crate::schema::{Identity, Reach, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, ColumnRef, Expr, Names, SequenceId, Special, Typed};
 use crate::sql::{Dialect, Type, unnested};
@@ -64,7 +64,7 @@ impl Builder<'_> {
         use Special::{Clock, NextVal, Now, Random, Uuid, Zipf};
         let (formula, specials) = self.formula(table, sql)?;
         let error = if formula.columns().next().is_some() {
-            Diagnostic::unsupported("a default that reads a column").help("make it a generated column")
+            Diagnostic::unsupported("a default that reads a column")
         } else if !specials.iter().all(|call| matches!(call, Now | Clock | Random | Zipf | Uuid | NextVal(_)))
         {
             Diagnostic::unsupported("a default that reads or changes the session's state")
@@ -97,7 +97,10 @@ impl Builder<'_> {
                 specials.push(*function);
             }
         });
-        Ok((Formula { sql: Box::new(sql.clone()), meanings: scope.meanings.into_inner() }, specials))
+        let formula = Formula { sql: Box::new(sql.clone()), meanings: scope.meanings.into_inner() };
+        let reach = |column| Reach::Column(self.table(table).identity, column);
+        let omitted = formula.columns().find_map(|column| self.catalog.omissions.find(&reach(column)));
+        omitted.map_or(Ok((formula, specials)), |omission| Err(omission.error.clone()))
     }
 }
 

@@ -8,7 +8,7 @@ use sqlparser::ast::{self, BinaryOperator, Ident};
 use super::definition::{ColumnDefinition, Constraint, Fill, Key, KeyKind, KeyPart, Rule, TableDefinition};
 use super::formula::Formula;
 use super::{Builder, Result};
-use crate::schema::{Check, Column, Exclusion, Index, TableId};
+use crate::schema::{Check, Column, Exclusion, Index, Reach, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, Special, bind_binary, bind_condition};
 use crate::sql::{Dialect, Type};
@@ -19,8 +19,26 @@ impl Builder<'_> {
         let children = changed.iter().flat_map(|&table| &self.catalog.tables[table].referenced_by);
         let linked: BTreeSet<TableId> = children.map(|&(child, _)| child).chain(changed.clone()).collect();
         linked.iter().for_each(|&table| self.unlink(table));
-        changed.into_iter().try_for_each(|table| self.lower(table))?;
+        for table in changed {
+            let lowered = self.lower(table);
+            if let Err(error) = self.tolerate(lowered)? {
+                self.leave_out(table, &error)?;
+            }
+        }
         linked.into_iter().try_for_each(|table| self.link(table))
+    }
+
+    /// Keeps only the bare columns and foreign keys of a table that cannot be lowered. No script may use it, and its
+    /// parents still know of it.
+    fn leave_out(&mut self, table: TableId, error: &Diagnostic) -> Result {
+        let definition = self.edit(table);
+        definition
+            .constraints
+            .iter_mut()
+            .for_each(|known| known.active &= matches!(known.rule, Rule::Reference(_)));
+        definition.columns.iter_mut().for_each(|column| (column.fill, column.on_update) = (Fill::Null, None));
+        self.catalog.omit_table(table, error);
+        self.lower(table)
     }
 
     fn lower(&mut self, table: TableId) -> Result {
@@ -75,7 +93,14 @@ impl Builder<'_> {
             auto_increment: None,
         };
         match &definition.fill {
-            Fill::Null => {}
+            // No script sees what is left out, but the setup's rows need some value.
+            Fill::Null => {
+                let (table, omissions) = (self.table(table).identity, &self.catalog.omissions);
+                let is_omitted = [Reach::Column, Reach::Default]
+                    .iter()
+                    .any(|reach| omissions.has(&reach(table, column.identity)));
+                column.default = is_omitted.then(|| Expr::Const(column.ty.implicit_default()));
+            }
             Fill::Default(formula) => column.default = Some(value(formula)?),
             Fill::Generated(formula) => column.generated = Some(self.generated(table, definition, formula)?),
             Fill::Serial(counter) | Fill::Identity { sequence: counter, .. } => {

@@ -22,13 +22,16 @@ mod table;
 
 use std::collections::BTreeSet;
 
-use sqlparser::ast::{AlterIndexOperation, Ident, ObjectName, Statement, UserDefinedTypeRepresentation};
+use sqlparser::ast::{
+    AlterIndexOperation, AlterTableOperation, Ident, ObjectName, Statement, UserDefinedTypeRepresentation,
+};
 
 pub(super) use definition::Definitions;
 
 use super::lookup::local_name;
 use super::setup::Alteration;
 use super::{Catalog, Identity, SetupStatement, TableId};
+use crate::script::lexer::lex;
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, Value};
 use definition::TableDefinition;
@@ -36,18 +39,50 @@ use definition::TableDefinition;
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
 
 impl Catalog {
-    /// Carries out a statement that is not data. After an error the catalog is of no further use.
+    /// Carries out a statement that is not data, or notes it as an omission. After an error the catalog is of no further use.
     pub fn apply(&mut self, statement: &SetupStatement, params: &dyn Fn(&str) -> Option<Value>) -> Result {
-        let mut builder = Builder { dialect: self.dialect, catalog: self, params, changed: BTreeSet::new() };
-        builder
-            .run(statement)
-            .and_then(|()| builder.lower_changes())
-            .map_err(|error| error.at(statement.span))
+        let before = self.takes_something_away(&statement.sql).then(|| self.clone());
+        let mut builder =
+            Builder { dialect: self.dialect, catalog: self, statement, params, changed: BTreeSet::new() };
+        let outcome = statement.unread.clone().map_or_else(|| builder.run(statement), Err);
+        let outcome = match before {
+            // Half of a removal would leave definitions that refer to nothing.
+            Some(before) if outcome.is_err() => {
+                *self = before;
+                outcome
+            }
+            _ => outcome.and(builder.lower_changes()),
+        };
+        outcome.or_else(|error| self.omit(statement, error.at(statement.span)))
     }
 
-    /// Fails if a foreign key still waits for its parent table.
-    pub fn finish(&self) -> Result {
-        self.definitions.waiting.iter().try_for_each(|(_, key)| self.table(&key.foreign_table).map(|_| ()))
+    fn takes_something_away(&self, sql: &Statement) -> bool {
+        use AlterTableOperation::{AddColumn, AddConstraint, AlterColumn};
+        match sql {
+            Statement::AlterTable(alter) => {
+                !alter.operations.iter().all(|change| {
+                    matches!(change, AddColumn { .. } | AddConstraint { .. } | AlterColumn { .. })
+                }) && self.find_table(&alter.name).is_some()
+            }
+            Statement::Drop { names, if_exists, cascade, .. } => {
+                !if_exists || *cascade || names.iter().any(|name| self.find_table(name).is_some())
+            }
+            _ => false,
+        }
+    }
+
+    /// Fails if a foreign key still waits for its parent table, unless that table was left out.
+    pub fn finish(&mut self) -> Result {
+        for (child, key) in self.definitions.waiting.clone() {
+            let child = self.tables.iter().position(|table| table.identity == child);
+            let (Some(child), Err(error)) = (child, self.table(&key.foreign_table)) else { continue };
+            let Some(cause) = self.omissions.named(&key.foreign_table).map(|cause| cause.error.clone())
+            else {
+                return Err(error);
+            };
+            self.omit_constraint(child, None, &lex(&key.to_string(), self.dialect), &cause);
+        }
+        Ok(())
     }
 }
 
@@ -55,6 +90,7 @@ impl Catalog {
 struct Builder<'a> {
     catalog: &'a mut Catalog,
     dialect: Dialect,
+    statement: &'a SetupStatement,
     params: &'a dyn Fn(&str) -> Option<Value>,
     /// The tables that must be lowered again.
     changed: BTreeSet<Identity>,
@@ -97,6 +133,14 @@ impl Builder<'_> {
                 self.drop_objects(*object_type, names, table.as_ref(), *if_exists, *cascade)
             }
             _ => Err(Diagnostic::unsupported("this statement in a setup")),
+        }
+    }
+
+    /// The error of one part of the statement, if the rest can do without that part.
+    fn tolerate<T>(&self, outcome: Result<T>) -> Result<std::result::Result<T, Diagnostic>> {
+        match outcome {
+            Err(error) if !self.catalog.omissions.may_explain(&error, self.statement) => Err(error),
+            outcome => Ok(outcome.map_err(|error| error.at(self.statement.span))),
         }
     }
 

@@ -33,7 +33,11 @@ impl Builder<'_> {
         let (identity, sequence) = (self.new_identity(), self.catalog.sequences.len());
         self.catalog.sequences.push(Sequence { identity, name, start: 1, increment: 1 });
         self.catalog.definitions.sequences.push(SequenceDefinition { identity, owner, start: 1 });
-        self.set_options(sequence, options)?;
+        // A sequence that is left out must not stay behind as a plain one.
+        self.set_options(sequence, options).inspect_err(|_| {
+            self.catalog.sequences.pop();
+            self.catalog.definitions.sequences.pop();
+        })?;
         let stated = options.iter().find_map(|option| match option {
             SequenceOptions::StartWith(start, _) => Some(start),
             _ => None,
@@ -85,13 +89,13 @@ impl Builder<'_> {
                     self.catalog.definitions.sequences[sequence].owner = owner;
                 }
                 SequenceOptions::Cache(size) if self.integer(size)? != 1 => {
-                    return Err(Diagnostic::unsupported("a sequence that each session caches")
-                        .at(Span::of(size))
-                        .help("write `CACHE 1`"));
+                    return Err(
+                        Diagnostic::unsupported("a sequence that each session caches").at(Span::of(size))
+                    );
                 }
                 // sqlparser's flag stands for the word `NO`.
                 SequenceOptions::Cycle(false) => {
-                    return Err(Diagnostic::unsupported("a sequence that cycles").help("remove `CYCLE`"));
+                    return Err(Diagnostic::unsupported("a sequence that cycles"));
                 }
                 _ => {}
             }
@@ -109,9 +113,7 @@ impl Builder<'_> {
         });
         match end {
             Some(end) if self.integer(end)?.unsigned_abs() < i32::MAX as u64 => {
-                Err(Diagnostic::unsupported("a sequence that runs out")
-                    .at(Span::of(end))
-                    .help("remove this limit"))
+                Err(Diagnostic::unsupported("a sequence that runs out").at(Span::of(end)))
             }
             _ => Ok(()),
         }

@@ -14,6 +14,7 @@ use super::{Builder, Result, place_of};
 use crate::schema::lookup::local_name;
 use crate::schema::setup::{Alteration, IdentityChange, TableOption};
 use crate::schema::{Table, TableId};
+use crate::script::lexer::lex;
 use crate::source::Diagnostic;
 use crate::sql::Dialect;
 
@@ -50,8 +51,17 @@ impl Builder<'_> {
                 _ => 1,
             });
         }
+        let mut omitted = Vec::new();
         for constraint in &constraints {
-            self.add_constraint(table, constraint)?;
+            let added = self.add_constraint(table, constraint);
+            let is_only_an_index =
+                matches!(constraint, TableConstraint::Index(_) | TableConstraint::FulltextOrSpatial(_));
+            let error = self.tolerate(added)?.err().filter(|_| !is_only_an_index);
+            omitted.extend(error.map(|error| (constraint.to_string(), error)));
+        }
+        for (constraint, error) in omitted {
+            self.lower_changes()?;
+            self.catalog.omit_constraint(table, None, &lex(&constraint, self.dialect), &error);
         }
         if let Some(start) = option(sql, TableOption::AutoIncrement) {
             self.set_auto_increment(table, start)?;

@@ -1,12 +1,12 @@
-//! Reads a setup, which may be a schema dump, into statements that both the catalog and a real
-//! server take.
+//! Reads a setup, which may be a dump, into statements for the catalog and the model.
 //!
-//! Each statement is skipped or refused if its first words say so ([`triage`], [`session`]), kept
-//! inside the scenario's schema ([`confine`]), parsed ([`respell`], [`alteration`]) and cut down to
-//! what racelab understands ([`trim`]). Last, a MySQL dump is put in order ([`mysql_dump`]).
+//! Each statement is skipped or left unread if its first words say so ([`triage`], [`session`]), freed of the
+//! scenario's schema ([`confine`]), parsed ([`respell`], [`alteration`], [`copy`]) and cut down to what racelab
+//! understands ([`trim`]). Last, a MySQL dump is put in order ([`mysql_dump`]).
 
 mod alteration;
 mod confine;
+mod copy;
 mod mysql_dump;
 mod pattern;
 mod respell;
@@ -14,17 +14,21 @@ mod session;
 mod triage;
 mod trim;
 
-use sqlparser::ast::Statement;
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use std::sync::Arc;
+
+use sqlparser::ast::{Ident, Statement};
+use sqlparser::tokenizer::TokenWithSpan;
 
 pub(super) use alteration::{Alteration, IdentityChange, SequenceChange};
 pub use confine::is_implied;
 pub(super) use trim::TableOption;
 
-use crate::script::{parse_tokens, sql_text, tokenize};
+use super::Words;
+use crate::script::lexer::{Lexeme, lex};
+use crate::script::{Piece, parse_tokens, split, sql_text, tokenize};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
-use pattern::{span_of, starts};
+use pattern::starts;
 use session::Session;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
@@ -35,11 +39,25 @@ pub struct SetupStatement {
     pub span: Option<Span>,
     /// An `ALTER` that sqlparser has no node for. `sql` is then an `ALTER TABLE` with just the name.
     pub(super) alteration: Option<Box<Alteration>>,
+    /// Why the statement could not be read, if so. `sql` is then an empty `ALTER TABLE`.
+    pub(super) unread: Option<Diagnostic>,
+    /// The user's text, without the rows of a `COPY`.
+    pub(super) written: Arc<str>,
+    pub(super) is_from_dump: bool,
 }
 
 impl SetupStatement {
     pub fn new(sql: Statement, span: Option<Span>) -> Self {
-        Self { sql, span, alteration: None }
+        Self { sql, span, alteration: None, unread: None, written: Arc::default(), is_from_dump: false }
+    }
+
+    fn into_unread(self, error: Diagnostic) -> Self {
+        Self { sql: alteration::alter_table(Ident::new(""), Vec::new()).into(), unread: Some(error), ..self }
+    }
+
+    /// The names that the statement has outside its strings.
+    pub fn words(&self, dialect: Dialect) -> Words {
+        lex(&self.written, dialect).iter().filter_map(Lexeme::name).collect()
     }
 
     /// Whether the statement reads or writes rows, and so is run by a database and not applied to a catalog.
@@ -50,10 +68,10 @@ impl SetupStatement {
         )
     }
 
-    /// The statement as a server takes it, without a semicolon. No name in it has a schema, so on
-    /// PostgreSQL the search path must put the scenario's own first, ahead of `pg_catalog` too.
+    /// The statement without a semicolon.
     pub fn to_text(&self, dialect: Dialect) -> String {
         match (&self.sql, &self.alteration) {
+            _ if self.unread.is_some() => self.written.to_string(),
             (Statement::AlterTable(target), Some(alteration)) => alteration.to_text(target, dialect),
             (sql, _) => sql_text(sql, dialect),
         }
@@ -62,58 +80,84 @@ impl SetupStatement {
 
 /// The statements of a setup that can change a result, in an order in which a server accepts them.
 pub fn parse_setup(snippet: &Snippet, dialect: Dialect) -> Result<Vec<SetupStatement>> {
-    let tokens = tokenize(&triage::without_client_commands(snippet)?, dialect)?;
     let mut session = Session::new(dialect);
     let mut statements = Vec::new();
-    for tokens in tokens.split(|next| next.token == Token::SemiColon).filter(|tokens| !tokens.is_empty()) {
-        let read = read(tokens, &mut session, dialect).map_err(|error| error.at(span_of(tokens)))?;
+    for piece in split(snippet, dialect) {
+        let (text, rows) = match &piece {
+            Piece::Statement(text) => (text, None),
+            Piece::Copy { statement, rows } => (statement, Some(rows)),
+            Piece::ClientCommand(line) => {
+                triage::skip_client_command(line)?;
+                continue;
+            }
+        };
+        let span = text.span(0..text.text.len());
+        let tokens = match tokenize(text, dialect) {
+            Ok(tokens) if tokens.is_empty() || session.absorb(&tokens).map_err(|error| error.at(span))? => {
+                continue;
+            }
+            Ok(tokens) if triage::is_inert(&tokens) => {
+                triage::require_one_statement(&tokens)?;
+                continue;
+            }
+            // A quote that is never closed takes the rest of the file along.
+            Err(error) if !session.is_dump || error.message.contains("never closed") => return Err(error),
+            tokens => tokens,
+        };
+        let blank = SetupStatement {
+            written: text.text.as_str().into(),
+            is_from_dump: session.is_dump,
+            ..SetupStatement::new(alteration::alter_table(Ident::new(""), Vec::new()).into(), span)
+        };
+        let read = tokens.and_then(|tokens| read(&tokens, rows, &blank, &session, dialect));
+        let read = match read.map_err(|error| error.at(span)) {
+            Ok(read) => read,
+            Err(error) if error.is_unsupported || session.is_dump => vec![blank.into_unread(error)],
+            Err(error) => return Err(error),
+        };
         statements.extend(read.into_iter().map(|statement| (statement, session.modes)));
     }
-    match dialect {
-        Dialect::Postgres => Ok(statements.into_iter().map(|(statement, _)| statement).collect()),
+    Ok(match dialect {
+        Dialect::Postgres => statements.into_iter().map(|(statement, _)| statement).collect(),
         Dialect::Mysql => mysql_dump::arrange(statements),
-    }
+    })
 }
 
-fn read(tokens: &[TokenWithSpan], session: &mut Session, dialect: Dialect) -> Result<Vec<SetupStatement>> {
-    if session.absorb(tokens)? || triage::is_inert(tokens) {
-        return triage::require_one_statement(tokens).map(|()| Vec::new());
-    }
+/// Fills `blank` in, once for each statement that the tokens come to.
+fn read(
+    tokens: &[TokenWithSpan],
+    rows: Option<&Snippet>,
+    blank: &SetupStatement,
+    session: &Session,
+    dialect: Dialect,
+) -> Result<Vec<SetupStatement>> {
     triage::refuse_unmodelled(tokens, dialect)?;
-    let span = span_of(tokens);
     let mut tokens = confine::unqualify(tokens, dialect)?;
     let is_definition = starts(&tokens, "CREATE|ALTER|DROP|RENAME|TRUNCATE");
     if is_definition {
         confine::check_definition(&tokens, dialect)?;
         respell::rewrite(&mut tokens, dialect);
+    } else {
+        session.require_plain_values()?;
     }
     if let Some((target, alteration)) = alteration::parse(&tokens, dialect)? {
-        return Ok(vec![SetupStatement { sql: target.into(), span, alteration: Some(Box::new(alteration)) }]);
+        return Ok(vec![SetupStatement {
+            sql: target.into(),
+            alteration: Some(Box::new(alteration)),
+            ..blank.clone()
+        }]);
     }
-    let sql = parse_tokens(tokens.clone(), dialect)?;
-    confine::check_names(&sql, dialect)?;
-    if is_definition {
-        respell::require_every_keyword(&tokens, &sql, dialect)?;
-    }
-    let needs_escapes = is_definition && tokens.iter().any(holds_quotes);
-    let statements =
-        trim::essentials(sql, session, dialect)?.into_iter().map(|sql| SetupStatement::new(sql, span));
-    statements
-        .map(|statement| if needs_escapes { printable(statement, dialect) } else { Ok(statement) })
-        .collect()
-}
-
-fn holds_quotes(token: &TokenWithSpan) -> bool {
-    pattern::text(token).contains(['\'', '"', '`', '\\'])
-}
-
-/// sqlparser prints some parts of a definition without escaping them. A server must read what was meant.
-fn printable(statement: SetupStatement, dialect: Dialect) -> Result<SetupStatement> {
-    match parse_text(statement.to_text(dialect), dialect) {
-        Ok(sql) if sql == statement.sql => Ok(statement),
-        _ => Err(Diagnostic::new("this statement cannot be passed to a server unchanged")
-            .help("remove any quotes and backslashes from its types")),
-    }
+    let statements = match rows {
+        Some(rows) => Vec::from_iter(copy::as_insert(&tokens, rows)?),
+        None => {
+            let sql = parse_tokens(tokens.clone(), dialect)?;
+            if is_definition {
+                respell::require_every_keyword(&tokens, &sql, dialect)?;
+            }
+            trim::essentials(sql, session, dialect)?
+        }
+    };
+    Ok(statements.into_iter().map(|sql| SetupStatement { sql, ..blank.clone() }).collect())
 }
 
 /// Parses a statement that racelab wrote.

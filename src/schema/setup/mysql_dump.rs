@@ -6,23 +6,25 @@
 use std::collections::HashMap;
 
 use sqlparser::ast::{
-    AlterTableOperation, ColumnOption, CreateTable, Expr, Ident, Insert, ObjectName, SetExpr, Statement,
-    TableConstraint, TableObject,
+    AlterTableOperation, ColumnDef, ColumnOption, CreateTable, DataType, Expr, Ident, Insert, ObjectName,
+    SetExpr, Statement, TableConstraint, TableObject, Value,
 };
 
 use super::alteration::alter_table;
 use super::session::Modes;
 use super::{Result, SetupStatement};
+use crate::script::sql_text;
 use crate::source::{Diagnostic, Span};
+use crate::sql::Dialect;
 
-pub(super) fn arrange(statements: Vec<(SetupStatement, Modes)>) -> Result<Vec<SetupStatement>> {
+pub(super) fn arrange(statements: Vec<(SetupStatement, Modes)>) -> Vec<SetupStatement> {
     let mut created_at = HashMap::new();
     for (place, (statement, _)) in statements.iter().enumerate() {
         if let Statement::CreateTable(table) = &statement.sql {
             created_at.entry(key(&table.name)).or_insert(place);
         }
     }
-    let mut counters = HashMap::new();
+    let mut layouts = HashMap::new();
     // The postponed statements, each with the position of the last table that it refers to.
     let mut postponed: Vec<(usize, SetupStatement)> = Vec::new();
     let mut arranged = Vec::with_capacity(statements.len());
@@ -32,14 +34,14 @@ pub(super) fn arrange(statements: Vec<(SetupStatement, Modes)>) -> Result<Vec<Se
             Statement::CreateTable(_) | Statement::CreateIndex(_) => false,
             Statement::Insert(_) => !modes.ignores_foreign_keys,
             Statement::Drop { names, .. } => !names.iter().all(|name| creation(name) > Some(place)),
-            _ => true,
+            _ => statement.unread.is_none(),
         };
         if needs_keys {
             arranged.extend(postponed.extract_if(.., |(ready, _)| *ready < place).map(|(_, keys)| keys));
         }
         match &mut statement.sql {
             Statement::CreateTable(table) => {
-                counters.insert(key(&table.name), counter(table));
+                layouts.insert(key(&table.name), table.columns.clone());
                 let ready = table
                     .constraints
                     .iter()
@@ -47,14 +49,18 @@ pub(super) fn arrange(statements: Vec<(SetupStatement, Modes)>) -> Result<Vec<Se
                     .map(|parent| creation(parent).unwrap_or(0))
                     .max();
                 if let Some(ready) = ready.filter(|&ready| ready > place || modes.ignores_foreign_keys) {
-                    postponed.push((ready, SetupStatement::new(take_foreign_keys(table), statement.span)));
+                    for sql in take_foreign_keys(table) {
+                        let written = sql_text(&sql, Dialect::Mysql).into();
+                        postponed.push((ready, SetupStatement { sql, written, ..statement.clone() }));
+                    }
                 }
             }
             Statement::Insert(insert) if modes.keeps_zero_ids => {
                 if let TableObject::TableName(table) = &insert.table
-                    && let Some(Some((column, name))) = counters.get(&key(table))
+                    && let Some(columns) = layouts.get(&key(table))
+                    && let Err(error) = read_as_dumped(insert, columns)
                 {
-                    refuse_zero_ids(insert, *column, name)?;
+                    statement = statement.into_unread(error);
                 }
             }
             _ => {}
@@ -62,7 +68,7 @@ pub(super) fn arrange(statements: Vec<(SetupStatement, Modes)>) -> Result<Vec<Se
         arranged.push(statement);
     }
     arranged.extend(postponed.into_iter().map(|(_, keys)| keys));
-    Ok(arranged)
+    arranged
 }
 
 fn key(name: &ObjectName) -> String {
@@ -76,36 +82,50 @@ fn parent(constraint: &TableConstraint) -> Option<&ObjectName> {
     }
 }
 
-/// The statement that adds the foreign keys back.
-fn take_foreign_keys(table: &mut CreateTable) -> Statement {
+/// The statements that add the foreign keys back.
+fn take_foreign_keys(table: &mut CreateTable) -> Vec<Statement> {
     let keys = table.constraints.extract_if(.., |constraint| parent(constraint).is_some());
     let operations =
         keys.map(|constraint| AlterTableOperation::AddConstraint { constraint, not_valid: false });
-    alter_table(table.name.clone(), operations.collect()).into()
+    operations.map(|operation| alter_table(table.name.clone(), vec![operation]).into()).collect()
 }
 
-/// The position and name of the `AUTO_INCREMENT` column.
-fn counter(table: &CreateTable) -> Option<(usize, Ident)> {
-    let mut columns = table.columns.iter().enumerate();
-    let (place, column) = columns.find(|(_, column)| {
-        column.options.iter().any(|option| matches!(option.option, ColumnOption::DialectSpecific(_)))
-    })?;
-    Some((place, column.name.clone()))
-}
-
-fn refuse_zero_ids(insert: &Insert, column: usize, name: &Ident) -> Result {
-    let Some(SetExpr::Values(values)) = insert.source.as_ref().map(|source| &*source.body) else {
+/// Drops the values of generated columns, which MariaDB dumps and ignores, reads bits, and refuses an id of 0.
+fn read_as_dumped(insert: &mut Insert, columns: &[ColumnDef]) -> Result {
+    let Some(SetExpr::Values(values)) = insert.source.as_mut().map(|source| &mut *source.body) else {
         return Ok(());
     };
-    let listed = insert.columns.iter().position(|listed| key(listed) == name.value.to_lowercase());
-    let place = if insert.columns.is_empty() { Some(column) } else { listed };
-    let mut ids = values.rows.iter().filter_map(|row| row.get(place?));
-    match ids
-        .find(|id| matches!(id, Expr::Value(value) if ["0", "'0'"].contains(&value.to_string().as_str())))
-    {
-        Some(zero) => Err(Diagnostic::unsupported("inserting 0 as an AUTO_INCREMENT value")
-            .at(Span::of(zero))
-            .help("insert the row with another id, and then update that to 0")),
-        None => Ok(()),
+    for (place, column) in columns.iter().enumerate() {
+        let listed = insert.columns.iter().position(|listed| key(listed) == column.name.value.to_lowercase());
+        let place = if insert.columns.is_empty() { Some(place) } else { listed };
+        for cell in values.rows.iter_mut().filter_map(|row| row.content.get_mut(place?)) {
+            if let (DataType::Bit(_), Some(bits)) = (&column.data_type, as_bits(cell)) {
+                *cell = Expr::value(Value::Number(bits.to_string(), false));
+            }
+            for option in &column.options {
+                match (&option.option, &*cell) {
+                    (ColumnOption::Generated { .. }, _) => *cell = Expr::Identifier(Ident::new("DEFAULT")),
+                    (ColumnOption::DialectSpecific(_), Expr::Value(id))
+                        if ["0", "'0'"].contains(&&*id.to_string()) =>
+                    {
+                        return Err(Diagnostic::unsupported("inserting 0 as an AUTO_INCREMENT value")
+                            .at(Span::of(cell)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A dump writes a `BIT` as a string of its bytes.
+fn as_bits(cell: &Expr) -> Option<u64> {
+    match cell {
+        Expr::Prefixed { value, .. } => as_bits(value),
+        Expr::Value(literal) if let Value::SingleQuotedString(bytes) = &literal.value => {
+            bytes.is_ascii().then(|| bytes.bytes().fold(0, |bits, byte| bits << 8 | u64::from(byte)))
+        }
+        _ => None,
     }
 }

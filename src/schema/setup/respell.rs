@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::slice::from_ref;
 
 use sqlparser::ast::Statement;
-use sqlparser::tokenizer::TokenWithSpan;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Result;
 use super::pattern::{find, keywords, length, span_of, starts, text};
@@ -22,8 +22,6 @@ const POSTGRES: &[Rewrite] = &[
     (")|DISTINCT|KEY|UNIQUE", "USING INDEX TABLESPACE _", ""),
     (")|DISTINCT", "TABLESPACE _", ""),
     ("ALWAYS AS (…)", "STORED|VIRTUAL?", "STORED"),
-    // This function gives the same results and needs no extension.
-    ("DEFAULT", "uuid_generate_v4", "gen_random_uuid"),
 ];
 
 const MYSQL: &[Rewrite] = &[
@@ -32,6 +30,7 @@ const MYSQL: &[Rewrite] = &[
     (")", "WITH PARSER _", ""),
     (")|BTREE", "COMMENT =? _", ""),
     (")", "VISIBLE", ""),
+    ("CHAR|VARCHAR (…)", "BINARY", "COLLATE utf8mb4_bin"),
     (")|TEXT", "CHARSET", "CHARACTER SET"),
 ];
 
@@ -40,6 +39,15 @@ pub(super) fn rewrite(tokens: &mut Vec<TokenWithSpan>, dialect: Dialect) {
         Dialect::Postgres => POSTGRES,
         Dialect::Mysql => MYSQL,
     };
+    // `pg_dump --quote-all-identifiers` also quotes the words that sqlparser knows only as keywords.
+    for at in 1..tokens.len() {
+        let word = text(&tokens[at]);
+        if starts(&tokens[at - 1..], "USING|::")
+            && ["btree", "hash", "gin", "brin", "regclass"].contains(&&*word)
+        {
+            tokens[at].token = Token::make_keyword(&word);
+        }
+    }
     for (before, clause, replacement) in rewrites {
         let mut from = 0;
         while let Some(found) = find(&tokens[from..], before) {

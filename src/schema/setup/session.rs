@@ -1,23 +1,24 @@
 //! `SET` and the other statements that change a session. None is passed on.
 
+use std::collections::BTreeMap;
+
 use sqlparser::ast::{CreateTableOptions, SqlOption, Statement};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Result;
 use super::pattern::{after, keywords, span_of, starts, text};
 use crate::script::parse_tokens;
-use crate::source::Diagnostic;
+use crate::source::{Diagnostic, Span};
 use crate::sql::Dialect;
 
 /// Settings whose value cannot change a result.
-const HARMLESS: &str = "application_name autocommit character_set_client character_set_results check_function_bodies \
+const HARMLESS: &str = "application_name autocommit character_set_client character_set_results \
                         client_encoding client_min_messages collation_connection constraints default_table_access_method \
                         default_tablespace default_with_oids escape_string_warning gtid_purged names note_verbosity \
                         row_security search_path sql_log_bin sql_notes synchronous_commit unique_checks xmloption";
 const UTC: &str = "utc etc/utc gmt z +00:00 0";
-/// MySQL's own modes, and the one that its dumps set.
-const SQL_MODES: &str = "error_for_division_by_zero no_auto_create_user no_auto_value_on_zero no_engine_substitution \
-                         no_zero_date no_zero_in_date only_full_group_by strict_all_tables strict_trans_tables traditional";
+/// MySQL's modes that change what a statement's text means.
+const SYNTAX_MODES: &str = "ansi ansi_quotes no_backslash_escapes oracle pipes_as_concat";
 
 /// The MySQL settings under which a dump's statements mean something else than they would by default.
 #[derive(Clone, Copy, Default)]
@@ -29,14 +30,32 @@ pub(super) struct Modes {
 pub(super) struct Session {
     dialect: Dialect,
     pub modes: Modes,
+    /// The modes that held when each of the user's variables was set.
+    saved_modes: BTreeMap<String, Modes>,
     /// The character set and collation of `CREATE DATABASE`, which its tables inherit.
     pub database_options: Vec<SqlOption>,
     database: Option<String>,
+    /// Whether the settings so far are those that a dump starts with.
+    pub is_dump: bool,
+    /// The settings in force under which the model would misread a value.
+    misreadings: BTreeMap<String, Diagnostic>,
 }
 
 impl Session {
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, modes: Modes::default(), database_options: Vec::new(), database: None }
+        Self {
+            dialect,
+            modes: Modes::default(),
+            saved_modes: BTreeMap::new(),
+            database_options: Vec::new(),
+            database: None,
+            is_dump: false,
+            misreadings: BTreeMap::new(),
+        }
+    }
+
+    pub fn require_plain_values(&self) -> Result {
+        self.misreadings.values().next().cloned().map_or(Ok(()), Err)
     }
 
     /// Takes note of a statement that is about the session, and says whether it was one.
@@ -47,7 +66,7 @@ impl Session {
                 .split(|next| is_mysql && next.token == Token::Comma)
                 .try_for_each(|setting| self.set(setting))?;
         } else if let Some([name, _, value, _, _, _]) = after(tokens, "SELECT pg_catalog? .? set_config (") {
-            self.set_value(&text(name), &text(value)).map_err(|error| error.at(span_of(tokens)))?;
+            self.set_value(&text(name), &text(value), span_of(tokens))?;
         } else if let Some([name]) = after(tokens, "USE").filter(|_| is_mysql) {
             if *self.database.get_or_insert_with(|| text(name)) != text(name) {
                 return Err(Diagnostic::new("a setup fills one database")
@@ -57,8 +76,16 @@ impl Session {
             after(tokens, "CREATE DATABASE|SCHEMA IF? NOT? EXISTS? name").filter(|_| is_mysql)
         {
             self.database_options = table_options(options, &tokens[0])?;
+        } else if let Some([name, _, value, ..]) = after(tokens, "ALTER DATABASE name SET")
+            && let (name, value) = (text(name).to_lowercase(), text(value).to_lowercase())
+            && (name.starts_with("default_transaction") || name == "timezone" && !is_among(&value, UTC))
+        {
+            // It would hold for every session.
+            return Err(Diagnostic::unsupported(format_args!("a database's own `{name}`")));
         } else {
-            return Ok(is_mysql && starts(tokens, "DROP DATABASE IF EXISTS"));
+            return Ok(
+                starts(tokens, "CREATE|ALTER|DROP DATABASE") || is_mysql && starts(tokens, "DROP SCHEMA")
+            );
         }
         Ok(true)
     }
@@ -72,43 +99,60 @@ impl Session {
             (None, []) => return Err(Diagnostic::new("expected a setting after `SET`")),
         };
         let value = after(rest, "=|TO").unwrap_or(rest).iter().map(text).collect::<String>();
-        self.set_value(name.trim_start_matches("@@"), &value).map_err(|error| error.at(span_of(tokens)))
+        self.set_value(name.trim_start_matches("@@"), &value, span_of(tokens))
     }
 
-    fn set_value(&mut self, name: &str, value: &str) -> Result {
+    fn set_value(&mut self, name: &str, value: &str, span: Option<Span>) -> Result {
         let (name, value) = (name.to_lowercase(), value.to_lowercase());
-        let is_among =
-            |word: &str, words: &str| word.starts_with('@') || words.split(' ').any(|known| known == word);
+        // A dump saves each setting in a variable, and in the end restores it from there.
+        let (saves, restores) = (name.starts_with('@') && value.starts_with("@@"), value.starts_with('@'));
+        let mut misreads = false;
         match name.as_str() {
-            // A dump saves each setting in a variable, and in the end restores it from there.
-            saved if saved.starts_with('@') && value.starts_with("@@") => {}
+            _ if saves => {
+                self.is_dump = true;
+                self.saved_modes.insert(name.clone(), self.modes);
+            }
+            "sql_mode" if let Some(saved) = self.saved_modes.get(&value) => {
+                self.modes.keeps_zero_ids = saved.keeps_zero_ids
+            }
+            "check_function_bodies" => self.is_dump = true,
             "foreign_key_checks" => self.modes.ignores_foreign_keys = ["0", "off"].contains(&value.as_str()),
-            "sql_mode" if value.split(',').all(|mode| is_among(mode, SQL_MODES)) => {
+            "sql_mode" => {
                 self.modes.keeps_zero_ids = value.contains("no_auto_value_on_zero");
+                self.is_dump |= self.modes.keeps_zero_ids;
+                misreads = value.split(',').any(|mode| is_among(mode, SYNTAX_MODES));
             }
-            "timezone" | "time_zone" if is_among(&value, UTC) => {}
-            "timezone" | "time_zone" => {
-                return Err(Diagnostic::unsupported("time zones other than UTC")
-                    .help("remove this, and give the times in UTC or with their offsets"));
+            "timezone" | "time_zone" => misreads = !restores && !is_among(&value, UTC),
+            "standard_conforming_strings" => misreads = value != "on",
+            "auto_increment_increment" | "auto_increment_offset" | "datestyle" => {
+                misreads = !is_among(&value, "1 iso")
             }
-            "standard_conforming_strings" if value == "on" => {}
-            timeout if timeout.ends_with("_timeout") && value == "0" => {}
-            setting if HARMLESS.split(' ').any(|known| known == setting) => {}
+            // The setup runs alone, and its settings end with it.
+            timeout if timeout.ends_with("_timeout") && (value == "0" || !timeout.contains("lock")) => {}
+            setting if self.is_dump || is_among(setting, HARMLESS) => {}
             setting => {
-                let cure = match setting {
-                    _ if setting.contains("transaction") => {
-                        "remove it, and set `isolation` under `[database]`"
-                    }
-                    _ if setting.contains("lock") => "remove it, and set `lock_timeout` in a strategy",
-                    _ => "remove it: every session has the server's default settings",
-                };
-                return Err(
-                    Diagnostic::unsupported(format_args!("this setting of `{name}` in a setup")).help(cure)
-                );
+                let error =
+                    Diagnostic::unsupported(format_args!("this setting of `{name}` in a setup")).at(span);
+                return Err(match setting {
+                    _ if setting.contains("transaction") => error.help("set `isolation` under `[database]`"),
+                    _ if setting.contains("lock") => error.help("set `lock_timeout` in a strategy"),
+                    _ => error,
+                });
             }
         }
+        let error =
+            Diagnostic::unsupported(format_args!("rows that are written under this `{name}`")).at(span);
+        if misreads {
+            self.misreadings.insert(name, error)
+        } else {
+            self.misreadings.remove(&name)
+        };
         Ok(())
     }
+}
+
+fn is_among(word: &str, words: &str) -> bool {
+    words.split(' ').any(|known| known == word)
 }
 
 /// A database's options are written as a table's are, but for a `DEFAULT` before each.

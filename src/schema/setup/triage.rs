@@ -1,4 +1,4 @@
-//! The statements that are skipped or refused on sight.
+//! The statements that are skipped, or left unread, on sight.
 
 use sqlparser::tokenizer::TokenWithSpan;
 
@@ -16,12 +16,14 @@ const INERT: &[&str] = &[
     "BEGIN|COMMIT|END WORK|TRANSACTION? $",
     "START TRANSACTION $",
     "ALTER DEFAULT PRIVILEGES",
-    "ALTER _ name OWNER TO _ $",
-    "CREATE|ALTER|DROP EXTENSION|STATISTICS|PUBLICATION",
-    "CREATE SCHEMA IF? NOT? EXISTS? public",
-    "DROP MATERIALIZED? VIEW|FUNCTION|PROCEDURE|TRIGGER|EVENT|POLICY IF EXISTS",
+    "ALTER _ VIEW? name OWNER TO _ $",
+    "CREATE|ALTER|DROP EXTENSION|STATISTICS|PUBLICATION|SUBSCRIPTION|ROLE|USER|POLICY|TABLESPACE",
+    "CREATE|DROP SCHEMA IF? NOT? EXISTS? name AUTHORIZATION? _? $",
+    "ALTER|DROP MATERIALIZED? VIEW|FUNCTION|PROCEDURE|AGGREGATE|DOMAIN|EVENT",
+    "ALTER INDEX name ATTACH PARTITION",
+    "REFRESH MATERIALIZED VIEW",
+    "SECURITY LABEL",
     "SELECT * FROM pg_catalog . pg_restore_relation_stats|pg_restore_attribute_stats",
-    "DELIMITER $",
 ];
 
 /// The operations of `ALTER TABLE name` that cannot change a result.
@@ -40,79 +42,46 @@ const INERT_CHANGES: &[&str] = &[
     "ENGINE =? InnoDB $",
 ];
 
-const WRITE_IT_OUT: &str = "remove it, and write what it does into the request's script";
-const AS_ONE_TABLE: &str = "define it as one plain table";
-
-/// The kinds of object whose `CREATE` is refused: the keyword, the name in the error, and the help.
-const UNMODELLED_OBJECTS: &[(&str, &str, &str)] = &[
-    ("TRIGGER", "triggers", WRITE_IT_OUT),
-    ("FUNCTION|PROCEDURE|AGGREGATE", "stored functions", WRITE_IT_OUT),
-    ("RULE", "rules", WRITE_IT_OUT),
-    ("EVENT", "scheduled events", "remove it, and write a request with `every`"),
-    ("VIEW", "views", "remove it, and put its query where a script reads it"),
-    ("POLICY", "row security", "remove it, and add its condition to the script's queries"),
-    ("DOMAIN", "domains", "give the columns its type and its checks"),
-    ("TEMP|TEMPORARY", "temporary tables", "every worker has its own session, so remove this word"),
-    ("SCHEMA", "more than one schema", "put the tables in `public`, or use `[databases.NAME]`"),
+/// The kinds of object that the model lacks: the keyword, and the name in the error.
+const UNMODELLED_OBJECTS: &[(&str, &str)] = &[
+    ("TRIGGER", "triggers"),
+    ("FUNCTION|PROCEDURE|AGGREGATE", "stored functions"),
+    ("RULE", "rules"),
+    ("EVENT", "scheduled events"),
+    ("VIEW", "views"),
+    ("DOMAIN", "domains"),
+    ("TEMP|TEMPORARY", "temporary tables"),
+    ("FOREIGN|SERVER", "foreign tables"),
+    ("CAST|COLLATION|CONVERSION|LANGUAGE|OPERATOR|SEARCH", "this kind of object"),
 ];
 
-/// The refused clauses: the statement's start, the clause, the name in the error, and the help.
-const UNMODELLED_CLAUSES: &[(&str, &str, &str, &str)] = &[
-    ("CREATE UNLOGGED? TABLE", "PARTITION BY|OF", "partitioned tables", AS_ONE_TABLE),
-    (ALTER_TABLE, "ATTACH PARTITION", "partitioned tables", AS_ONE_TABLE),
-    (ALTER_TABLE, "PARTITION BY", "partitioned tables", AS_ONE_TABLE),
-    ("CREATE UNLOGGED? TABLE", ") INHERITS", "table inheritance", AS_ONE_TABLE),
-    (
-        ALTER_TABLE,
-        "ROW LEVEL SECURITY",
-        "row security",
-        "remove it, and add its condition to the script's queries",
-    ),
-    ("CREATE|ALTER", "WITHOUT OVERLAPS", "temporal keys", "write it as `EXCLUDE USING gist (… WITH &&)`"),
-    (ALTER_TABLE, "CONVERT TO", "converting a table", "create it with its final character set"),
-    (
-        "CREATE|ALTER",
-        "DELETE SET NULL|DEFAULT (…)",
-        "an action on some of a key's columns",
-        "remove the list",
-    ),
-    ("COPY", "COPY", "COPY", USE_INSERTS),
-    ("DO|CALL|DELIMITER", "_", "stored functions", WRITE_IT_OUT),
-    ("ROLLBACK|SAVEPOINT", "_", "rollbacks in a setup", "remove it, along with what it undoes"),
+/// The clauses that the model lacks: the statement's start, the clause, and the name in the error.
+const UNMODELLED_CLAUSES: &[(&str, &str, &str)] = &[
+    ("CREATE UNLOGGED? TABLE", "PARTITION BY|OF", "partitioned tables"),
+    (ALTER_TABLE, "ATTACH PARTITION", "partitioned tables"),
+    (ALTER_TABLE, "PARTITION BY", "partitioned tables"),
+    ("CREATE UNLOGGED? TABLE", ") INHERITS", "table inheritance"),
+    (ALTER_TABLE, "ROW LEVEL SECURITY", "row security"),
+    ("CREATE|ALTER", "WITHOUT OVERLAPS", "temporal keys"),
+    (ALTER_TABLE, "CONVERT TO", "converting a table"),
+    ("CREATE|ALTER", "DELETE SET NULL|DEFAULT (…)", "an action on some of a key's columns"),
+    ("DO|CALL", "_", "stored functions"),
+    ("DROP TRIGGER|RULE", "_", "triggers"),
 ];
 
-const ONLY_POSTGRES: &[&str] = &[
-    "CREATE SEQUENCE|TYPE",
-    "DEFERRABLE",
-    "INITIALLY DEFERRED",
-    "NULLS NOT DISTINCT",
-    ") WHERE",
-    "AS IDENTITY",
-];
+const ONLY_POSTGRES: &[&str] =
+    &["CREATE TYPE", "DEFERRABLE", "INITIALLY DEFERRED", "NULLS NOT DISTINCT", ") WHERE", "AS IDENTITY"];
 
-const USE_INSERTS: &str = "dump the rows with `pg_dump --inserts`, or leave them out with `--schema-only`";
-
-/// Blanks out the lines of a dump that are meant for its client, and are no SQL.
-pub(super) fn without_client_commands(snippet: &Snippet) -> Result<Snippet> {
-    let mut text = String::with_capacity(snippet.text.len());
-    for line in snippet.text.split_inclusive('\n') {
-        let words: Vec<&str> = line.trim_start_matches('\u{feff}').split_whitespace().collect();
-        match words.as_slice() {
-            [r"\restrict" | r"\unrestrict", key] if key.chars().all(char::is_alphanumeric) => {}
-            [r"/*!999999\-", "enable", "the", "sandbox", "mode", "*/"] => {}
-            // The rows that follow may not even be tokens.
-            ["COPY", .., "FROM", "stdin;"] => {
-                let place = snippet.span(text.len()..text.len() + "COPY".len());
-                return Err(Diagnostic::unsupported("COPY").at(place).help(USE_INSERTS));
-            }
-            _ => {
-                text.push_str(line);
-                continue;
-            }
-        }
-        text.push_str(&" ".repeat(line.len()));
+/// Refuses a line for psql unless it changes nothing here. A dump made with `--create` connects to its one database.
+pub(super) fn skip_client_command(line: &Snippet) -> Result {
+    const HARMLESS: &[&str] =
+        &["restrict", "unrestrict", "connect", "c", "echo", "encoding", "set", "timing"];
+    let name = line.text[1..].split_whitespace().next().unwrap_or_default();
+    if HARMLESS.contains(&name) {
+        return Ok(());
     }
-    Ok(Snippet { text, file: snippet.file, anchors: snippet.anchors.clone() })
+    Err(Diagnostic::new(format!("`\\{name}` is a command of the client, and no SQL"))
+        .at(line.span(0..line.text.len())))
 }
 
 pub(super) fn is_inert(tokens: &[TokenWithSpan]) -> bool {
@@ -130,6 +99,10 @@ pub(super) fn require_one_statement(tokens: &[TokenWithSpan]) -> Result {
         "TRUNCATE TABLE? name $",
         "SELECT name (",
     ];
+    // A policy may hold a query.
+    if starts(tokens, "CREATE|ALTER POLICY") {
+        return Ok(());
+    }
     match STARTS.iter().filter_map(|start| find(&tokens[1..], start)).map(|next| next.start).min() {
         Some(last) => Err(Diagnostic::new(format!("missing `;` before `{}`", text(&tokens[last + 1])))
             .at(span_of(&tokens[last..=last]))
@@ -139,25 +112,28 @@ pub(super) fn require_one_statement(tokens: &[TokenWithSpan]) -> Result {
 }
 
 pub(super) fn refuse_unmodelled(tokens: &[TokenWithSpan], dialect: Dialect) -> Result {
-    let refuse = |found: &[TokenWithSpan], what, cure| {
-        Err(Diagnostic::unsupported(what).at(span_of(found)).help(cure))
-    };
+    let refuse = |found: &[TokenWithSpan], what| Err(Diagnostic::unsupported(what).at(span_of(found)));
+    if starts(tokens, "ROLLBACK|SAVEPOINT") {
+        return Err(Diagnostic::new("a setup cannot roll back").help("remove it, along with what it undoes"));
+    }
     if starts(tokens, "CREATE")
         && !starts(tokens, "CREATE UNLOGGED|UNIQUE|FULLTEXT|SPATIAL? TABLE|INDEX|SEQUENCE|TYPE")
     {
         // MySQL puts `DEFINER=…` and the like before the word that says what is made.
-        for at in 1..tokens.len() {
-            if let Some((_, what, cure)) =
-                UNMODELLED_OBJECTS.iter().find(|(word, ..)| starts(&tokens[at..], word))
-            {
-                return refuse(&tokens[at..=at], *what, *cure);
+        for at in (1..tokens.len()).take_while(|&at| !starts(&tokens[at..], "AS")) {
+            if let Some((_, what)) = UNMODELLED_OBJECTS.iter().find(|(word, _)| starts(&tokens[at..], word)) {
+                return refuse(&tokens[at..=at], *what);
             }
         }
     }
-    for (_, clause, what, cure) in UNMODELLED_CLAUSES.iter().filter(|(start, ..)| starts(tokens, start)) {
+    for (_, clause, what) in UNMODELLED_CLAUSES.iter().filter(|(start, ..)| starts(tokens, start)) {
         if let Some(found) = find(tokens, clause) {
-            return refuse(past_parenthesis(&tokens[found]), *what, *cure);
+            return refuse(past_parenthesis(&tokens[found]), *what);
         }
+    }
+    // MariaDB has sequences.
+    if dialect == Dialect::Mysql && starts(tokens, "CREATE|DROP SEQUENCE") {
+        return refuse(&tokens[1..2], "MariaDB's sequences");
     }
     if dialect == Dialect::Mysql
         && starts(tokens, "CREATE|ALTER")

@@ -1,5 +1,4 @@
-//! Cuts a parsed statement down to what racelab understands. Where rows are stored cannot change a
-//! result, and must not be a setup's to choose on a real server.
+//! Cuts a parsed statement down to what racelab understands. Where rows are stored cannot change a result.
 
 use itertools::Itertools;
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
@@ -82,8 +81,7 @@ pub(super) fn essentials(mut sql: Statement, session: &Session, dialect: Dialect
                 .take(2)
                 .take_while(|word| word.chars().all(|letter| letter.is_ascii_uppercase()))
                 .join(" ");
-            return Err(Diagnostic::unsupported(format_args!("`{words}` in a setup"))
-                .help("a setup defines tables, indexes, sequences and enums, and fills the tables"));
+            return Err(Diagnostic::unsupported(format_args!("`{words}` in a setup")));
         }
     }
     Ok(vec![sql])
@@ -91,17 +89,14 @@ pub(super) fn essentials(mut sql: Statement, session: &Session, dialect: Dialect
 
 fn trim_table(table: &mut CreateTable, session: &Session, dialect: Dialect) -> Result {
     if table.query.is_some() || table.like.is_some() {
-        return Err(Diagnostic::unsupported("a table made from a query or from another table")
-            .help("list its columns, and fill it with `INSERT … SELECT`"));
+        return Err(Diagnostic::unsupported("a table made from a query or from another table"));
     }
     let options = std::mem::replace(&mut table.table_options, CreateTableOptions::None);
     let (mut columns, constraints) =
         (std::mem::take(&mut table.columns), std::mem::take(&mut table.constraints));
     let plain = CreateTableBuilder::new(table.name.clone()).if_not_exists(table.if_not_exists);
     if *table != plain.clone().build() {
-        return Err(
-            Diagnostic::unsupported("this kind of table").help("keep only its name, columns and constraints")
-        );
+        return Err(Diagnostic::unsupported("this kind of table"));
     }
     for column in &mut columns {
         column.options.retain(|option| !is_comment(&option.option));
@@ -126,8 +121,7 @@ fn mysql_options(mut options: Vec<SqlOption>, session: &Session) -> Result<Creat
                 list.name.as_ref().filter(|engine| !engine.value.eq_ignore_ascii_case("InnoDB"))
         {
             return Err(Diagnostic::unsupported(format_args!("the {} engine", engine.value))
-                .at(Span::from_sql(engine.span))
-                .help("racelab's MySQL is InnoDB: write `ENGINE=InnoDB`"));
+                .at(Span::from_sql(engine.span)));
         }
     }
     if !options.iter().filter_map(TableOption::of).any(|option| option != TableOption::AutoIncrement) {
@@ -178,8 +172,7 @@ fn deletes(truncate: &Truncate, dialect: Dialect) -> Result<Vec<Statement>> {
         || truncate.cascade == Some(CascadeOption::Cascade)
         || truncate.partitions.is_some()
     {
-        return Err(Diagnostic::unsupported("TRUNCATE with options")
-            .help("a setup starts from an empty database, so remove it"));
+        return Err(Diagnostic::unsupported("TRUNCATE with options"));
     }
     let tables = truncate.table_names.iter().map(|table| sql_text(&table.name, dialect));
     let statements = tables.flat_map(|table| {

@@ -43,7 +43,7 @@ fn dumps_have_the_keys_that_their_servers_list() {
 }
 
 #[test]
-fn what_is_sent_to_a_server_has_the_same_keys() {
+fn printed_statements_have_the_same_keys() {
     assert_keys(|sql, dialect| printed(&sql, dialect).join(";\n"));
 }
 

@@ -20,13 +20,18 @@ fn apply(catalog: &mut Catalog, sql: &str) -> Result<(), Diagnostic> {
     definitions.try_for_each(|statement| catalog.apply(statement, &params))
 }
 
+/// Fails if anything is left out.
 fn load(sql: &str, dialect: Dialect) -> Result<Catalog, Diagnostic> {
     let mut catalog = Catalog::new(dialect);
     apply(&mut catalog, sql)?;
-    catalog.finish().map(|()| catalog)
+    catalog.finish()?;
+    match catalog.omissions.all.first() {
+        Some(omission) => Err(omission.error.clone()),
+        None => Ok(catalog),
+    }
 }
 
-/// What a server is sent for `sql`.
+/// The statements that the model takes from `sql`.
 fn printed(sql: &str, dialect: Dialect) -> Vec<String> {
     parse(sql, dialect).unwrap().iter().map(|statement| statement.to_text(dialect)).collect()
 }

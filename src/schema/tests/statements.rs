@@ -1,4 +1,4 @@
-//! What is sent to a real server.
+//! What the model takes from a setup's statements.
 
 use crate::sql::Dialect::{Mysql, Postgres};
 

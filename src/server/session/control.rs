@@ -20,7 +20,11 @@ impl Session<'_> {
         })?;
         match (self.timeouts, self.sandbox.experiment.default_row_lock_timeout()) {
             (Timeouts::Kept { speed }, Some(timeout)) if self.sandbox.kind() == Kind::Mysql => {
-                self.send(&Control::SetLockTimeout { timeout: Some(timeout.div_f64(speed)), local: false })
+                self.send(&Control::SetLockTimeout {
+                    timeout: Some(timeout.div_f64(speed)),
+                    local: false,
+                    of_statement: false,
+                })
             }
             _ => Ok(()),
         }
@@ -123,7 +127,7 @@ impl Session<'_> {
             }
             Control::Release(name) if let Some(place) = place_of(name) => self.savepoints.truncate(place),
             Control::SetTransaction { session, .. } => self.is_marked |= *session || kind == Kind::Mysql,
-            Control::SetLockTimeout { timeout, local } => {
+            Control::SetLockTimeout { timeout, local, .. } => {
                 self.is_marked |= !local || kind == Kind::Sqlite;
                 self.local_lock_timeout = Some(*timeout);
                 self.lock_timeout = if *local { self.lock_timeout } else { *timeout };

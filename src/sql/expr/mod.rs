@@ -183,7 +183,7 @@ pub enum Special {
     Random,
     /// `zipf(n, s)`, with an integer and a float.
     Zipf,
-    /// A fresh UUID.
+    /// A fresh UUID: a random one, or with the argument 7, one that is larger than all before it.
     Uuid,
     NextVal(SequenceId),
     CurrVal(SequenceId),

@@ -195,6 +195,8 @@ fn named(name: &str, dialect: Dialect) -> Option<Type> {
         (_, "int4") => Type::INT,
         (_, "int8") => Type::BIGINT,
         (_, "bool") => Type::Bool,
+        (_, "date") => Type::Date,
+        (_, "bytea") => Type::BYTES,
         (_, "uuid") => Type::Uuid,
         (_, "json" | "jsonb") => Type::Json,
         (

@@ -57,10 +57,8 @@ fn unknown(name: &str, dialect: Dialect) -> Diagnostic {
         dialect.other().foreign(format!("`{name}`"))
     } else if is_word(&name) {
         let error = Diagnostic::unknown("function", name, known_names(dialect).filter(is_word));
-        let help = error.help.clone();
-        error.help(
-            help.unwrap_or("racelab has the everyday built-in functions, and no stored ones".to_owned()),
-        )
+        // With no name near it, it is likelier a function of the server's than a slip.
+        Diagnostic { is_unsupported: error.help.is_none(), ..error }
     } else {
         Diagnostic::unsupported(format!("the operator `{name}`"))
     }
@@ -108,9 +106,7 @@ impl Binder<'_> {
     pub(super) fn function(&mut self, function: &ast::Function) -> Bound {
         let name = function_name(function);
         if function.over.is_some() {
-            return Err(
-                Diagnostic::unsupported("window functions").help("use a subquery with `GROUP BY` or `LIMIT`")
-            );
+            return Err(Diagnostic::unsupported("window functions"));
         }
         if !function.within_group.is_empty() || function.null_treatment.is_some() {
             return Err(Diagnostic::unsupported(format!("this form of `{name}`")));

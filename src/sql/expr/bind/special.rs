@@ -13,7 +13,7 @@ use crate::sql::{Dialect, Type, Value};
 const BOTH: &str = "coalesce greatest least mod now current_timestamp localtimestamp current_date current_time \
     localtime random zipf";
 const POSTGRES: &str = "transaction_timestamp statement_timestamp clock_timestamp gen_random_uuid uuid_generate_v4 \
-    uuidv4 nextval currval setval lastval make_interval pg_advisory_lock pg_advisory_lock_shared \
+    uuidv4 uuidv7 nextval currval setval lastval make_interval pg_advisory_lock pg_advisory_lock_shared \
     pg_advisory_xact_lock pg_advisory_xact_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared \
     pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared pg_advisory_unlock pg_advisory_unlock_shared \
     pg_advisory_unlock_all";
@@ -34,7 +34,6 @@ pub(super) fn refusal(name: &str) -> Option<Diagnostic> {
             "`:rows` is the number of rows that the last statement returned or matched"
         }
         "pg_backend_pid" | "connection_id" => "`:worker` is the number of the worker",
-        "pg_notify" => "nobody listens here: start the listener's work with `SEND`, or leave the call out",
         "all" => "write each comparison out, joined with `AND`",
         "row" => "a row can only be compared with another",
         _ => return None,
@@ -126,6 +125,9 @@ impl Binder<'_> {
             }
             "unix_timestamp" => call::apply("UNIX_TIMESTAMP", call.between(0..=1)?, dialect),
             "nextval" | "currval" | "setval" => self.sequence_call(call),
+            "uuidv7" => call.between(0..=0).map(|_| {
+                Typed::new(Expr::Special(Special::Uuid, vec![Expr::Const(Value::Int(7))]), Type::Uuid)
+            }),
             "rand" => self.fraction(call),
             "random" if call.arguments.is_empty() => self.fraction(call),
             _ => self.world_call(call),

@@ -28,6 +28,8 @@ pub static FUNCTIONS: &[Function] = &[
     })
     .repeated(1)
     .sees_nulls(),
+    // Nobody listens here, and the function returns `void`.
+    postgres("pg_notify", &[Text, Text], text, |_| Ok("".into())).sees_nulls(),
     mysql("isnull", &[Any], boolean, |a| Ok(a[0].is_null().into())).sees_nulls(),
     mysql("XOR", &[Bool, Bool], boolean, |a| Ok((a[0] != a[1]).into())),
     mysql("field", &[Any, Any], int, |a| {
