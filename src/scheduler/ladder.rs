@@ -197,7 +197,7 @@ impl Climb {
                 || !pairs.iter().all(|pair| climb.covers(pair))
         };
         if lacks_a_pair(&climb) && climb.end_of(&usual) != Some(End::Skipped) {
-            climb.take(&[usual.clone()], None, search)?;
+            climb.take(std::slice::from_ref(&usual), None, search)?;
         }
         if lacks_a_pair(&climb) && climb.goes_on() {
             let load = Rung::of_load(scenario);
