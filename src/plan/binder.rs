@@ -12,7 +12,7 @@ use super::{Optimizer, Output, Plan, Query, QueryBlock, Relation, Relay, Slot, S
 use crate::schema::{Catalog, TableId, is_implied};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Aggregate, ColumnRef, Expr, Names, QueryId, SequenceId, Special, Typed};
-use crate::sql::{Dialect, Row, TableLock, Type};
+use crate::sql::{Dialect, Row, TableLock, Type, traverse};
 
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
@@ -114,7 +114,7 @@ impl<'a> Binder<'a> {
             ast::Statement::Query(_) => ControlFlow::Continue(()),
             _ => ControlFlow::Break(()),
         };
-        self.order_shows |= ast::visit_statements(statement, stop_at_write).is_break();
+        self.order_shows |= traverse::statements(statement, stop_at_write).is_break();
         let root = self.statement(statement)?;
         let catalog = self.catalog;
         let plan = self.finish(root);

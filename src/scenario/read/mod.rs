@@ -41,7 +41,7 @@ fn sections(
 ) -> Result<Scenario, Diagnostic> {
     let params = params::read(&root.section("params"))?;
     let load = load::shared(&root.section("load"))?;
-    let scope = load::scope(&root, &load, &params)?;
+    let scope = load::scope(root, &load, &params)?;
     let is_opaque = overrides.opaque_because.is_some();
     let databases = database::read(root, dialect, is_opaque)?;
     let requests = request::read(

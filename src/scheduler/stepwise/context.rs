@@ -277,7 +277,7 @@ impl Environment for StepContext<'_> {
         /// Above any that a setup draws.
         const FIRST: u64 = 1 << 61;
         self.counters.ids_drawn += 1;
-        FIRST + u64::from(self.counters.ids_drawn)
+        FIRST + self.counters.ids_drawn
     }
 
     fn input(&mut self, name: &str, value: Value) -> Value {
