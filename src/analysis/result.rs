@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::ReplayResult;
+use crate::scenario::{Scenario, Strategy};
 use crate::source::Span;
 use crate::sql::Condition;
 
@@ -120,6 +121,9 @@ pub struct CheckResult {
     /// All that were found, also those that the counterexample does not show.
     pub violations: Vec<String>,
     pub states: u64,
+    /// How many orders were run on a real server, if the search was on one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orders: Option<u64>,
     pub anomaly: Option<&'static str>,
     pub schedule: Option<String>,
     pub isolation: String,
@@ -142,6 +146,11 @@ pub struct CheckResult {
 }
 
 impl CheckResult {
+    pub(crate) fn of(scenario: &Scenario, strategy: &Strategy) -> Self {
+        let isolation = strategy.isolation.unwrap_or(scenario.databases[0].isolation);
+        Self { strategy: strategy.name.clone(), isolation: isolation.to_string(), ..Self::default() }
+    }
+
     /// Whether the search has found nothing against the strategy.
     pub(crate) fn may_be_sound(&self) -> bool {
         matches!(self.verdict, Verdict::Safe | Verdict::Unknown) && self.repeated_effect.is_none()

@@ -37,6 +37,20 @@ pub struct Lockstep<'s, 'scope> {
     woken: VecDeque<Connection>,
     /// The cancelled statements, and what each is to fail with.
     interruptions: Vec<(Connection, Condition)>,
+    log: Vec<Logged>,
+}
+
+/// What has been done on the server, from which a search tells what each step has touched.
+pub enum Logged {
+    Executed { connection: Connection, sql: String, progress: Progress },
+    Closed(Connection),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Progress {
+    Blocked,
+    Failed { in_transaction: bool },
+    Done { rows: u64, in_transaction: bool },
 }
 
 struct Running {
@@ -58,12 +72,50 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
             connections: BTreeMap::new(),
             woken: VecDeque::new(),
             interruptions: Vec::new(),
+            log: Vec::new(),
         })
     }
 
     /// Fails with the first thing that went wrong with the server.
     pub fn take_failure(&mut self) -> Result<()> {
         self.remote.take_failure()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.remote.has_failed()
+    }
+
+    pub fn take_log(&mut self) -> Vec<Logged> {
+        std::mem::take(&mut self.log)
+    }
+
+    /// Closes a connection in the middle of its request. It must not be blocked.
+    pub fn abandon(&mut self, connection: Connection) {
+        self.interruptions.retain(|(other, _)| *other != connection);
+        self.prepare_to_disconnect(connection);
+        self.remote.take_aftermath(connection);
+        self.disconnect(connection);
+        self.woken.clear();
+    }
+
+    /// Gets ready for another run on the same sessions.
+    pub fn forget_ledger(&mut self) -> Result<()> {
+        self.remote.forget_ledger()
+    }
+
+    /// A statement counts as leaving its transaction open until its aftermath says otherwise.
+    fn note(
+        &mut self,
+        connection: Connection,
+        sql: String,
+        outcome: std::result::Result<Option<u64>, &SqlError>,
+    ) {
+        let progress = match outcome {
+            Ok(None) => Progress::Blocked,
+            Ok(Some(rows)) => Progress::Done { rows, in_transaction: true },
+            Err(_) => Progress::Failed { in_transaction: true },
+        };
+        self.log.push(Logged::Executed { connection, sql, progress });
     }
 
     fn running(&self, connection: Connection) -> Option<&Running> {
@@ -80,6 +132,32 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
         let (id, lock_timeout) = self.remote.unless_failed(opened)?;
         self.connections.insert(id, connection);
         Some(Running { connection, id, lock_timeout, times_out_itself: false, wait: None })
+    }
+
+    fn run(
+        &mut self,
+        connection: Connection,
+        kind: usize,
+        handler: &mut Interpreter,
+        environment: &mut impl Environment,
+        response: &mut Response,
+    ) -> std::result::Result<Execution, SqlError> {
+        if self.remote.has_failed() {
+            return Err(connection_failure());
+        } else if self.running(connection).is_some() {
+            return Ok(Execution::Blocked);
+        }
+        let running = self.entry_for(connection).ok_or_else(connection_failure)?;
+        let times_out_itself = self.remote.sandbox.times_out_itself(kind, handler);
+        let interruption = self.interruptions.extract_if(.., |(other, _)| *other == connection).next();
+        match (self.remote.execute(connection, kind, handler, environment, response), interruption) {
+            (Ok(Execution::Pending), _) => {
+                self.dispatch(Running { times_out_itself, ..running });
+                self.run(connection, kind, handler, environment, response)
+            }
+            (Err(_), Some((_, condition))) => Err(SqlError::interruption(condition)),
+            (result, _) => result,
+        }
     }
 
     /// Makes the call that `remote` has ready, and waits for all that it sets off.
@@ -182,30 +260,32 @@ impl Backend for Lockstep<'_, '_> {
         environment: &mut impl Environment,
         response: &mut Response,
     ) -> std::result::Result<Execution, SqlError> {
-        if self.remote.has_failed() {
-            return Err(connection_failure());
-        } else if self.running(connection).is_some() {
-            return Ok(Execution::Blocked);
-        }
-        let running = self.entry_for(connection).ok_or_else(connection_failure)?;
-        let times_out_itself = self.remote.sandbox.times_out_itself(kind, handler);
-        let interruption = self.interruptions.extract_if(.., |(other, _)| *other == connection).next();
-        match (self.remote.execute(connection, kind, handler, environment, response), interruption) {
-            (Ok(Execution::Pending), _) => {
-                self.dispatch(Running { times_out_itself, ..running });
-                self.execute(connection, kind, handler, environment, response)
-            }
-            (Err(_), Some((_, condition))) => Err(SqlError::interruption(condition)),
-            (result, _) => result,
-        }
+        let experiment = self.remote.sandbox.experiment;
+        let sql = handler.statement_text(&experiment.programs[kind], experiment.scenario.dialect);
+        let result = self.run(connection, kind, handler, environment, response);
+        let outcome = result
+            .as_ref()
+            .map(|&execution| (execution != Execution::Blocked).then_some(response.reply.count));
+        self.note(connection, sql.unwrap_or_default(), outcome);
+        result
     }
 
     fn commit(&mut self, connection: Connection) -> std::result::Result<(), SqlError> {
-        self.remote.commit(connection)
+        let result = self.remote.commit(connection);
+        self.note(connection, "COMMIT".to_owned(), result.as_ref().map(|()| Some(0)));
+        self.settle(None);
+        result
     }
 
     fn take_aftermath(&mut self, connection: Connection) -> Aftermath {
-        self.remote.take_aftermath(connection)
+        let aftermath = self.remote.take_aftermath(connection);
+        if let Some(Logged::Executed { connection: latest, progress, .. }) = self.log.last_mut()
+            && let Progress::Failed { in_transaction } | Progress::Done { in_transaction, .. } = progress
+            && *latest == connection
+        {
+            *in_transaction = aftermath.transaction.changes.is_some();
+        }
+        aftermath
     }
 
     fn holds_locks(&self, connection: Connection) -> bool {
@@ -222,6 +302,7 @@ impl Backend for Lockstep<'_, '_> {
     }
 
     fn disconnect(&mut self, connection: Connection) {
+        self.log.push(Logged::Closed(connection));
         self.remote.disconnect(connection);
     }
 

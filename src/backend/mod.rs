@@ -11,7 +11,7 @@ mod server;
 
 use std::time::Duration;
 
-pub use lockstep::Lockstep;
+pub use lockstep::{Lockstep, Logged, Progress};
 pub use model::Cluster;
 pub use server::Remote;
 

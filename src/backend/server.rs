@@ -130,6 +130,11 @@ impl<'s> Remote<'s> {
         })
     }
 
+    pub(super) fn forget_ledger(&mut self) -> Result<()> {
+        self.contents = None;
+        lock(&self.observer).forget_ledger()
+    }
+
     /// Fails with the first thing that went wrong with the server.
     pub fn take_failure(&mut self) -> Result<()> {
         self.failure.take().map_or(Ok(()), Err)
@@ -219,15 +224,24 @@ impl Backend for Remote<'_> {
         response: &mut Response,
     ) -> std::result::Result<Execution, SqlError> {
         let Some(request) = self.slot(connection).answered.take() else {
-            self.send(connection, Some(Request::new(self.sandbox, kind, handler, environment).into()));
+            let mut request = Request::new(self.sandbox, kind, handler, environment);
+            request.holds_commit = environment.is_stepwise()
+                && self.session(connection).is_some_and(|session| session.autocommits(&request))
+                && environment.pauses();
+            self.send(connection, Some(request.into()));
             return Ok(Execution::Pending);
         };
+        let holds_commit = request.holds_commit;
         *response = request.into_result(handler).unwrap_or_else(|| Err(connection_failure()))?;
-        Ok(Execution::Done)
+        Ok(if holds_commit { Execution::Commits { flushes: true } } else { Execution::Done })
     }
 
-    fn commit(&mut self, _: Connection) -> std::result::Result<(), SqlError> {
-        unreachable!("a server's statement is done only with its commit")
+    /// Such a commit waits for no lock, so it needs no thread.
+    fn commit(&mut self, connection: Connection) -> std::result::Result<(), SqlError> {
+        match self.open(connection).and_then(Session::commit) {
+            Err(Error::Statement(error)) => Err(error),
+            other => self.unless_failed(other).ok_or_else(connection_failure),
+        }
     }
 
     fn take_aftermath(&mut self, connection: Connection) -> Aftermath {
@@ -254,6 +268,7 @@ impl Backend for Remote<'_> {
     }
 
     fn disconnect(&mut self, connection: Connection) {
+        self.slot(connection).answered = None;
         self.pools[connection.database].free.push(connection.session);
     }
 

@@ -5,16 +5,18 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::check::{Limits, check_all};
+use super::database::{self, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::{Shared, word};
 use super::input::Input;
 use super::interrupt;
 use super::job::Job;
-use crate::analysis::{self, Candidate, Metric, RunResult};
+use crate::analysis::{self, Candidate, Metric, RunResult, Verdict};
 use crate::experiment;
 use crate::report::{self, Report};
-use crate::scenario::{Overrides, Scenario};
+use crate::scenario::{Engine, Overrides, Scenario};
 use crate::scheduler::Progress;
+use crate::server::Durability;
 use crate::source::Diagnostic;
 
 const EXAMPLES: &str = "\
@@ -38,6 +40,9 @@ pub struct Advise {
     metric: Metric,
 
     #[command(flatten)]
+    database: DatabaseFlag,
+
+    #[command(flatten)]
     limits: Limits,
 
     #[command(flatten)]
@@ -46,8 +51,14 @@ pub struct Advise {
 
 impl Advise {
     pub fn execute(&self) -> Result<Exit, Failure> {
-        let input = Input::simulated(&self.file, &self.shared, self.overrides()?)?;
-        let candidates = self.candidates(&input.scenario).map_err(|error| input.failure(error))?;
+        let input = Input::for_database(
+            &self.file,
+            &self.shared,
+            self.overrides()?,
+            &self.database,
+            Durability::Stock,
+        )?;
+        let candidates = self.candidates(&input)?;
         let winner = candidates.iter().find(|candidate| candidate.rank == Some(1));
         let sql = winner.map(|winner| sql(&input.scenario, winner)).transpose();
         let sql = sql.map_err(|error| input.failure(error))?;
@@ -67,23 +78,32 @@ impl Advise {
         let workers = overrides.workers.take().map(|count| ("load.workers".to_owned(), count.to_string()));
         let repeat = overrides.repeat.take().map(|count| ("load.repeat".to_owned(), count.to_string()));
         overrides.set.splice(..0, workers.into_iter().chain(repeat));
-        Ok(overrides)
+        Ok(Overrides { engine: Some(Engine::Sim), ..overrides })
     }
 
-    fn candidates(&self, scenario: &Scenario) -> Result<Vec<Candidate>, Diagnostic> {
-        let checks = check_all(scenario, &self.limits.options(self.shared.seed))?;
+    fn candidates(&self, input: &Input) -> Result<Vec<Candidate>, Failure> {
+        let checks = check_all(input, &input.scenario, &self.limits.options(self.shared.seed))?;
         let is_open = |name: &str| checks.iter().any(|check| check.strategy == name && check.may_be_sound());
-        let loads = self.load(&narrowed(scenario, is_open))?;
+        let loads = self.load(input, &narrowed(&input.scenario, is_open))?;
         Ok(analysis::advise(checks, &loads, self.metric))
     }
 
-    fn load(&self, scenario: &Scenario) -> Result<Vec<RunResult>, Diagnostic> {
-        let mut jobs = Job::prepare_all(scenario)?;
+    fn load(&self, input: &Input, scenario: &Scenario) -> Result<Vec<RunResult>, Failure> {
+        let (mut jobs, seed) =
+            (Job::prepare_all(scenario).map_err(|error| input.failure(error))?, self.shared.seed);
         for job in &mut jobs {
             job.progress = Progress::cancelled_by(interrupt::defer());
         }
-
-        Job::with_bars(&jobs, || Job::simulate_all(&jobs, self.shared.seed))
+        let Some(database) = &input.database else {
+            return Job::with_bars(&jobs, || Job::simulate_all(&jobs, seed))
+                .map_err(|error| input.failure(error));
+        };
+        let loads = Job::with_bars(&jobs, || Job::all_on_server(&jobs, &database.server, seed, 1.0));
+        let mut loads = database::unless_interrupted(input.file.sources(), loads)?;
+        // The search has judged what these loads could not count.
+        let uncounted = loads.iter_mut().filter(|load| load.is_uncounted && load.verdict == Verdict::Unknown);
+        uncounted.for_each(|load| load.verdict = Verdict::Ok);
+        Ok(loads)
     }
 }
 

@@ -7,16 +7,17 @@ use clap::Args;
 use itertools::Itertools;
 use strum::IntoEnumIterator;
 
+use super::database::{self, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::{Levels, Shared};
 use super::input::Input;
 use super::{interrupt, progress};
 use crate::analysis::{CheckResult, Verdict};
-use crate::report;
-use crate::scenario::{Overrides, Scenario};
+use crate::report::{self, Rerun};
+use crate::scenario::{Overrides, Scenario, Strategy};
 use crate::scheduler::{Progress, check};
 use crate::script::Delay;
-use crate::source::Diagnostic;
+use crate::server::Durability;
 use crate::sql::{Dialect, Isolation};
 
 const EXAMPLES: &str = "\
@@ -24,6 +25,7 @@ Examples:
   racelab check scenarios/double_submit.toml
   racelab check scenarios/inventory.toml -s occ -w 4 --repeat 2
   racelab check scenarios/write_skew.toml --isolation all
+  racelab check scenarios/double_submit.toml --db postgres:
 
 Exit codes: 0 all safe, 1 something is broken, 3 unknown.";
 
@@ -33,6 +35,9 @@ Exit codes: 0 all safe, 1 something is broken, 3 unknown.";
 pub struct Check {
     /// The scenario: a file, or a built-in one's name
     file: PathBuf,
+
+    #[command(flatten)]
+    database: DatabaseFlag,
 
     #[command(flatten)]
     limits: Limits,
@@ -45,7 +50,7 @@ pub struct Check {
 #[derive(Args)]
 #[command(next_help_heading = "Limits of the search, for each strategy")]
 pub struct Limits {
-    /// The most states to visit
+    /// The most states to visit or, on a server, orders to run
     #[arg(long, value_name = "N", default_value_t = check::Options::default().max_states as u32)]
     max_states: u32,
 
@@ -88,23 +93,21 @@ fn duration(text: &str) -> Result<Duration, String> {
 impl Check {
     pub fn execute(&self) -> Result<Exit, Failure> {
         let overrides = self.shared.overrides_of_any_level();
-        let input = Input::read(&self.file, &self.shared, &overrides)?;
+        let input =
+            Input::for_database(&self.file, &self.shared, overrides, &self.database, Durability::None)?;
         let options = self.limits.options(self.shared.seed);
         let (results, report) = if self.shared.isolation == Some(Levels::All) {
             let at_level = |isolation| {
                 let scenario =
-                    input.file.scenario(&Overrides { isolation: Some(isolation), ..overrides.clone() })?;
-                Ok((isolation, check_all(&scenario, &options)?))
+                    input.reread(|overrides| Overrides { isolation: Some(isolation), ..overrides })?;
+                Ok::<_, Failure>((isolation, check_all(&input, &scenario, &options)?))
             };
-            let by_level: Vec<_> = levels(input.scenario.dialect)
-                .map(at_level)
-                .try_collect()
-                .map_err(|error| input.failure(error))?;
+            let by_level: Vec<_> = levels(input.scenario.dialect).map(at_level).try_collect()?;
             let report = report::check::by_level(&input.scenario, &by_level);
             (by_level.into_iter().flat_map(|(_, results)| results).collect(), report)
         } else {
-            let results = check_all(&input.scenario, &options).map_err(|error| input.failure(error))?;
-            let command = self.shared.rerun("replay", &self.file);
+            let results = check_all(&input, &input.scenario, &options)?;
+            let command = Rerun { db: self.database.public_url(), ..self.shared.rerun("replay", &self.file) };
             let report = report::check::report(&input.scenario, input.file.sources(), &command, &results);
             (results, report)
         };
@@ -119,17 +122,41 @@ pub fn levels(dialect: Dialect) -> impl Iterator<Item = Isolation> {
 }
 
 /// Checks one strategy after another, since each search uses all cores and may use much memory.
-pub fn check_all(scenario: &Scenario, options: &check::Options) -> Result<Vec<CheckResult>, Diagnostic> {
-    let progress = Progress::cancelled_by(interrupt::defer());
-    let check = |strategy: &crate::scenario::Strategy| {
+pub fn check_all(
+    input: &Input,
+    scenario: &Scenario,
+    options: &check::Options,
+) -> Result<Vec<CheckResult>, Failure> {
+    let (progress, unit) = (
+        Progress::cancelled_by(interrupt::defer()),
+        if input.database.is_some() { "orders" } else { "states" },
+    );
+    let check = |strategy: &Strategy| {
         progress::with_counter(
             &strategy.name,
-            "states",
+            unit,
             || progress.done(),
-            || check::run(scenario, strategy, options, &progress),
+            || check_one(input, scenario, strategy, options, &progress),
         )
     };
     scenario.strategies.iter().map(check).collect()
+}
+
+/// Checks a strategy on the input's server, or else on the model.
+pub fn check_one(
+    input: &Input,
+    scenario: &Scenario,
+    strategy: &Strategy,
+    options: &check::Options,
+    progress: &Progress,
+) -> Result<CheckResult, Failure> {
+    match &input.database {
+        Some(database) => database::unless_interrupted(
+            input.file.sources(),
+            check::stateless::run(&database.server, scenario, strategy, options, progress),
+        ),
+        None => check::run(scenario, strategy, options, progress).map_err(|error| input.failure(error)),
+    }
 }
 
 fn exit(results: &[CheckResult]) -> Exit {

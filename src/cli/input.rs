@@ -15,11 +15,12 @@ pub struct Input {
     pub scenario: Scenario,
     /// The real database to run on, in place of the model.
     pub database: Option<Database>,
+    overrides: Overrides,
 }
 
 impl Input {
     pub fn read(path: &Path, flags: &Shared, overrides: &Overrides) -> Result<Self, Failure> {
-        Self::of_file(Self::open(path, flags)?, |file| file.scenario(overrides))
+        Self::of_file(Self::open(path, flags)?, overrides.clone(), ScenarioFile::scenario)
     }
 
     /// Reads a scenario for the real database that `flag` or the file names, if any, without connecting.
@@ -33,7 +34,7 @@ impl Input {
         let address = flag.address(Some(&file))?;
         let overrides = database::overrides(address.as_ref().map(|address| address.kind), overrides)?;
         let read = if address.is_some() { scenario_for_server } else { ScenarioFile::scenario };
-        Ok((Self::of_file(file, |file| read(file, &overrides))?, address))
+        Ok((Self::of_file(file, overrides, read)?, address))
     }
 
     /// As [`Input::for_address`], and connects once the file has proved sound.
@@ -58,10 +59,19 @@ impl Input {
 
     fn of_file(
         file: ScenarioFile,
-        read: impl FnOnce(&ScenarioFile) -> Result<Scenario, Diagnostic>,
+        overrides: Overrides,
+        read: impl FnOnce(&ScenarioFile, &Overrides) -> Result<Scenario, Diagnostic>,
     ) -> Result<Self, Failure> {
-        let scenario = read(&file).map_err(|error| Failure::in_sources(file.sources(), error))?;
-        Ok(Self { file, scenario, database: None })
+        let scenario = read(&file, &overrides).map_err(|error| Failure::in_sources(file.sources(), error))?;
+        Ok(Self { file, scenario, database: None, overrides })
+    }
+
+    /// The same scenario for the same database, with other settings.
+    pub fn reread(&self, change: impl FnOnce(Overrides) -> Overrides) -> Result<Scenario, Failure> {
+        let read = if self.database.is_some() { scenario_for_server } else { ScenarioFile::scenario };
+        let scenario =
+            read(&self.file, &change(self.overrides.clone())).map_err(|error| self.failure(error))?;
+        Ok(Scenario { server: self.scenario.server.clone(), ..scenario })
     }
 
     /// Reads a scenario for the virtual clock, whichever engine the file names.

@@ -52,11 +52,15 @@ impl<'a> Job<'a> {
         speed: f64,
     ) -> server::Result<Vec<RunResult>> {
         let wanted = jobs.iter().take_while(|_| !interrupt::has_come());
-        wanted
-            .map(|job| {
-                job.run(|experiment| scheduler::live::run(server, experiment, seed, speed, &job.progress))
-            })
-            .collect()
+        wanted.map(|job| job.on_server(server, seed, speed)).collect()
+    }
+
+    pub fn on_server(&self, server: &Server, seed: u64, speed: f64) -> server::Result<RunResult> {
+        self.run(|experiment| scheduler::live::run(server, experiment, seed, speed, &self.progress))
+    }
+
+    pub fn applies(&self) -> bool {
+        self.experiment.is_ok()
     }
 
     fn requests(&self) -> u64 {

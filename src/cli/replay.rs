@@ -13,8 +13,9 @@ use super::job::in_parallel;
 use crate::analysis::{ReplayResult, Verdict};
 use crate::experiment::Experiment;
 use crate::scenario::{Scenario, Strategy};
+use crate::scheduler::check::stateless;
 use crate::scheduler::schedule::Schedule;
-use crate::scheduler::{confirm, replay};
+use crate::scheduler::{confirm, heading, replay};
 use crate::server::Durability;
 use crate::source::Diagnostic;
 use crate::{report, server};
@@ -51,69 +52,97 @@ impl Replay {
         let overrides = self.shared.overrides()?;
         let input =
             Input::for_database(&self.file, &self.shared, overrides, &self.database, Durability::None)?;
-        if let Some(why) = &input.scenario.opaque_because {
-            return Err(input.failure(Diagnostic::new(format!(
-                "a replay starts on the model, which does not take this file ({why})"
-            ))));
-        }
         let schedule =
             Schedule::parse(&self.schedule, input.scenario.dialect).map_err(|error| input.failure(error))?;
         let scenario = Scenario { plan_variant: schedule.plan_variant, ..input.scenario.at_check_scope() };
-        let mut results = self.results(&scenario, &schedule).map_err(|error| input.failure(error))?;
-        if let Some(database) = &input.database {
-            database::unless_interrupted(
-                input.file.sources(),
-                self.confirm_all(database, &scenario, &mut results),
-            )?;
-        }
+        let is_for_server = heading::is_for_server(&schedule) || scenario.opaque_because.is_some();
+        let results = match &input.database {
+            Some(database) if is_for_server => self.on_server(database, &scenario, &schedule),
+            Some(database) => self.confirmed(database, &scenario, &schedule),
+            None if is_for_server => {
+                let error = Diagnostic::new("this schedule was found on a server");
+                Err(error.help(format!("add `--db {}:`", scenario.dialect)).into())
+            }
+            None => self.on_model(&scenario, &schedule).map_err(Into::into),
+        };
+        let results = database::unless_interrupted(input.file.sources(), results)?;
         let report = report::replay::report(&scenario, input.file.sources(), self.shared.seed, &results);
         self.shared.emit(&report, Some(&input.scenario))?;
         Ok(Exit::Done)
     }
 
-    /// A schedule is made for one strategy. It is an error only if it fits none of those asked for.
-    fn results(&self, scenario: &Scenario, schedule: &Schedule) -> Result<Vec<ReplayResult>, Diagnostic> {
+    fn on_model(&self, scenario: &Scenario, schedule: &Schedule) -> Result<Vec<ReplayResult>, Diagnostic> {
         let outcomes = in_parallel(&scenario.strategies, |strategy| {
             Ok(match Experiment::stepwise(scenario, strategy)? {
                 Ok(experiment) => replay::run(&experiment, schedule, self.shared.seed),
                 Err(why) => Ok(not_applicable(strategy, why.to_string())),
             })
         })?;
-        if outcomes.iter().all(Result::is_err) {
-            return outcomes.into_iter().collect();
-        }
-        let results = outcomes.into_iter().zip(&scenario.strategies).map(|(outcome, strategy)| {
-            outcome.unwrap_or_else(|error| {
-                not_applicable(strategy, format!("The schedule does not fit: {error}."))
-            })
-        });
-        Ok(results.collect())
+        fitting(scenario, outcomes)
     }
 
-    fn confirm_all(
+    fn on_server(
         &self,
         database: &Database,
         scenario: &Scenario,
-        results: &mut [ReplayResult],
-    ) -> server::Result<()> {
-        let schedule = Schedule::parse(&self.schedule, scenario.dialect)?;
+        schedule: &Schedule,
+    ) -> server::Result<Vec<ReplayResult>> {
+        let replay = |strategy| {
+            let experiment = match Experiment::stepwise(scenario, strategy)? {
+                Ok(experiment) => experiment,
+                Err(why) => return Ok(Ok(not_applicable(strategy, why.to_string()))),
+            };
+            match stateless::replay(
+                &database.server,
+                &experiment,
+                schedule,
+                self.shared.seed,
+                &interrupt::progress(),
+            ) {
+                Err(server::Error::Refused(error)) => Ok(Err(error)),
+                other => other.map(Ok),
+            }
+        };
+        let wanted = scenario.strategies.iter().take_while(|_| !interrupt::has_come());
+        Ok(fitting(scenario, wanted.map(replay).collect::<server::Result<_>>()?)?)
+    }
+
+    /// The model's timelines, each with what the server made of it.
+    fn confirmed(
+        &self,
+        database: &Database,
+        scenario: &Scenario,
+        schedule: &Schedule,
+    ) -> server::Result<Vec<ReplayResult>> {
+        let mut results = self.on_model(scenario, schedule)?;
         let replayed = results
             .iter_mut()
             .zip(&scenario.strategies)
             .filter(|(result, _)| result.verdict != Verdict::NotApplicable);
         for (result, strategy) in replayed.take_while(|_| !interrupt::has_come()) {
             if let Ok(experiment) = Experiment::stepwise(scenario, strategy)? {
-                result.confirmation = Some(confirm::run(
-                    &database.server,
-                    &experiment,
-                    &schedule,
-                    self.shared.seed,
-                    &interrupt::progress(),
-                )?);
+                let progress = interrupt::progress();
+                result.confirmation =
+                    Some(confirm::run(&database.server, &experiment, schedule, self.shared.seed, &progress)?);
             }
         }
-        Ok(())
+        Ok(results)
     }
+}
+
+/// A schedule is made for one strategy. It is an error only if it fits none of those asked for.
+fn fitting(
+    scenario: &Scenario,
+    outcomes: Vec<Result<ReplayResult, Diagnostic>>,
+) -> Result<Vec<ReplayResult>, Diagnostic> {
+    if outcomes.iter().all(Result::is_err) {
+        return outcomes.into_iter().collect();
+    }
+    let results = outcomes.into_iter().zip(&scenario.strategies).map(|(outcome, strategy)| {
+        outcome
+            .unwrap_or_else(|error| not_applicable(strategy, format!("The schedule does not fit: {error}.")))
+    });
+    Ok(results.collect())
 }
 
 fn not_applicable(strategy: &Strategy, why: String) -> ReplayResult {

@@ -27,7 +27,7 @@ use crate::scenario::Faults;
 use crate::script::{Delay, Sql};
 use crate::source::Span;
 use crate::sql::expr::{ColumnRef, Env, Expr, QueryId, Special, VariableId};
-use crate::sql::{Condition, Row, SqlError, Value, same_name};
+use crate::sql::{Condition, Dialect, Row, SqlError, Value, same_name};
 use lineage::{Position, Reads, SmallSet};
 use program::{Address, Assign, Form, ITERATION, Op, ROWS, Statement, WORKER};
 
@@ -217,6 +217,15 @@ impl Interpreter {
             (Some(_), _) => &program.rollback,
         };
         (self.open != 0).then_some((self.open.trailing_zeros() as usize, closing))
+    }
+
+    /// The text of that statement, with its variables filled in.
+    pub fn statement_text(&self, program: &Program, dialect: Dialect) -> Option<String> {
+        let value = |name: &str| match program.variables.iter().rposition(|known| known == name) {
+            Some(variable) => Some(self.variables[variable].clone()),
+            None => program.constants.get(name).cloned(),
+        };
+        Some(self.statement(program)?.1.sql.filled_in(&value, dialect))
     }
 
     /// The database that its statement goes to.

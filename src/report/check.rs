@@ -19,7 +19,10 @@ pub fn report(
     let mut report = empty(scenario, results).with("isolation", isolation.to_string());
     let table = Table::default()
         .words("strategy", results.iter().map(|result| &result.strategy))
-        .numbers("states", results.iter().map(|result| result.states.to_string()))
+        .numbers(
+            if scenario.server.is_some() { "orders" } else { "states" },
+            results.iter().map(|result| result.orders.unwrap_or(result.states).to_string()),
+        )
         .words("verdict", results.iter().map(verdict))
         .words("anomaly", results.iter().map(|result| result.anomaly.unwrap_or_default()));
     report.blocks = vec![Block::Heading(format!("{}, {isolation}", heading(scenario))), Block::Table(table)];
@@ -75,10 +78,13 @@ fn empty<'a>(scenario: &Scenario, results: impl IntoIterator<Item = &'a CheckRes
         .with("scenario", scenario.title.as_str())
         .with("engine", "check")
         .with("model", scenario.dialect.to_string())
+        .on_server(scenario, std::iter::empty())
 }
 
 fn heading(scenario: &Scenario) -> String {
-    format!("{} · every interleaving · {} model", scenario.title, scenario.dialect.product_name())
+    let database =
+        scenario.server.clone().unwrap_or_else(|| format!("{} model", scenario.dialect.product_name()));
+    format!("{} · every interleaving · {database}", scenario.title)
 }
 
 pub fn verdict(result: &CheckResult) -> Cell {

@@ -28,7 +28,9 @@ pub fn report(scenario: &Scenario, sources: &Sources, seed: u64, results: &[Repl
     for result in results {
         let verdict =
             Cell::verdict(result.verdict, &result.violations.iter().map(String::as_str).collect_vec());
-        let setting = format!("{} model, {isolation}", model.product_name());
+        let server = scenario.server.clone().filter(|_| result.confirmation.is_none());
+        let setting =
+            format!("{}, {isolation}", server.unwrap_or_else(|| format!("{} model", model.product_name())));
         report.blocks.push(Block::Heading(format!(
             "{} · {} · {setting} · {}",
             scenario.title, result.strategy, verdict.text

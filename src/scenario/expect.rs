@@ -30,6 +30,10 @@ impl Expectation {
         matches!(&self.wanted, Wanted::Table(fields) if fields.is_empty())
     }
 
+    pub fn needs_run(&self) -> bool {
+        matches!(&self.wanted, Wanted::Table(fields) if fields.iter().any(|field| !field.key.starts_with("check")))
+    }
+
     /// Whether a strategy's table says anything that only a search can answer.
     pub fn needs_check(&self) -> bool {
         matches!(&self.wanted, Wanted::Table(fields) if fields.iter().any(|field| field.key.starts_with("check")))

@@ -23,7 +23,7 @@ pub fn run(
     progress: &Progress,
 ) -> Result<Confirmation> {
     let rules = heading::read(experiment, schedule)?;
-    let on_model = Replay::whole(&rules, schedule, seed)?;
+    let mut on_model = Replay::whole(&rules, schedule, seed)?;
     let (taken, model) = (on_model.taken.clone(), on_model.conclude());
     if let Some(why) = obstacle(experiment, &model.steps) {
         return Ok(Confirmation::Impossible(why));

@@ -18,6 +18,7 @@ const REPEAT: &str = "@repeat";
 const FIRST: &str = "@first";
 const AFTER: &str = "@after";
 const CLOCK: &str = "@clock";
+const SERVER: &str = "@server";
 
 /// Whatever differs from a schedule without a heading.
 pub fn write(rules: &Rules) -> Vec<Entry> {
@@ -38,7 +39,13 @@ pub fn write(rules: &Rules) -> Vec<Entry> {
         entry(AFTER, [&[count(start.kind, start.requests as u64)], &start.inputs[..]].concat())
     }));
     entries.extend(rules.clock.ticks.then(|| Entry::new(CLOCK)));
+    entries.extend(rules.is_on_server.then(|| Entry::new(SERVER)));
     entries
+}
+
+/// Whether a schedule was found on a server, and so may not fit the model.
+pub fn is_for_server(schedule: &Schedule) -> bool {
+    schedule.heading.iter().any(|entry| entry.name == SERVER)
 }
 
 /// The rules under which a schedule's steps are taken.
@@ -73,8 +80,14 @@ pub fn read<'e>(experiment: &'e Experiment, schedule: &Schedule) -> Result<Rules
             (AFTER, []) => {
                 return Err(Diagnostic::new("`@after` needs a request and a count, as in `@after(buy=9)`"));
             }
-            (CLOCK, _) => {}
-            _ => return Err(Diagnostic::unknown("heading", name, [WORKERS, REPEAT, FIRST, AFTER, CLOCK])),
+            (CLOCK | SERVER, _) => {}
+            _ => {
+                return Err(Diagnostic::unknown(
+                    "heading",
+                    name,
+                    [WORKERS, REPEAT, FIRST, AFTER, CLOCK, SERVER],
+                ));
+            }
         }
     }
     Ok(rules)

@@ -6,7 +6,7 @@
 pub mod calibrate;
 pub mod check;
 pub mod confirm;
-mod heading;
+pub mod heading;
 pub mod ladder;
 pub mod live;
 pub mod replay;

@@ -387,13 +387,13 @@ impl<'e, B: Backend> Replay<'e, B> {
         rows.collect()
     }
 
-    pub fn conclude(mut self) -> ReplayResult {
+    pub fn conclude(&mut self) -> ReplayResult {
         let (experiment, findings, tables) = (self.world.experiment(), self.verdict(), self.tables());
         let columns = experiment.named_tables().map(|(name, database, table)| {
             let columns = &experiment.settings(database).catalog.tables[table].columns;
             (name, columns.iter().map(|column| column.name.clone()).collect())
         });
-        let steps = self.trace.map(|trace| trace.blame(&findings)).unwrap_or_default();
+        let steps = self.trace.take().map(|trace| trace.blame(&findings)).unwrap_or_default();
         let is_plain = self.taken.entries.iter().all(|entry| entry.marks.is_empty())
             && !self.world.runtime.workers.iter().any(|worker| self.world.rules.is_message(worker));
         let start = self.world.rules.0.rung.start.iter().map(|start| {

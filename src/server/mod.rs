@@ -10,8 +10,10 @@ mod postgres;
 mod sandbox;
 mod session;
 mod setup;
+mod snapshot;
 mod sql;
 mod sqlite;
+mod structure;
 #[cfg_attr(not(unix), path = "throwaway/unsupported.rs")]
 mod throwaway;
 mod tls;
@@ -26,7 +28,9 @@ pub use address::Address;
 pub use observer::Observer;
 pub use sandbox::{Purpose, Sandbox};
 pub use session::{Request, Session, Timeouts};
+pub use snapshot::Snapshot;
 pub use sqlite::SQLITE_LOCKS;
+pub use structure::{Column, Object, ObjectId, ObjectKind, Structure};
 pub use watchdog::Freeze;
 
 use crate::limits;

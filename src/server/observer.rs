@@ -42,8 +42,21 @@ impl<'s> Observer<'s> {
         Ok(Self { sandbox, connection, copied: [0; 2] })
     }
 
+    /// Empties the server's copy of the ledger, for another run.
+    pub fn forget_ledger(&mut self) -> Result<()> {
+        for (table, _) in
+            Ledger::tables().iter().zip(std::mem::take(&mut self.copied)).filter(|&(_, rows)| rows > 0)
+        {
+            self.connection.run(&format!("DELETE FROM {OWN_PREFIX}{}", table.name))?;
+        }
+        Ok(())
+    }
+
     /// The invariants of one kind that do not hold.
     pub fn broken(&mut self, when: When, ledger: &Ledger) -> Result<Vec<Finding>> {
+        if self.sandbox.experiment.invariants.at(when).next().is_none() {
+            return Ok(Vec::new());
+        }
         for (id, table) in Ledger::tables().iter().enumerate() {
             let (rows, columns) = (ledger.rows(id), table.columns.iter().map(|(name, _)| name.as_str()));
             let (name, new) =

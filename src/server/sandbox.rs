@@ -49,7 +49,7 @@ pub struct Sandbox<'e> {
     purpose: Purpose,
     /// Whether some statement keeps lost updates from being counted.
     is_uncountable: bool,
-    layout: Option<Arc<Layout>>,
+    layout: Mutex<Option<Arc<Layout>>>,
     pub(super) confinement: Confinement,
     run: Run<'e>,
 }
@@ -93,27 +93,51 @@ impl<'e> Sandbox<'e> {
             server.driver.create(&mut **run.admin(), &run.name, &database)?;
             run.databases.push(database);
         }
-        if confinement.has_role {
-            confinement.make_role(&mut **run.admin())?;
-        }
         let history = Mutex::default();
-        let mut sandbox = Self {
+        let sandbox = Self {
             experiment,
             scripts,
             instrumentation,
             history,
             purpose,
             is_uncountable,
-            layout: None,
+            layout: Mutex::default(),
             confinement,
             run,
         };
-        match kind {
-            Kind::Sqlite if !experiment.is_opaque() => sandbox.copy_the_model()?,
-            // On PostgreSQL each setup runs in `public`, which the main database keeps.
-            _ => (0..scenario.databases.len()).rev().try_for_each(|id| sandbox.set_up(id))?,
-        }
+        sandbox.fill_databases()?;
         Ok(sandbox)
+    }
+
+    fn fill_databases(&self) -> Result<()> {
+        if self.confinement.has_role {
+            self.confinement.make_role(&mut **self.run.admin())?;
+        }
+        match self.kind() {
+            Kind::Sqlite if !self.experiment.is_opaque() => self.copy_the_model(),
+            // On PostgreSQL each setup runs in `public`, which the main database keeps.
+            _ => (0..self.experiment.databases.len()).rev().try_for_each(|id| self.set_up(id)),
+        }
+    }
+
+    /// Ends all sessions, and sets everything up again from nothing.
+    pub fn rebuild(&self) -> Result<()> {
+        let Run { server, name, databases, .. } = &self.run;
+        self.disconnect()?;
+        *self.history() = History::default();
+        for database in databases {
+            server.driver.remove(&mut **self.run.admin(), database)?;
+            server.driver.create(&mut **self.run.admin(), name, database)?;
+        }
+        self.fill_databases()
+    }
+
+    pub fn has_prepared_transactions(&self) -> bool {
+        !self.history().in_doubt.is_empty()
+    }
+
+    fn layout(&self) -> MutexGuard<'_, Option<Arc<Layout>>> {
+        self.layout.lock().expect("no session has panicked")
     }
 
     pub fn kind(&self) -> Kind {
@@ -136,13 +160,13 @@ impl<'e> Sandbox<'e> {
             schema: Some(self.confinement.schema(database)),
             has_changing_schema: self.scripts.changes_schema,
             counts_changed_rows: self.experiment.settings(database).counts_changed_rows,
-            layout: self.layout.clone(),
+            layout: self.layout().clone(),
         })
     }
 
     /// What `now()` says in the sandbox, in microseconds since 1970.
     pub fn now(&self) -> i64 {
-        match (&self.layout, self.purpose) {
+        match (&*self.layout(), self.purpose) {
             (Some(layout), _) => layout.now(),
             (None, Purpose::Replay) => EPOCH,
             (None, Purpose::Load) => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64,
@@ -259,7 +283,7 @@ impl<'e> Sandbox<'e> {
         self.scripts.needs.iter().any(|needs| needs.prepares)
     }
 
-    fn copy_the_model(&mut self) -> Result<()> {
+    fn copy_the_model(&self) -> Result<()> {
         let (settings, storage) = &self.experiment.databases[0];
         let tables = &settings.catalog.tables;
         let extras = (0..tables.len()).map(|id| {
@@ -269,7 +293,7 @@ impl<'e> Sandbox<'e> {
                 .unwrap_or_default()
         });
         let (layout, statements) = Layout::new(&settings.catalog, &extras.collect_vec())?;
-        self.layout = Some(Arc::new(layout));
+        *self.layout() = Some(Arc::new(layout));
         let (connection, model) = (&mut *self.connect(0)?, Database::new(settings, storage.clone()));
         connection.run("PRAGMA foreign_keys = OFF; BEGIN")?;
         statements.iter().try_for_each(|statement| connection.run(statement).map_err(in_setup))?;

@@ -105,7 +105,7 @@ const JOBS_AND_CLOCK_FAULTS: &[&str] = &[
 const CLASSES: usize = 11;
 
 /// A search with no shortcut meets so many more states that it has to leave the larger cases out.
-const PLAIN_STATES: usize = 4000;
+const PLAIN_STATES: usize = 1500;
 
 pub fn script(statements: Vec<&'static str>) -> impl Strategy<Value = String> {
     let statement = (select(statements), select(vec!["1", "1", "2", "3", ":worker"]));

@@ -27,8 +27,9 @@ impl Edit {
 /// Fills the empty table at `header`, or adds one at the end of the file.
 pub fn new_table(file: &ScenarioFile, header: Option<Span>, strategy: &str, result: &Value) -> Edit {
     let pinned = if result["verdict"] == "n/a" { &PINNED[..1] } else { &PINNED };
-    let pinned =
-        pinned.iter().filter(|field| result[field].as_object().is_none_or(|nested| !nested.is_empty()));
+    let pinned = pinned.iter().filter(|field| {
+        !result[field].is_null() && result[field].as_object().is_none_or(|nested| !nested.is_empty())
+    });
     let pinned = pinned
         .filter(|&&field| field != "check" || matches!(result[field].as_str(), Some("safe" | "broken")));
     let entries = pinned.map(|field| format!("{field} = {}", to_toml(&result[field]))).collect_vec();

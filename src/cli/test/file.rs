@@ -7,19 +7,23 @@ use serde_json::{Value, json};
 
 use super::bless;
 use super::compare::{self, Difference};
+use crate::cli::check::check_one;
+use crate::cli::database::{self, DatabaseFlag};
 use crate::cli::exit::Failure;
 use crate::cli::flags::Shared;
 use crate::cli::input::Input;
 use crate::cli::job::Job;
-use crate::cli::output;
+use crate::cli::{interrupt, output};
 use crate::report::test::{Case, Status};
-use crate::scenario::{Expectation, Overrides, Scenario, ScenarioFile, Strategy, built_in};
-use crate::scheduler::{Progress, check};
+use crate::scenario::{Expectation, Overrides, ScenarioFile, Strategy, built_in};
+use crate::scheduler::check;
+use crate::server::Durability;
 use crate::source::Diagnostic;
 
 pub fn test(
     path: &Path,
     flags: &Shared,
+    database: &DatabaseFlag,
     options: &check::Options,
     may_bless: bool,
 ) -> Result<Vec<Case>, Failure> {
@@ -28,13 +32,13 @@ pub fn test(
         return Err(Failure::bad_input(error.help("give it the path of a file")));
     }
     let overrides = flags.overrides()?;
-    let mut input = Input::read(path, flags, &overrides)?;
+    let read = || Input::for_database(path, flags, overrides.clone(), database, Durability::None);
+    let mut input = read()?;
     if overrides.strategies.is_empty() {
         let strategies = input.scenario.expectations.iter().map(|table| table.key.clone()).collect();
-        let scenario = input.file.scenario(&Overrides { strategies, ..overrides.clone() });
-        input.scenario = scenario.map_err(|error| input.failure(error))?;
+        input.scenario = input.reread(|overrides| Overrides { strategies, ..overrides })?;
     }
-    let results = results(&input.scenario, options, may_bless).map_err(|error| input.failure(error))?;
+    let results = results(&input, options, may_bless)?;
     if input.scenario.expectations.is_empty() && !may_bless {
         return Ok(vec![without_expectations(&input.file)]);
     }
@@ -50,7 +54,7 @@ pub fn test(
             return Err(input.failure(error.help("write them as tables, such as [expect.naive]")));
         }
         output::replace(path, &text)?;
-        input = Input::read(path, flags, &overrides)?;
+        input = read()?;
         blessed = std::mem::replace(&mut differences, compare(&input, &results)?);
     }
     let cases = itertools::izip!(&results, &differences, &blessed);
@@ -58,20 +62,38 @@ pub fn test(
 }
 
 /// Each strategy's result, as the JSON that expectations speak of.
-fn results(scenario: &Scenario, options: &check::Options, may_bless: bool) -> Result<Vec<Value>, Diagnostic> {
-    let results = Job::simulate_all(&Job::prepare_all(scenario)?, options.seed)?;
-    let with_check = |(strategy, result): (&Strategy, _)| {
-        let mut result = json!(result);
-        let table = scenario.expectations.iter().find(|table| table.key == strategy.name);
-        if table.filter(|table| !table.is_empty()).map_or(may_bless, Expectation::needs_check) {
-            let checked = check::run(scenario, strategy, options, &Progress::default())?;
+fn results(input: &Input, options: &check::Options, may_bless: bool) -> Result<Vec<Value>, Failure> {
+    let (scenario, failure) = (&input.scenario, |error| input.failure(error));
+    let table_of =
+        |strategy: &Strategy| scenario.expectations.iter().find(|table| table.key == strategy.name);
+    let jobs = Job::prepare_all(scenario).map_err(failure)?;
+    let results = match &input.database {
+        None => Job::simulate_all(&jobs, options.seed)
+            .map_err(failure)?
+            .iter()
+            .map(|run| json!(run))
+            .collect_vec(),
+        // A load on a server differs from run to run, so it is neither made nor pinned unasked.
+        Some(database) => {
+            let run = |job: &Job| match job.applies()
+                && !table_of(job.strategy).is_some_and(Expectation::needs_run)
+            {
+                true => Ok(json!({ "strategy": job.strategy.name })),
+                false => job.on_server(&database.server, options.seed, 1.0).map(|run| json!(run)),
+            };
+            database::unless_interrupted(input.file.sources(), jobs.iter().map(run).try_collect())?
+        }
+    };
+    let with_check = |(strategy, mut result): (&Strategy, Value)| {
+        if table_of(strategy).filter(|table| !table.is_empty()).map_or(may_bless, Expectation::needs_check) {
+            let checked = check_one(input, scenario, strategy, options, &interrupt::progress())?;
             result["check"] = json!(checked.verdict);
             result["check_violations"] = json!(checked.violations);
             result[compare::CHECK_NOTES] = json!(checked.notes.join(" "));
         }
         Ok(result)
     };
-    scenario.strategies.iter().zip(&results).map(with_check).collect()
+    scenario.strategies.iter().zip(results).map(with_check).collect()
 }
 
 fn compare(input: &Input, results: &[Value]) -> Result<Vec<Vec<Difference>>, Failure> {

@@ -13,9 +13,10 @@ use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
 use super::check::Limits;
+use super::database::DatabaseFlag;
 use super::exit::{Exit, Failure};
 use super::flags::Shared;
-use super::{output, progress};
+use super::{interrupt, output, progress};
 use crate::report::test::{Case, Status};
 use crate::report::{self, junit};
 use crate::source::Diagnostic;
@@ -26,7 +27,7 @@ Examples:
   racelab test scenarios --junit racelab.xml
   racelab test scenarios/inventory.toml --bless";
 
-/// Hold scenarios to their [expect] tables, on the virtual clock
+/// Hold scenarios to their [expect] tables, on the virtual clock or a server
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Test {
@@ -41,6 +42,9 @@ pub struct Test {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    database: DatabaseFlag,
 
     #[command(flatten)]
     limits: Limits,
@@ -79,7 +83,16 @@ impl Test {
     fn test_all(&self, files: &[PathBuf]) -> Vec<Result<Vec<Case>, Failure>> {
         let done = AtomicU64::new(0);
         let test = |path: &PathBuf| {
-            let outcome = file::test(path, &self.shared, &self.limits.options(self.shared.seed), self.bless);
+            if interrupt::has_come() {
+                return Ok(Vec::new());
+            }
+            let outcome = file::test(
+                path,
+                &self.shared,
+                &self.database,
+                &self.limits.options(self.shared.seed),
+                self.bless,
+            );
             done.fetch_add(1, Ordering::Relaxed);
             outcome
         };

@@ -32,7 +32,7 @@ pub struct Odometer {
     /// Each choice so far, and how many options it had.
     digits: Vec<(usize, usize)>,
     asked: usize,
-    gaps: Gaps,
+    pub gaps: Gaps,
     keys: Arc<Keys>,
     /// What has been drawn so far, if scripts draw afresh.
     afresh: Option<Counters>,
@@ -41,7 +41,7 @@ pub struct Odometer {
 }
 
 impl Odometer {
-    pub fn new(world: &World, call: Option<&Call>) -> Self {
+    pub fn new<B>(world: &World<B>, call: Option<&Call>) -> Self {
         let (digits, asked, gaps) = Default::default();
         let afresh = world.rules.draws_afresh.then_some(world.counters);
         Self { digits, asked, gaps, keys: world.rules.keys.clone(), afresh, call: call.cloned() }
@@ -52,7 +52,8 @@ impl Odometer {
             self.digits.push((0, options));
         }
         self.asked += 1;
-        self.digits[self.asked - 1].0
+        // A server may not ask the same questions again.
+        self.digits[self.asked - 1].0.min(options - 1)
     }
 
     /// The same answers again.
@@ -60,7 +61,7 @@ impl Odometer {
         Self { asked: 0, ..self.clone() }
     }
 
-    fn advance(&mut self) -> bool {
+    pub fn advance(&mut self) -> bool {
         self.asked = 0;
         while self.digits.pop_if(|(choice, options)| *choice + 1 == *options).is_some() {}
         self.digits.last_mut().map(|(choice, _)| *choice += 1).is_some()

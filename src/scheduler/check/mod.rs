@@ -19,6 +19,7 @@ mod reachability;
 mod rung;
 mod scope;
 mod search;
+pub mod stateless;
 mod store;
 mod stubborn;
 mod survey;
@@ -151,12 +152,7 @@ fn run_variant(
     options: &Options,
     progress: &Progress,
 ) -> Result<CheckResult, Diagnostic> {
-    let isolation = strategy.isolation.unwrap_or(scenario.databases[0].isolation);
-    let mut result = CheckResult {
-        strategy: strategy.name.clone(),
-        isolation: isolation.to_string(),
-        ..CheckResult::default()
-    };
+    let mut result = CheckResult::of(scenario, strategy);
     let experiment = match Experiment::stepwise(&scenario.at_check_scope(), strategy)? {
         Ok(experiment) => experiment,
         Err(why) => {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::orders::{EFFORT, Orders, is_violation};
 use crate::analysis::Findings;
+use crate::backend::Backend;
 use crate::handler::program::Op;
 use crate::handler::{Program, RandomSource};
 use crate::limits;
@@ -106,7 +107,7 @@ pub fn starts(rules: &Rules) -> Vec<Start> {
         for inputs in choices {
             let longest = Start { kind, requests, inputs };
             starts.extend(
-                turns(&rules, &longest, rows)
+                turns(&mut World::without_load_on_model(&rules), &longest, rows)
                     .into_iter()
                     .map(|requests| Start { requests, ..longest.clone() }),
             );
@@ -153,8 +154,7 @@ fn choices_of_inputs(rules: &Rules, kind: usize) -> Vec<Vec<(String, Value)>> {
 }
 
 /// The numbers of requests after which a guard is about to turn, on the way to a start.
-fn turns(rules: &Rules, start: &Start, mut rows_left: usize) -> Vec<usize> {
-    let mut world = World::without_load_on_model(rules);
+pub fn turns(world: &mut World<impl Backend>, start: &Start, mut rows_left: usize) -> Vec<usize> {
     let (mut paths, mut turns, mut idle) = (FxHashSet::default(), Vec::new(), 0);
     for (before, solo) in world.approach(start).enumerate() {
         idle = if solo.path.iter().any(|&(.., has_written)| has_written) { 0 } else { idle + 1 };

@@ -1,8 +1,5 @@
 //! Holds the end of a run against the serial orders of the same requests, with the same inputs.
 
-use std::collections::BTreeMap;
-
-use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::orders::{EFFORT, Orders, TooMany};
@@ -78,7 +75,7 @@ impl<'e> Yardstick<'e> {
         {
             let serial = self.serial.as_ref().filter(|_| explains);
             findings.add(serial.map_or(Finding::new(NOT_SERIALIZABLE, String::new()), |serial| {
-                let lists = lists_like(&history).into_iter().rev();
+                let lists = history.lists_of_calls().into_iter().rev();
                 let outcomes = lists.flat_map(|calls| &serial.standards[&calls].outcomes);
                 outcome_of(world).not_serializable(outcomes, &serial.made)
             }));
@@ -117,7 +114,7 @@ impl<'e> Serial<'e> {
     }
 
     fn compare(&mut self, outcome: &Outcome, history: &History) -> Result<Likeness, TooMany> {
-        let lists = lists_like(history);
+        let lists = history.lists_of_calls();
         for learns in [false, true] {
             if learns {
                 lists.iter().try_for_each(|calls| self.learn_from(calls))?;
@@ -158,18 +155,6 @@ impl<'e> Serial<'e> {
     }
 }
 
-/// The requests that ended `ok`, with each choice of the others, the last being all of them.
-fn lists_like(history: &History) -> Vec<Vec<Call>> {
-    let mut lists = vec![history.succeeded.clone()];
-    for (count, call) in history.others.iter().dedup_with_count() {
-        let longer = |(times, list): (usize, &Vec<Call>)| {
-            list.iter().merge(std::iter::repeat_n(call, times)).cloned().collect()
-        };
-        lists = (0..=count).cartesian_product(&lists).map(longer).collect();
-    }
-    lists
-}
-
 fn outcomes(orders: &mut Orders, calls: &[Call]) -> Result<Vec<Outcome>, TooMany> {
     Ok(orders.ends(calls)?.into_iter().map(|mut end| outcome_of(&mut end.world)).collect())
 }
@@ -181,8 +166,5 @@ fn outcome_of(world: &mut World) -> Outcome {
         let columns = columns.iter().map(|column| column.name.clone()).collect();
         Table { name, columns, rows: world.runtime.backend.committed_rows(database, table) }
     });
-    let mut succeeded = BTreeMap::new();
-    history.succeeded.iter().for_each(|call| *succeeded.entry(call.describe(experiment)).or_default() += 1);
-    let effects = history.effects.iter().map(|(&effect, &count)| (experiment.effects[effect].clone(), count));
-    Outcome { tables: tables.collect(), succeeded, effects: effects.collect() }
+    history.outcome(experiment, tables.collect())
 }

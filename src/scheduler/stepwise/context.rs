@@ -133,6 +133,7 @@ impl Report {
                     && answer.result.is_ok()
                     && runtime.command(worker).and_then(Command::plan).is_some_and(|plan| !plan.calls_unlock);
                 self.moved.push((worker, !keeps_locks));
+                self.has_written |= answer.aftermath.transaction.has_altered;
             }
             Event::Ended(ending) => {
                 self.starved |= matches!(ending, Ending::Retry(_));

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Rules;
 use super::context::StepContext;
-use crate::analysis::outcome::NOT_SERIALIZABLE;
+use crate::analysis::outcome::{NOT_SERIALIZABLE, Outcome, Table};
 use crate::analysis::{Finding, Ledger};
 use crate::backend::Backend;
 use crate::experiment::Experiment;
@@ -40,6 +40,29 @@ pub struct Call {
     pub iteration: u64,
     pub inputs: Vec<(String, Value)>,
     pub draws: BTreeSet<i64>,
+}
+
+impl History {
+    /// The requests that ended `ok`, with each choice of the others, the last being all of them.
+    pub fn lists_of_calls(&self) -> Vec<Vec<Call>> {
+        let mut lists = vec![self.succeeded.clone()];
+        for (count, call) in self.others.iter().dedup_with_count() {
+            let longer = |(times, list): (usize, &Vec<Call>)| {
+                list.iter().merge(std::iter::repeat_n(call, times)).cloned().collect()
+            };
+            lists = (0..=count).cartesian_product(&lists).map(longer).collect();
+        }
+        lists
+    }
+
+    /// The outcome of a run that has left these `tables`.
+    pub fn outcome(&self, experiment: &Experiment, tables: Vec<Table>) -> Outcome {
+        let mut succeeded = BTreeMap::new();
+        self.succeeded.iter().for_each(|call| *succeeded.entry(call.describe(experiment)).or_default() += 1);
+        let effects =
+            self.effects.iter().map(|(&effect, &count)| (experiment.effects[effect].clone(), count));
+        Outcome { tables, succeeded, effects: effects.collect() }
+    }
 }
 
 impl Call {

@@ -19,6 +19,8 @@ use crate::sql::expr::{Expr, Special};
 pub struct Rules<'e> {
     pub experiment: &'e Experiment,
     pub rung: Rung,
+    /// Whether the steps are those of a server alone, where `!part` puts off only a statement's own commit.
+    pub is_on_server: bool,
     pub keeps_history: bool,
     /// Whether a lost update counts only at the end, and only if no serial order gives the outcome.
     pub defers_lost_updates: bool,
@@ -95,6 +97,7 @@ impl<'e> Rules<'e> {
         Self {
             experiment,
             rung: Rung::of_load(scenario),
+            is_on_server: false,
             keeps_history: experiment.invariants.all.is_empty(),
             defers_lost_updates: false,
             draws_afresh: false,

@@ -111,7 +111,10 @@ impl<B: Backend> Step<'_, '_, B> {
             (State::Ready, _) => self.act(worker, mark),
             (State::Blocked, _) => self.runtime.time_out(worker),
             (State::Paused | State::Committing, _) => {
-                self.trace(|trace, runtime| trace.statement(runtime, worker));
+                match self.context.rules.is_on_server {
+                    true => self.trace(|trace, runtime| trace.note(runtime, worker, "its statement commits")),
+                    false => self.trace(|trace, runtime| trace.statement(runtime, worker)),
+                }
                 self.execute(worker);
             }
             _ => self.context.report.is_void = true,
@@ -266,6 +269,7 @@ impl<B: Backend> Step<'_, '_, B> {
     /// Whether anyone could notice the moment between a worker's statement and its own commit.
     fn commit_shows(&self, worker: WorkerId) -> bool {
         let shows = |plan: &Plan| !plan.never_waits && (plan.divisible || self.context.rules.overlap_shows);
-        self.runtime.command(worker).and_then(Command::plan).is_some_and(shows)
+        self.context.rules.is_on_server
+            || self.runtime.command(worker).and_then(Command::plan).is_some_and(shows)
     }
 }

@@ -161,12 +161,9 @@ impl Trace {
         let (experiment, program) = (runtime.experiment(), runtime.program(worker));
         let (handler, step) = (&runtime.workers[worker].handler, self.step(runtime, worker));
         step.span = handler.instruction(program).and_then(|instruction| instruction.span);
-        let Some((database, statement)) = handler.statement(program) else { return };
-        let value = |name: &str| match program.variables.iter().rposition(|known| known == name) {
-            Some(variable) => Some(handler.variables()[variable].clone()),
-            None => program.constants.get(name).cloned(),
-        };
-        step.sql = statement.sql.filled_in(&value, experiment.scenario.dialect);
+        let Some(sql) = handler.statement_text(program, experiment.scenario.dialect) else { return };
+        let database = handler.database();
+        step.sql = sql;
         if database > 0 {
             step.sql = format!("[{}] {}", experiment.scenario.databases[database].name, step.sql);
         }

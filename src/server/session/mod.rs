@@ -12,14 +12,14 @@ use smallvec::smallvec;
 
 use super::history::{History, Write};
 use super::sql::instrumentation::{MYSQL_END, MYSQL_START};
-use super::sql::{Prepared, Values, as_typed};
+use super::sql::{Needs, Prepared, Values, as_typed};
 use super::{Answer, Connection, Error, Kind, Result, Sandbox};
 use crate::handler::lineage::Writer;
 use crate::handler::program::Form;
 use crate::handler::{Environment, Interpreter, Response};
 use crate::model::TransactionStatus;
 use crate::plan::Command;
-use crate::script::SessionLock;
+use crate::script::{Control, SessionLock};
 use crate::sql::{Condition, SqlError, Value};
 use judge::Judge;
 
@@ -75,6 +75,8 @@ pub struct Request {
     handler: Interpreter,
     values: std::result::Result<Values, SqlError>,
     now: i64,
+    /// Whether a commit that the statement would make by itself is left to [`Session::commit`].
+    pub holds_commit: bool,
     result: Option<std::result::Result<Response, SqlError>>,
 }
 
@@ -95,7 +97,7 @@ impl Request {
         };
         let mut copy = handler.at_its_statement();
         std::mem::swap(copy.reads(), handler.reads());
-        Self { kind, handler: copy, values, now: environment.now(), result: None }
+        Self { kind, handler: copy, values, now: environment.now(), holds_commit: false, result: None }
     }
 
     /// Gives the handler its reads back. `None` means that the server has failed.
@@ -177,7 +179,9 @@ impl<'s> Session<'s> {
 
     /// Runs a request's statement, and leaves the result in it.
     pub fn run(&mut self, request: &mut Request) -> Result<()> {
-        request.result = Some(match self.execute(request).map_err(|error| self.sandbox.blame(error)) {
+        let outcome =
+            if request.holds_commit { self.execute_uncommitted(request) } else { self.execute(request) };
+        request.result = Some(match outcome.map_err(|error| self.sandbox.blame(error)) {
             Ok(response) => Ok(response),
             Err(Error::Statement(error)) => self.note_failure(error.condition()).map(|()| Err(error))?,
             Err(other) => {
@@ -187,6 +191,41 @@ impl<'s> Session<'s> {
             }
         });
         Ok(())
+    }
+
+    /// Whether a request's statement would take locks, and then commit by itself.
+    pub fn autocommits(&self, request: &Request) -> bool {
+        const WRITES: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"];
+        // A plain read would lock inside a transaction at InnoDB's serializable level.
+        let is_postgres = self.sandbox.kind() == Kind::Postgres;
+        let locks = match &form(self.sandbox, request.kind, &request.handler).command {
+            Command::Data(plan) => plan.writes || (is_postgres && !plan.never_waits),
+            Command::Opaque(command) => {
+                let statement = &command.statement;
+                let queries =
+                    ["SELECT", "WITH"].iter().filter(|_| is_postgres && statement.text.contains('('));
+                WRITES.iter().chain(queries).any(|verb| statement.starts(verb))
+            }
+            _ => false,
+        };
+        locks && self.state == State::Idle && !self.has_locked_tables
+    }
+
+    /// Deferred constraints are checked here, as they may wait and the commit must not.
+    fn execute_uncommitted(&mut self, request: &mut Request) -> Result<Response> {
+        self.control(&Control::PLAIN_BEGIN, Needs::default())?;
+        let outcome = self.execute(request).and_then(|response| match self.sandbox.kind() {
+            Kind::Postgres => self.connection.run("SET CONSTRAINTS ALL IMMEDIATE").map(|()| response),
+            _ => Ok(response),
+        });
+        if let Err(Error::Statement(_)) = outcome {
+            self.roll_back()?;
+        }
+        outcome
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.control(&Control::Commit, Needs::default())
     }
 
     /// How the statements since the last call have left its transaction.

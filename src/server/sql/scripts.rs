@@ -44,7 +44,7 @@ pub struct Scripts {
 }
 
 /// What a script does later on that some servers must know when its transaction begins.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Needs {
     pub locks: bool,
     pub prepares: bool,

@@ -4,6 +4,7 @@ mod decimal;
 mod schema;
 mod translate;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
@@ -42,7 +43,10 @@ pub struct Sqlite {
 struct Runs(Mutex<FxHashMap<String, Run>>);
 
 struct Run {
-    waiting: Vec<i64>,
+    /// How many statements have ended. Any of them may have freed the lock.
+    ended: u64,
+    /// The connections that wait, each with that count as it was before its last try.
+    waiting: BTreeMap<i64, u64>,
     is_disconnected: bool,
     _owner: File,
 }
@@ -99,19 +103,24 @@ impl Driver for Sqlite {
         let owner = fs::create_dir(&folder).and_then(|()| File::create(folder.join(OWNER_FILE)));
         let owner =
             owner.and_then(|file| file.lock().map(|()| file)).map_err(|error| self.trouble(&error))?;
-        self.runs
-            .lock()
-            .insert(run.to_owned(), Run { waiting: Vec::new(), is_disconnected: false, _owner: owner });
+        self.runs.lock().insert(
+            run.to_owned(),
+            Run { ended: 0, waiting: BTreeMap::new(), is_disconnected: false, _owner: owner },
+        );
         Ok(())
     }
 
     fn waits(&self, _: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
-        let waiting = self.runs.lock().get(run).map(|run| run.waiting.clone()).unwrap_or_default();
-        Ok(waiting.into_iter().map(|id| LockWait::unexplained(id, "the database")).collect())
+        let runs = self.runs.lock();
+        let waiting = runs
+            .get(run)
+            .into_iter()
+            .flat_map(|run| run.waiting.iter().filter(|&(_, &seen)| seen == run.ended));
+        Ok(waiting.map(|(&id, _)| LockWait::unexplained(id, "the database")).collect())
     }
 
     fn cancel(&self, _: &mut dyn Connection, run: &str, connection: i64) -> Result<()> {
-        self.runs.lock().entry(run.to_owned()).and_modify(|run| run.waiting.retain(|&id| id != connection));
+        self.runs.lock().entry(run.to_owned()).and_modify(|run| _ = run.waiting.remove(&connection));
         Ok(())
     }
 
@@ -165,24 +174,29 @@ impl SqliteConnection {
                 "database is locked",
             )));
         } else if is_busy(&result) {
-            self.runs.lock().entry(self.run.clone()).and_modify(|run| run.waiting.push(self.id));
+            self.with_run(|run| run.waiting.insert(self.id, u64::MAX));
             while is_busy(&result)
                 && self.timeout.is_none_or(|timeout| start.elapsed() < timeout)
-                && self
-                    .runs
-                    .lock()
-                    .get(&self.run)
-                    .is_some_and(|run| !run.is_disconnected && run.waiting.contains(&self.id))
+                && let Some(Some(seen)) = self.with_run(|run| {
+                    (!run.is_disconnected && run.waiting.contains_key(&self.id)).then_some(run.ended)
+                })
             {
                 thread::sleep(POLL);
                 result = attempt();
+                self.with_run(|run| {
+                    run.waiting.get_mut(&self.id).filter(|_| is_busy(&result)).map(|last| *last = seen)
+                });
             }
-            self.runs
-                .lock()
-                .entry(self.run.clone())
-                .and_modify(|run| run.waiting.retain(|&id| id != self.id));
         }
+        self.with_run(|run| {
+            run.waiting.remove(&self.id);
+            run.ended += 1;
+        });
         result.map_err(failure)
+    }
+
+    fn with_run<T>(&self, work: impl FnOnce(&mut Run) -> T) -> Option<T> {
+        self.runs.lock().get_mut(&self.run).map(work)
     }
 }
 

@@ -6,6 +6,7 @@ mod counts;
 mod opaque;
 mod replay;
 mod safety;
+mod search;
 #[cfg(target_os = "linux")]
 mod throwaway;
 

@@ -1,0 +1,239 @@
+//! One order of steps on the server.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::access::{Access, Footprint, Mode, Resource};
+use super::stage::Stage;
+use super::transactions::{Habits, Transactions};
+use super::tree::{self, Taken};
+use crate::backend::{Connection, Lockstep, Logged, Progress};
+use crate::fingerprint::{Fingerprint, fingerprint};
+use crate::runtime::{State, Worker, WorkerId};
+use crate::scenario::When;
+use crate::scheduler::check::choices::{Gaps, Odometer};
+use crate::scheduler::replay::Replay;
+use crate::scheduler::stepwise::{History, Move, Report, Rules, World};
+use crate::server::Result;
+use crate::sql::Value;
+
+/// An order that is longer than this is given up.
+const MOST_STEPS: usize = 5_000;
+
+/// A script that is back in one state this often, while nothing has changed, is waiting in a loop. An
+/// application's state cannot be seen, so it has to repeat a statement far more often than that.
+const SCRIPT_REPEATS: u8 = 2;
+const APPLICATION_REPEATS: u8 = 50;
+
+pub struct Order<'a, 'e, 's, 'scope> {
+    stage: &'a mut Stage<'s, 'scope>,
+    pub replay: Replay<'e, Lockstep<'s, 'scope>>,
+    pub transactions: Transactions,
+    /// Whether the commit of an autocommit write is a step of its own.
+    splits: bool,
+    last: WorkerId,
+    /// The connections whose statements wait for a lock.
+    blocked: Vec<Connection>,
+    /// How often each worker has been in each state since anything changed.
+    visits: FxHashMap<(WorkerId, Fingerprint), u8>,
+    is_over: bool,
+    pub gaps: Gaps,
+    pub ended_ok: bool,
+    /// Whether it has had a fault that could not strike, and so is no run of the scenario.
+    pub is_void: bool,
+}
+
+/// Which of a worker's moves, and the answers to the questions in it.
+#[derive(Clone)]
+pub struct Way(usize, Odometer);
+
+impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
+    /// An order for a person to read has a timeline, and splits only what its schedule does.
+    pub fn new(
+        stage: &'a mut Stage<'s, 'scope>,
+        rules: &'e Rules<'e>,
+        habits: Habits,
+        seed: u64,
+        is_shown: bool,
+    ) -> Result<Self> {
+        let mut replay = Replay::new(World::new(rules, stage.reset(false)?), seed, is_shown);
+        stage.note_all(&mut replay.world.runtime.backend);
+        Ok(Self {
+            transactions: Transactions::new(stage.structure(), stage.sandbox.kind(), habits),
+            stage,
+            replay,
+            splits: !is_shown,
+            last: 0,
+            blocked: Vec::new(),
+            visits: FxHashMap::default(),
+            is_over: false,
+            gaps: Gaps::default(),
+            ended_ok: false,
+            is_void: false,
+        })
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.replay.taken.entries.len() >= MOST_STEPS
+    }
+
+    /// What to hold against the serial orders, unless nothing can be.
+    pub fn history(&self) -> Option<History> {
+        let world = &self.replay.world;
+        world
+            .history
+            .as_deref()
+            .filter(|history| !history.is_disturbed && world.runtime.is_finished())
+            .cloned()
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.stage.clear(self.replay.world.runtime)
+    }
+
+    fn state_of(&self, worker: WorkerId) -> (WorkerId, Fingerprint) {
+        let world = &self.replay.world;
+        (worker, fingerprint(&(&world.runtime.workers[worker], world.counters.clock)))
+    }
+
+    fn is_spinning(&self, worker: WorkerId) -> bool {
+        let most = if !self.replay.world.runtime.request(worker).script.is_empty() {
+            SCRIPT_REPEATS
+        } else {
+            APPLICATION_REPEATS
+        };
+        self.visits.get(&self.state_of(worker)).is_some_and(|&visits| visits >= most)
+    }
+
+    /// Adds what a step has done on the server to its footprint, and sums that up without its values.
+    fn add_statements(&mut self, footprint: &mut Footprint) -> Fingerprint {
+        let mut signature: Fingerprint = 0;
+        for logged in self.replay.world.runtime.backend.take_log() {
+            let (connection, sql, progress) = match logged {
+                Logged::Executed { connection, sql, progress } => (connection, sql, progress),
+                Logged::Closed(connection) => {
+                    self.transactions.close(footprint, connection);
+                    continue;
+                }
+            };
+            let (statement, was_woken) = (self.stage.note(&sql), self.blocked.contains(&connection));
+            self.blocked.retain(|&other| other != connection);
+            self.blocked.extend((progress == Progress::Blocked).then_some(connection));
+            self.transactions.add(footprint, connection, &statement, progress, was_woken);
+            signature =
+                signature.wrapping_add(fingerprint(&(statement.target.map(|target| target.table), progress)));
+        }
+        signature
+    }
+
+    /// Adds what a step has done in the runtime.
+    fn add_events(&self, footprint: &mut Footprint, worker: WorkerId, before: &Before, report: &Report) {
+        let (world, after) = (&self.replay.world, Before::of(&self.replay.world));
+        let (experiment, (state, _)) = (world.experiment(), &before.workers[worker]);
+        let is_at_a_gate = matches!(state, State::Idle | State::Arrived)
+            && experiment.controls_admission(world.runtime.workers[worker].kind);
+        let has_moved_gates =
+            before.workers.iter().zip(&after.workers).any(|(before, after)| before.1 != after.1);
+        let is_judged = experiment.invariants.at(When::Always).next().is_some();
+        let touched = [
+            (Resource::Gates, is_at_a_gate || has_moved_gates),
+            (Resource::Messages, after.workers.len() > before.workers.len()),
+            (Resource::StandingInvariants, is_judged && report.was_judged),
+            (Resource::Clock, after.clock != before.clock),
+        ];
+        touched
+            .into_iter()
+            .filter(|(_, is_touched)| *is_touched)
+            .for_each(|(resource, _)| footprint.add(Access::whole(resource, Mode::Lock)));
+        if world.rules.reads_clock {
+            footprint.add(Access::whole(Resource::Clock, Mode::Share));
+        }
+    }
+}
+
+/// What is compared before and after a step: the clock, and each worker's state and place inside the gates.
+struct Before {
+    clock: i64,
+    workers: Vec<(State, (bool, Option<Value>))>,
+}
+
+impl Before {
+    fn of(world: &World<Lockstep>) -> Self {
+        let summary = |worker: &Worker| (worker.state, (worker.is_admitted, worker.queue.clone()));
+        Self { clock: world.counters.clock, workers: world.runtime.workers.iter().map(summary).collect() }
+    }
+}
+
+impl tree::Order for Order<'_, '_, '_, '_> {
+    type Way = Way;
+
+    fn enabled(&mut self) -> Vec<WorkerId> {
+        let has_failed =
+            self.replay.world.runtime.backend.has_failed() || self.replay.findings.refusal().is_some();
+        while !(self.is_over || has_failed || self.is_cut_short()) {
+            let world = &self.replay.world;
+            let (rules, workers) = (world.rules.0, &world.runtime.workers);
+            let mut able = (0..workers.len())
+                .filter(|&id| !world.options(id).is_empty() && !self.is_spinning(id))
+                .collect_vec();
+            if able.iter().any(|&id| !rules.is_timeout(&workers[id]) && !rules.is_job(&workers[id])) {
+                able.retain(|&id| !rules.is_timeout(&workers[id]));
+            }
+            if !able.is_empty() {
+                able.sort_by_key(|&id| (self.is_fleeting(id), id != self.last));
+                return able;
+            }
+            self.visits.retain(|&(id, _), _| !rules.is_job(&workers[id]));
+            self.is_over = !self.replay.world.start_round();
+        }
+        Vec::new()
+    }
+
+    /// A blocked worker's only step is its timeout.
+    fn is_fleeting(&self, worker: WorkerId) -> bool {
+        self.replay.world.runtime.workers[worker].state == State::Blocked
+    }
+
+    fn take(&mut self, worker: WorkerId, way: Option<Way>) -> Taken<Way> {
+        let world = &self.replay.world;
+        let (marks, before, fresh) = (world.options(worker), Before::of(world), Odometer::new(world, None));
+        let Way(option, mut answers) = way.unwrap_or_else(|| Way(0, fresh.clone()));
+        let mut footprint = self.transactions.begin_step(world.runtime.workers[worker].connections.iter());
+        let is_timeout = world.rules.is_timeout(&world.runtime.workers[worker]);
+        *self.visits.entry(self.state_of(worker)).or_default() += 1;
+
+        let step = Move::Worker { worker, mark: marks[option.min(marks.len() - 1)], part: self.splits };
+        let report = self.replay.step_with(step, &mut answers);
+        let statements = self.add_statements(&mut footprint);
+        self.add_events(&mut footprint, worker, &before, &report);
+        footprint.is_unbounded |= is_timeout;
+        if footprint.lets_others_on() {
+            self.visits.retain(|&(other, _), _| other == worker && !footprint.changes_rows());
+        }
+        (self.last, self.ended_ok, self.is_void) =
+            (worker, self.ended_ok || report.ended_ok, self.is_void || report.is_void);
+
+        let workers = &self.replay.world.runtime.workers;
+        let has_moved = |&other: &WorkerId| {
+            before.workers.get(other).is_none_or(|(state, _)| *state != workers[other].state)
+                || report.moved.iter().any(|&(moved, _)| moved == other)
+        };
+        let places =
+            workers.iter().map(|worker| (worker.state, worker.handler.address(), worker.requests_left));
+        let way = Way(option, answers.rewound());
+        self.gaps |= answers.gaps;
+        let next_way = match answers.advance() {
+            true => Some(Way(option, answers)),
+            false => (option + 1 < marks.len()).then_some(Way(option + 1, fresh)),
+        };
+        Taken {
+            way,
+            next_way,
+            footprint,
+            woken: (0..workers.len()).filter(|&other| other != worker).filter(has_moved).collect(),
+            is_servers_choice: before.workers.iter().filter(|(state, _)| *state == State::Blocked).count()
+                > 1,
+            signature: fingerprint(&(statements, places.collect_vec())),
+        }
+    }
+}

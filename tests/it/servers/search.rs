@@ -1,0 +1,150 @@
+//! `check --db`: the stateless search.
+
+use itertools::Itertools;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+
+use super::{Db, data, on, results, shipped};
+use crate::cli::Folder;
+
+/// Checks a file's strategies against its `[expect]` tables, and replays each counterexample.
+fn meets_its_expectations(db: Db, name: &str) {
+    let folder = Folder::with(&data(name));
+    let tested = folder.racelab(&format!("test a.toml --db {}", db.url()));
+    assert_eq!(tested.code, 0, "{name}: {}{}", tested.stdout, tested.stderr);
+    let found = &db.results(&folder, "check a.toml -s naive")[0];
+    let command = format!("replay a.toml -s naive --schedule {}", found["schedule"].as_str().unwrap());
+    assert_eq!(db.results(&folder, &command)[0]["violations"], found["violations"], "{name}");
+    assert_eq!(db.traces(&folder), [""; 0]);
+}
+
+on!(triggers_and_migrations_are_searched: postgres);
+fn triggers_and_migrations_are_searched(db: Db) {
+    for name in ["trigger_in_one_statement.toml", "history_trigger.toml", "migration_lock_order.toml"] {
+        meets_its_expectations(db, name);
+    }
+}
+
+#[test]
+fn sqlite_is_searched_under_its_own_rules() {
+    meets_its_expectations(Db::Sqlite, "sqlite_deferred_upgrade.toml");
+}
+
+on!(the_verdicts_are_the_models: postgres, mysql);
+fn the_verdicts_are_the_models(db: Db) {
+    let folder = shipped("double_submit.toml");
+    let verdicts = |results: Vec<Value>| results.iter().map(|result| result["verdict"].clone()).collect_vec();
+    let on_model = results(&folder, &format!("check a.toml --model {}", db.model()));
+    assert_eq!(verdicts(db.results(&folder, "check a.toml")), verdicts(on_model));
+}
+
+/// A function that only a server has, so that the model has no part in the verdict.
+fn only_on_a_server(db: Db) -> &'static str {
+    if db == Db::Mysql { "SELECT connection_id() AS own;" } else { "SELECT pg_backend_pid() AS own;" }
+}
+
+on!(made_values_raise_no_alarm_and_a_double_payment_does: postgres, mysql);
+fn made_values_raise_no_alarm_and_a_double_payment_does(db: Db) {
+    let (key, token) =
+        if db == Db::Mysql { ("INT AUTO_INCREMENT", "uuid()") } else { ("SERIAL", "gen_random_uuid()") };
+    let verdict = |lock: &str| {
+        let folder = Folder::with(&format!(
+            r#"
+            strategies = ["naive"]
+            load.workers = 2
+            setup = """
+            CREATE TABLE coupon (id INT PRIMARY KEY, used BOOL NOT NULL); INSERT INTO coupon VALUES (1, false);
+            CREATE TABLE visit (id {key} PRIMARY KEY, token CHAR(36), at TIMESTAMP, paid BOOL);"""
+            request.redeem.script = """
+            {} BEGIN; INSERT INTO visit (token, at, paid) VALUES ({token}, now(), false);
+            SELECT used FROM coupon WHERE id = 1 {lock};
+            IF NOT :used THEN UPDATE coupon SET used = true WHERE id = 1; INSERT INTO visit (paid) VALUES (true); END IF;
+            COMMIT;""""#,
+            only_on_a_server(db)
+        ));
+        db.results(&folder, "check a.toml")[0]["violations"].clone()
+    };
+    assert_eq!([verdict("FOR UPDATE"), verdict("")], [json!([]), json!(["not_serializable"])]);
+}
+
+on!(transfers_that_queue_for_one_row_take_one_order_for_each_sequence: postgres, mysql);
+fn transfers_that_queue_for_one_row_take_one_order_for_each_sequence(db: Db) {
+    let folder = Folder::with(&format!(
+        r#"
+        strategies = ["naive"]
+        setup = "CREATE TABLE wallet (id INT PRIMARY KEY, n INT); INSERT INTO wallet VALUES (1, 5), (2, 5), (3, 5), (9, 0);"
+        invariant.paid.assert = "(SELECT n FROM wallet WHERE id = 9) = 3"
+        request.pay.script = """
+        {} BEGIN; SELECT n AS mine FROM wallet WHERE id = :worker FOR UPDATE; SELECT n FROM wallet WHERE id = 9 FOR UPDATE;
+        UPDATE wallet SET n = :mine - 1 WHERE id = :worker; UPDATE wallet SET n = :n + 1 WHERE id = 9; COMMIT;""""#,
+        only_on_a_server(db)
+    ));
+    let checked = &db.results(&folder, "check a.toml -w 3 --repeat 1")[0];
+    assert_eq!((&checked["verdict"], &checked["orders"]), (&json!("safe"), &json!(3 * 2)));
+    let cut_short = folder.racelab(&format!("check a.toml -w 3 --repeat 1 --max-states 2 --db {}", db.url()));
+    assert!(cut_short.code == 3 && cut_short.stdout.contains("unknown"), "{}", cut_short.stdout);
+}
+
+/// `?` is a key that may or may not exist.
+const STATEMENTS: [&str; 14] = [
+    "SELECT n FROM item WHERE id = ?;",
+    "SELECT n FROM item WHERE id = ? FOR UPDATE;",
+    "SELECT n FROM item WHERE id = ? FOR UPDATE;",
+    "SELECT sum(n) AS n FROM item;",
+    "SELECT count(*) AS n FROM tag WHERE item = ?;",
+    "UPDATE item SET n = 5 WHERE id = ?;",
+    "UPDATE item SET n = coalesce(:n, 0) + 3 WHERE id = ?;",
+    "UPDATE item SET n = n * 2 WHERE id = ?;",
+    "UPDATE item SET n = n + 7 WHERE n = 1;",
+    "INSERT INTO item VALUES (?, 4);",
+    "INSERT INTO tag VALUES (?, ?);",
+    "DELETE FROM tag WHERE item = ?;",
+    "DELETE FROM item WHERE id = ?;",
+    "ROLLBACK;",
+];
+
+/// Each end falls into one of this many classes, and breaks the invariant of its class.
+const CLASSES: usize = 23;
+
+on!(the_reduced_search_reaches_every_end_that_the_full_one_does: postgres, mysql);
+fn the_reduced_search_reaches_every_end_that_the_full_one_does(db: Db) {
+    let cases = std::env::var("RACELAB_TEST_CASES").map_or(8, |count| count.parse().unwrap());
+    for seed in 0..cases {
+        let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
+        let level =
+            *["read committed", "read committed", "repeatable read", "serializable"].choose(random).unwrap();
+        let sizes: &[usize] = if seed % 4 == 3 { &[1, 1, 1] } else { &[2, 2] };
+        let requests = sizes.iter().enumerate().map(|(place, &size)| {
+            let mut statement = |_| {
+                let key = [1, 1, 2, 3].choose(random).unwrap().to_string();
+                STATEMENTS.choose(random).unwrap().replace('?', &key)
+            };
+            let body = (0..size).map(&mut statement).join(" ");
+            let body =
+                if size > 1 && random.random_bool(0.7) { format!("BEGIN; {body} COMMIT;") } else { body };
+            format!("request.r{place}.script = 'LET n = 0; {body} RETURN :n;'")
+        });
+        let class = format!(
+            "((SELECT coalesce(sum(id * n), 0) FROM item) + (SELECT coalesce(sum(id * 5), 0) FROM tag) + (SELECT \
+             sum(ascii(substr(name, 2)) * (coalesce(ascii(value), 0) + length(outcome))) FROM lab.requests)) % {CLASSES}"
+        );
+        let invariants =
+            (0..CLASSES).map(|number| format!("invariant.class_{number}.assert = '{class} <> {number}'"));
+        let text = format!(
+            "strategies = ['naive']\ndatabase.isolation = '{level}'\nsetup = '''\
+             CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO item VALUES (1, 1), (2, 2);\
+             CREATE TABLE tag (id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES item (id) ON DELETE CASCADE);'''\n\
+             invariant.served.assert = '{} > 0'\n{}",
+            if db == Db::Mysql { "connection_id()" } else { "pg_backend_pid()" },
+            requests.collect_vec().into_iter().chain(invariants).join("\n")
+        );
+        let folder = Folder::with(&text);
+        let [reduced, full] = ["", " --no-reduction"].map(|flag| {
+            db.results(&folder, &format!("check a.toml -w 1 --repeat 1 --all-violations{flag}")).remove(0)
+        });
+        assert_eq!(reduced["violations"], full["violations"], "{text}");
+        assert_eq!(reduced["verdict"], "broken", "{text}");
+    }
+}
