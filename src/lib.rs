@@ -20,6 +20,7 @@ mod limits;
 mod model;
 mod plan;
 mod play;
+mod proxy;
 mod refusal;
 mod report;
 mod runtime;

@@ -4,9 +4,9 @@
 mod address;
 mod confinement;
 mod history;
-mod mysql;
+pub mod mysql;
 mod observer;
-mod postgres;
+pub mod postgres;
 mod sandbox;
 mod session;
 mod setup;
@@ -34,6 +34,7 @@ pub use structure::{Column, Object, ObjectId, ObjectKind, Structure};
 pub use watchdog::Freeze;
 
 use crate::limits;
+use crate::proxy::Upstream;
 use crate::script::{Control, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::{Dialect, SqlError, Value};
@@ -231,6 +232,11 @@ impl Login {
 trait Driver: Send + Sync {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>>;
 
+    /// The way to a run's database for a proxy, by the same rules as [`Self::connect`].
+    fn upstream(&self, _run: &str, _database: &str) -> Result<Upstream> {
+        Err(Diagnostic::new("an application needs PostgreSQL, MySQL or MariaDB").into())
+    }
+
     /// The server's name and version, such as "PostgreSQL 17.2".
     fn product(&self, admin: &mut dyn Connection) -> Result<String>;
 
@@ -302,6 +308,11 @@ impl Server {
             leftovers.extend(self.driver.removal(admin, &database)?);
         }
         Ok(Greeting { product: self.driver.product(admin)?, leftovers })
+    }
+
+    /// The way to one of a run's databases, for a proxy.
+    pub fn upstream(&self, run: &str, database: &str) -> Result<Upstream> {
+        self.driver.upstream(run, database)
     }
 
     /// The client libraries would wait for ever for a server that accepts and then says nothing.

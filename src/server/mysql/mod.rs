@@ -1,6 +1,7 @@
 //! MySQL and MariaDB. Each of a scenario's databases is a database.
 
 mod options;
+mod upstream;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use super::{
     Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, PATIENCE, Result,
     lock_timeout_sql, unreachable,
 };
+use crate::proxy::Upstream;
 use crate::sql::{Condition, Dialect, SqlError, Type, Value};
 
 /// The settings that the model and the quoting of strings assume, and no limit on a series, a result or a wait.
@@ -62,6 +64,10 @@ impl Driver for Mysql {
         })?;
         connection.run(SETTINGS)?;
         Ok(Box::new(connection))
+    }
+
+    fn upstream(&self, _: &str, database: &str) -> Result<Upstream> {
+        Ok(self.way_to(database)?)
     }
 
     fn product(&self, admin: &mut dyn Connection) -> Result<String> {
@@ -234,7 +240,7 @@ fn encode(value: &Value) -> mysql::Value {
     }
 }
 
-fn decode((value, column): (mysql::Value, &Column)) -> Value {
+pub fn decode((value, column): (mysql::Value, &Column)) -> Value {
     use ColumnType::*;
     let ty = match column.column_type() {
         MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG | MYSQL_TYPE_YEAR => {
@@ -301,7 +307,7 @@ fn failure(error: mysql::Error) -> Error {
     }
 }
 
-fn condition(code: u16) -> Option<Condition> {
+pub fn condition(code: u16) -> Option<Condition> {
     Some(match code {
         1020 | 1412 => Condition::SerializationFailure,
         1048 | 1364 => Condition::NotNullViolation,

@@ -2,8 +2,9 @@
 //! is a schema beside it, so that an invariant can join them.
 
 mod options;
-mod tls;
-mod values;
+pub(super) mod tls;
+mod upstream;
+pub mod values;
 
 use std::error::Error as _;
 use std::io::Write;
@@ -15,12 +16,14 @@ use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Config, Row, Statement};
 use rustc_hash::FxHashMap;
+use rustls::ClientConfig;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
     Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, Result, lock_timeout_sql,
     unreachable,
 };
+use crate::proxy::Upstream;
 use crate::sql::{Condition, SqlError, Value};
 use values::{Binary, Received, Sent, is_rare};
 
@@ -46,7 +49,7 @@ pub struct Postgres {
     config: Config,
     /// The ways to connect, in the order in which they are tried.
     attempts: &'static [SslMode],
-    tls: MakeRustlsConnect,
+    tls: ClientConfig,
 }
 
 impl Postgres {
@@ -57,7 +60,11 @@ impl Postgres {
         }
         let mut causes = Vec::new();
         for &mode in self.attempts {
-            match config.application_name(&login.run).ssl_mode(mode).connect(self.tls.clone()) {
+            match config
+                .application_name(&login.run)
+                .ssl_mode(mode)
+                .connect(MakeRustlsConnect::new(self.tls.clone()))
+            {
                 Ok(client) => return Ok(client),
                 Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) => {
                     return Err(failure(error));
@@ -83,6 +90,10 @@ impl Driver for Postgres {
         connection.run(&format!("{path}; {SETTINGS}"))?;
         connection.id = connection.query("SELECT pg_backend_pid()", &[])?.ids()[0];
         Ok(Box::new(connection))
+    }
+
+    fn upstream(&self, run: &str, database: &str) -> Result<Upstream> {
+        Ok(self.way_to(run, database))
     }
 
     fn product(&self, admin: &mut dyn Connection) -> Result<String> {
@@ -277,7 +288,7 @@ fn failure(error: postgres::Error) -> Error {
     }
 }
 
-fn condition(code: &str) -> Option<Condition> {
+pub fn condition(code: &str) -> Option<Condition> {
     Some(match code {
         "21000" => Condition::CardinalityViolation,
         "22001" => Condition::StringDataRightTruncation,

@@ -17,7 +17,6 @@ use rustls::pki_types::{
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio_postgres_rustls::MakeRustlsConnect;
 use x509_cert::der::oid::db::{rfc4519, rfc5280};
 use x509_cert::der::{Decode, Encode, oid::ObjectIdentifier};
 use x509_cert::{Certificate, Version};
@@ -27,7 +26,7 @@ use crate::server::tls::{provider, read_pem};
 use crate::source::Diagnostic;
 
 /// Takes the options that it has used out of `options`.
-pub fn connector(mode: &str, options: &mut Options) -> Result<MakeRustlsConnect, Diagnostic> {
+pub fn connector(mode: &str, options: &mut Options) -> Result<ClientConfig, Diagnostic> {
     let defaults = [
         ("sslrootcert", "root.crt"),
         ("sslcrl", "root.crl"),
@@ -72,7 +71,7 @@ pub fn connector(mode: &str, options: &mut Options) -> Result<MakeRustlsConnect,
         builder.with_no_client_auth()
     };
     (config.enable_sni, config.alpn_protocols) = (sends_name != "0", vec![b"postgresql".to_vec()]);
-    Ok(MakeRustlsConnect::new(config))
+    Ok(config)
 }
 
 #[derive(Debug)]

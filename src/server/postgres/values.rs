@@ -104,7 +104,7 @@ impl FromSql<'_> for Received {
     }
 }
 
-fn decode(ty: &Type, raw: &[u8]) -> Result<Value> {
+pub fn decode(ty: &Type, raw: &[u8]) -> Result<Value> {
     let json = |text| Ok(sql::Type::Json.cast(wire::text_from_sql(text)?.into(), Dialect::Postgres)?);
     Ok(match *ty {
         Type::BOOL => wire::bool_from_sql(raw)?.into(),

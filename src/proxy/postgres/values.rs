@@ -1,0 +1,189 @@
+//! Bound values as literals, and the rows of a reply as values.
+
+use std::io;
+
+use itertools::Itertools;
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::types::{Kind, Type};
+use postgres_protocol::types::array_from_sql;
+
+use super::message::{Fields, Message, failure};
+use crate::proxy::literals::is_number;
+use crate::proxy::statement::Text;
+use crate::proxy::{Failure, Rows};
+use crate::server::postgres::values::decode;
+use crate::sql::{self, Dialect, Value};
+
+/// A parameter as SQL. Its `oid` is 0 if the client leaves the type to the server.
+pub fn literal(oid: u32, is_binary: bool, raw: Option<&[u8]>) -> Text {
+    let ty = Type::from_oid(oid).filter(|ty| *ty != Type::UNKNOWN);
+    let Some(raw) = raw else { return Text::exact("NULL") };
+    let text = match &ty {
+        _ if !is_binary => Text::from_bytes(raw),
+        Some(ty) => binary_text(ty, raw).unwrap_or_else(|| Text::inexact(format!("\\x{}", hex::encode(raw)))),
+        // The binary form of an enumeration is its label. Other types of the user's have lengths or versions.
+        None if oid != 0 && raw.iter().all(|&byte| byte >= b' ') => Text::from_bytes(raw),
+        None => Text::inexact(format!("\\x{}", hex::encode(raw))),
+    };
+    let quoted = || Value::from(&*text.sql).literal(Dialect::Postgres);
+    let sql = match ty {
+        None | Some(Type::TEXT | Type::VARCHAR) => quoted(),
+        // A whole numeric without its cast would divide as an integer does.
+        Some(ty @ (Type::INT2 | Type::INT4 | Type::INT8 | Type::NUMERIC))
+            if is_number(&text.sql) && text.sql.contains('.') == (ty == Type::NUMERIC) =>
+        {
+            if text.sql.starts_with('-') { format!("({})", text.sql) } else { text.sql.clone() }
+        }
+        Some(Type::BOOL) if ["t", "true"].contains(&&*text.sql) => "TRUE".to_owned(),
+        Some(Type::BOOL) if ["f", "false"].contains(&&*text.sql) => "FALSE".to_owned(),
+        Some(ty) => format!("{}::{}", quoted(), type_name(&ty)),
+    };
+    Text { sql, is_exact: text.is_exact && !text.sql.contains('\0') }
+}
+
+fn type_name(ty: &Type) -> String {
+    match ty.kind() {
+        Kind::Array(element) if ty.name().starts_with('_') => format!("{}[]", type_name(element)),
+        // Without quotes, these two names imply a length of one.
+        _ if matches!(*ty, Type::CHAR | Type::BIT) => format!("\"{}\"", ty.name()),
+        _ => ty.name().to_owned(),
+    }
+}
+
+/// The text form of a value that came in binary.
+fn binary_text(ty: &Type, raw: &[u8]) -> Option<Text> {
+    /// The most groups of four digits that a `Decimal` holds for certain.
+    const GROUPS: u16 = 7;
+    let shown = || decode(ty, raw).ok().map(|value| value.to_string());
+    match (ty, ty.kind()) {
+        (&Type::TEXT | &Type::VARCHAR | &Type::BPCHAR | &Type::NAME | &Type::JSON | &Type::XML, _) => {
+            Some(Text::from_bytes(raw))
+        }
+        (&Type::JSONB, _) => raw.strip_prefix(&[1]).map(Text::from_bytes),
+        (&Type::OID, _) => Some(Text::exact(Fields(raw).u32().ok()?.to_string())),
+        (&Type::FLOAT4, _) => Some(Text::exact(f32::from_be_bytes(raw.try_into().ok()?).to_string())),
+        (&Type::INT4_RANGE | &Type::INT8_RANGE | &Type::DATE_RANGE, _) => {
+            Some(Text::exact(shown()?.replace('"', "")))
+        }
+        (&Type::NUMERIC, _) => {
+            let mut header = Fields(raw);
+            let [groups, weight, _, scale] = [(); 4].map(|()| header.u16().unwrap_or(u16::MAX));
+            let is_exact = groups <= GROUPS && scale <= 4 * GROUPS;
+            let fits = (weight as i16).unsigned_abs() <= GROUPS && groups <= 4 * GROUPS;
+            Some(Text { sql: fits.then(shown)??, is_exact })
+        }
+        (&Type::TIMESTAMPTZ, _) => {
+            let text = shown()?;
+            Some(Text::exact(if text.ends_with("infinity") { text } else { text + "+00" }))
+        }
+        (&Type::BOOL | &Type::INT2 | &Type::INT4 | &Type::INT8 | &Type::FLOAT8, _)
+        | (&Type::BYTEA | &Type::UUID | &Type::BIT | &Type::VARBIT, _)
+        | (&Type::DATE | &Type::TIME | &Type::TIMESTAMP | &Type::INTERVAL, _)
+        | (&Type::TS_RANGE, _) => shown().map(Text::exact),
+        // Their zones are lost.
+        (&Type::TIMETZ | &Type::TSTZ_RANGE, _) => shown().map(Text::inexact),
+        (_, Kind::Array(element)) => array_text(element, raw),
+        _ => None,
+    }
+}
+
+fn array_text(element: &Type, raw: &[u8]) -> Option<Text> {
+    let array = array_from_sql(raw).ok()?;
+    let dimensions: Vec<_> = array.dimensions().collect().ok()?;
+    let mut is_exact = dimensions.len() <= 1 && dimensions.iter().all(|dimension| dimension.lower_bound == 1);
+    // The library reads past the end of an element that is cut short.
+    let mut elements = Fields(raw.get(12 + 8 * dimensions.len()..)?);
+    let mut texts = Vec::new();
+    while !elements.0.is_empty() {
+        texts.push(match elements.value().ok()? {
+            None => "NULL".to_owned(),
+            Some(raw) => {
+                let text = binary_text(element, raw)?;
+                is_exact &= text.is_exact;
+                let is_plain = is_number(&text.sql);
+                if is_plain {
+                    text.sql
+                } else {
+                    format!("\"{}\"", text.sql.replace('\\', r"\\").replace('"', "\\\""))
+                }
+            }
+        });
+    }
+    Some(Text { sql: format!("{{{}}}", texts.iter().format(",")), is_exact })
+}
+
+fn value(oid: u32, is_binary: bool, raw: Option<&[u8]>) -> Value {
+    let Some(raw) = raw else { return Value::Null };
+    let ty = Type::from_oid(oid).unwrap_or(Type::TEXT);
+    let text = if is_binary { binary_text(&ty, raw) } else { Some(Text::from_bytes(raw)) };
+    let Some(text) = text.map(|text| Value::from(text.sql)) else { return raw.to_vec().into() };
+    let ty = match ty {
+        Type::BOOL => sql::Type::Bool,
+        Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => sql::Type::BIGINT,
+        Type::NUMERIC => sql::Type::NUMERIC,
+        Type::FLOAT4 | Type::FLOAT8 => sql::Type::DOUBLE,
+        Type::BYTEA => sql::Type::BYTES,
+        Type::UUID => sql::Type::Uuid,
+        Type::DATE => sql::Type::Date,
+        Type::TIMESTAMP => sql::Type::TIMESTAMP,
+        Type::TIMESTAMPTZ => sql::Type::TIMESTAMPTZ,
+        _ => return text,
+    };
+    ty.cast(text.clone(), Dialect::Postgres).unwrap_or(text)
+}
+
+/// Gathers what a reply says, message by message.
+#[derive(Default)]
+pub struct Summary {
+    /// How many rows are decoded.
+    wanted: usize,
+    /// Each column's type, and whether it comes in binary.
+    columns: Vec<(u32, bool)>,
+    /// The rows since the last statement ended.
+    seen: u64,
+    rows: Rows,
+    failure: Option<Failure>,
+}
+
+impl Summary {
+    pub fn new(wanted: usize) -> Self {
+        Self { wanted, ..Self::default() }
+    }
+
+    pub fn note(&mut self, message: &Message) -> io::Result<()> {
+        let mut fields = message.fields();
+        match message.tag {
+            b'T' => {
+                let column = |fields: &mut Fields| {
+                    let name = String::from_utf8_lossy(fields.string()?).into_owned();
+                    let (_source, oid, _size) = (fields.bytes(6)?, fields.u32()?, fields.bytes(6)?);
+                    Ok((name, (oid, fields.u16()? == 1)))
+                };
+                (self.rows.columns, self.columns) = fields.list(column)?.into_iter().unzip();
+                self.rows.rows.clear();
+            }
+            b'D' => {
+                self.seen += 1;
+                if self.rows.rows.len() < self.wanted {
+                    let values = fields.list(Fields::value)?.into_iter().zip(&self.columns);
+                    self.rows
+                        .rows
+                        .push(values.map(|(raw, &(oid, is_binary))| value(oid, is_binary, raw)).collect());
+                }
+            }
+            b'C' | b's' => {
+                let tag = str::from_utf8(fields.string().unwrap_or_default()).unwrap_or_default();
+                let told = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
+                self.rows.count = self.rows.count.saturating_add(told.unwrap_or(self.seen));
+                self.seen = 0;
+            }
+            b'E' => self.failure = Some(failure(&message.body)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Rows, Failure> {
+        self.failure.map_or(Ok(self.rows), Err)
+    }
+}
