@@ -86,8 +86,10 @@ impl Proxy {
     /// Whether statements that arrive from now on are held and reported, or pass freely.
     pub fn hold(&self, is_holding: bool) {
         self.shared.is_holding.store(is_holding, SeqCst);
-        // A migration may change the settings that a new connection starts with.
-        self.shared.postgres.reuse(is_holding);
+        // Before the first hold, a migration may change the settings that a new connection starts with.
+        if is_holding {
+            self.shared.postgres.reuse(true);
+        }
     }
 
     /// How many statements have arrived, held or not.

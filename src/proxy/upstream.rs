@@ -13,7 +13,7 @@ use super::wire::{Stream, Wire};
 use super::{Failure, PATIENCE};
 use crate::sql::Dialect;
 
-/// Where a proxy leads, and as whom. `Server::upstream` makes one.
+/// Where a proxy leads, and as whom. `Server::upstream` makes one, without a guard.
 #[derive(Clone)]
 pub struct Upstream {
     pub dialect: Dialect,
@@ -24,7 +24,8 @@ pub struct Upstream {
     pub database: String,
     /// PostgreSQL's start-up parameters, which outrank a client's. `options` are added to a client's.
     pub parameters: Vec<(String, String)>,
-    /// Sees each statement first, held or not, and gives the reason if it must not run.
+    /// Sees each statement first, held or not, and gives the reason if it must not run. Only this keeps
+    /// SQL from naming another database's tables, or from changing the server.
     pub guard: Option<Guard>,
 }
 

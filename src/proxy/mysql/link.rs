@@ -100,6 +100,7 @@ pub fn query(sql: &str) -> Vec<u8> {
 
 fn ask(server: &mut Packets, command: &[u8], rows: usize) -> io::Result<(Reply, Option<StatusFlags>)> {
     server.command(command);
+    server.wire.flush()?;
     let mut reader = Reader { server, reply: Reply::default(), flags: None, size: 0, wanted: rows };
     let is = |kind: Command| command.first() == Some(&(kind as u8));
     let read = if is(Command::COM_STMT_PREPARE) {

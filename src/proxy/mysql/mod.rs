@@ -3,7 +3,7 @@
 mod client;
 mod link;
 mod login;
-mod packet;
+pub mod packet;
 mod values;
 
 use std::io;
@@ -213,4 +213,12 @@ pub fn connect(client: Wire, server: Wire) -> io::Result<Box<dyn Conversation>> 
         Link::session(Packets::new(server), 1, mysql::consts::StatusFlags::SERVER_STATUS_AUTOCOMMIT);
     let door = Door { password: "secret".to_owned(), plugin: NATIVE, collation: 45 };
     Ok(Box::new(Client::welcome(Packets::new(client), session, door, Arc::default())))
+}
+
+/// Whether a client gets past the greeting and the password.
+#[cfg(test)]
+pub fn admits(client: Wire) -> bool {
+    let flags = mysql::consts::StatusFlags::empty();
+    let greeting = Greeting { version: Vec::new(), capabilities: CAPABILITIES, collation: 45, flags };
+    admit(&mut Packets::new(client), &greeting, 1, "secret").is_ok()
 }

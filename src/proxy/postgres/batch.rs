@@ -17,6 +17,8 @@ type Name = Vec<u8>;
 pub struct Batch {
     statements: HashMap<Name, Prepared>,
     portals: HashMap<Name, Text>,
+    /// The types of the parameters of some recent SQL. A client may prepare it again without asking for them.
+    described: HashMap<String, Vec<u32>>,
     unsent: Vec<u8>,
     /// The messages that the server has not answered, sent or not.
     unanswered: VecDeque<Step>,
@@ -61,8 +63,9 @@ impl Batch {
         let name = fields.string()?.to_vec();
         let step = match message.tag {
             b'P' => {
-                let prepared =
-                    Prepared { text: Text::from_bytes(fields.string()?), types: fields.list(Fields::u32)? };
+                let (text, types) = (Text::from_bytes(fields.string()?), fields.list(Fields::u32)?);
+                let known = self.described.get(&text.sql).filter(|_| types.is_empty()).cloned();
+                let prepared = Prepared { text, types: known.unwrap_or(types) };
                 Step::Parse(name.clone(), self.statements.insert(name, prepared))
             }
             b'B' => {
@@ -127,10 +130,15 @@ impl Batch {
 
     /// Notes a message of the server's, and tells whether the client should get it.
     pub fn note(&mut self, message: &Message) -> io::Result<bool> {
+        const MOST_DESCRIBED: usize = 256;
         match (message.tag, self.unanswered.front()) {
             (b't', Some(Step::DescribeStatement(name))) => {
                 if let Some(prepared) = self.statements.get_mut(name) {
                     prepared.types = message.fields().list(Fields::u32)?;
+                    if self.described.len() == MOST_DESCRIBED {
+                        self.described.clear();
+                    }
+                    self.described.insert(prepared.text.sql.clone(), prepared.types.clone());
                 }
             }
             (b'1' | b'2' | b'3' | b'T' | b'n', _) => {

@@ -53,6 +53,7 @@ impl Link {
         // After an error, the connection is out of step and stays closed.
         let mut backend = self.backend.take().ok_or_else(closed)?;
         backend.wire.out.extend_from_slice(request);
+        backend.wire.flush().inspect_err(|_| lock(&self.state).status = Status::Idle)?;
         let mut last_words = None;
         let mut read = || loop {
             let message = Message::read(&mut backend.wire, LIMIT)?;

@@ -4,7 +4,7 @@ mod batch;
 mod client;
 mod link;
 mod login;
-mod message;
+pub mod message;
 mod values;
 
 use std::io;
@@ -169,6 +169,7 @@ fn welcome(mut wire: Wire, backend: Backend, backends: &Arc<Backends>) -> io::Re
     wire.out.extend_from_slice(&backend.settings);
     put(&mut wire.out, b'K', &[&backend.key.pid.to_be_bytes(), &ticket.0]);
     put(&mut wire.out, b'Z', &[b"I"]);
+    wire.flush()?;
     wire.end_login()?;
     Ok(Box::new(Client::new(wire, Link::session(backend, backends.clone()), ticket)))
 }

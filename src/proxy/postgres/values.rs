@@ -52,8 +52,6 @@ fn type_name(ty: &Type) -> String {
 
 /// The text form of a value that came in binary.
 fn binary_text(ty: &Type, raw: &[u8]) -> Option<Text> {
-    /// The most groups of four digits that a `Decimal` holds for certain.
-    const GROUPS: u16 = 7;
     let shown = || decode(ty, raw).ok().map(|value| value.to_string());
     match (ty, ty.kind()) {
         (&Type::TEXT | &Type::VARCHAR | &Type::BPCHAR | &Type::NAME | &Type::JSON | &Type::XML, _) => {
@@ -65,13 +63,7 @@ fn binary_text(ty: &Type, raw: &[u8]) -> Option<Text> {
         (&Type::INT4_RANGE | &Type::INT8_RANGE | &Type::DATE_RANGE, _) => {
             Some(Text::exact(shown()?.replace('"', "")))
         }
-        (&Type::NUMERIC, _) => {
-            let mut header = Fields(raw);
-            let [groups, weight, _, scale] = [(); 4].map(|()| header.u16().unwrap_or(u16::MAX));
-            let is_exact = groups <= GROUPS && scale <= 4 * GROUPS;
-            let fits = (weight as i16).unsigned_abs() <= GROUPS && groups <= 4 * GROUPS;
-            Some(Text { sql: fits.then(shown)??, is_exact })
-        }
+        (&Type::NUMERIC, _) => numeric_text(raw).map(Text::exact),
         (&Type::TIMESTAMPTZ, _) => {
             let text = shown()?;
             Some(Text::exact(if text.ends_with("infinity") { text } else { text + "+00" }))
@@ -85,6 +77,32 @@ fn binary_text(ty: &Type, raw: &[u8]) -> Option<Text> {
         (_, Kind::Array(element)) => array_text(element, raw),
         _ => None,
     }
+}
+
+/// A `Decimal` would round it. The digits come in groups of four, of which the first has the given weight.
+fn numeric_text(raw: &[u8]) -> Option<String> {
+    const MOST_GROUPS: usize = 250;
+    let words: Vec<_> = raw.as_chunks().0.iter().map(|word| u16::from_be_bytes(*word)).collect();
+    let (&[_, weight, sign, scale], groups) = words.split_first_chunk()?;
+    let (weight, scale) = (isize::from(weight.cast_signed()), usize::from(scale));
+    let sign = match sign {
+        0x0000 => "",
+        0x4000 => "-",
+        0xc000 => return Some("NaN".to_owned()),
+        0xd000 => return Some("Infinity".to_owned()),
+        0xf000 => return Some("-Infinity".to_owned()),
+        _ => return None,
+    };
+    if weight.unsigned_abs() > MOST_GROUPS || scale > 4 * MOST_GROUPS {
+        return None;
+    }
+    let group = |place: isize| {
+        format!("{:04}", usize::try_from(place).ok().and_then(|place| groups.get(place)).unwrap_or(&0))
+    };
+    let whole: String = (0..=weight).map(group).collect();
+    let fraction: String = (weight + 1..).take(scale.div_ceil(4)).map(group).collect();
+    let point = if scale > 0 { "." } else { "" };
+    Some(format!("{sign}{:0>1}{point}{}", whole.trim_start_matches('0'), &fraction[..scale]))
 }
 
 fn array_text(element: &Type, raw: &[u8]) -> Option<Text> {
