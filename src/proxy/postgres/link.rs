@@ -11,7 +11,7 @@ use super::values::Summary;
 use crate::proxy::connection::{self, Session, State};
 use crate::proxy::wire::{LIMIT, Wire, closed, malformed, within};
 use crate::proxy::{Failure, Rows, Status, lock};
-use crate::script::lexer::{Lexeme, find, lex, starts};
+use crate::script::lexer::{Lexeme, extent, find, lex, starts};
 use crate::sql::Dialect;
 
 pub struct Link {
@@ -20,8 +20,8 @@ pub struct Link {
     state: Arc<Mutex<State>>,
     /// Notifications and changes of settings, which the client gets whoever's statement they came with.
     pub news: Vec<u8>,
-    /// Whether a transaction has begun and done nothing else.
-    is_fresh: bool,
+    /// The statements of the open transaction, for as long as none has needed a snapshot.
+    opening: Option<Vec<String>>,
     /// Whether `DISCARD ALL` would make the backend as good as new.
     is_reusable: bool,
 }
@@ -34,7 +34,7 @@ impl Link {
             backends,
             state: state.clone(),
             news: Vec::new(),
-            is_fresh: false,
+            opening: None,
             is_reusable: true,
         };
         Arc::new(Session { id, state, link: Mutex::new(link) })
@@ -79,28 +79,39 @@ impl Link {
 
     /// Call it before the server runs some SQL.
     pub fn expect(&mut self, sql: &str) {
+        const LONGEST_OPENING: usize = 16;
         let lexemes = lex(sql, Dialect::Postgres);
-        let only_begins = lexemes.split(|lexeme| lexeme.is(";")).all(|statement| {
-            statement.is_empty()
-                || starts(statement, "BEGIN|START")
-                || starts(statement, "SET TRANSACTION ISOLATION|READ|DEFERRABLE|NOT")
-        });
-        self.is_fresh = only_begins && (self.is_fresh || lock(&self.state).status == Status::Idle);
+        if lock(&self.state).status == Status::Idle {
+            self.opening = starts(&lexemes, "BEGIN|START").then(Vec::new);
+        }
+        for statement in lexemes.split(|lexeme| lexeme.is(";")).filter(|statement| !statement.is_empty()) {
+            let can_repeat = starts(statement, "BEGIN|START|SET|SHOW|SAVEPOINT")
+                && !starts(statement, "SET TRANSACTION SNAPSHOT");
+            match &mut self.opening {
+                Some(opening) if can_repeat && opening.len() < LONGEST_OPENING => {
+                    opening.push(sql[extent(statement)].to_owned())
+                }
+                _ => self.opening = None,
+            }
+        }
         self.is_reusable &= !sets_custom_setting(&lexemes);
     }
 
     /// Preparing a statement takes the transaction's snapshot, which must wait until a statement is let go.
-    /// A transaction that has done nothing else can start anew; prepared statements outlive it.
+    /// A transaction that has read nothing yet can start anew, and prepared statements outlive it.
     pub fn forget_snapshot(&mut self) -> io::Result<()> {
-        if self.is_fresh && lock(&self.state).status == Status::InTransaction {
-            self.exchange(&own_statement("ROLLBACK AND CHAIN"), |_, _| Ok(()))?;
+        let is_open = lock(&self.state).status == Status::InTransaction;
+        if let Some(opening) = self.opening.clone().filter(|_| is_open) {
+            for sql in ["ROLLBACK"].into_iter().chain(opening.iter().map(String::as_str)) {
+                self.ask(&own_statement(sql)).map_err(io::Error::other)?;
+            }
         }
         Ok(())
     }
 
     /// Call it when a portal is made, which a new transaction would lack.
     pub fn keep_snapshot(&mut self) {
-        self.is_fresh = false;
+        self.opening = None;
     }
 
     fn reset(&mut self) -> Result<(), Failure> {

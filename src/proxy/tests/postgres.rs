@@ -164,11 +164,15 @@ fn a_pretended_statement_is_prepared_and_not_run() {
 
 #[test]
 fn preparing_leaves_the_snapshot_to_the_statement() {
-    let client = [message(b'Q', b"BEGIN\0"), message(b'P', b"s\0SELECT\0\0\0"), bare("S")];
-    let mut playback =
-        play(&client, &[done("BEGIN", b'T'), bare("1"), message(b'Z', b"T"), own("ROLLBACK", b'T')]);
-    assert_eq!(pass(&mut playback), ["BEGIN"]);
-    assert!(String::from_utf8_lossy(&playback.server.take()).contains("ROLLBACK AND CHAIN"));
+    let client = [message(b'Q', b"BEGIN; SET LOCAL a = 1\0"), message(b'P', b"s\0SELECT\0\0\0"), bare("S")];
+    let anew = [own("ROLLBACK", b'I'), own("BEGIN", b'T'), own("SET", b'T')].concat();
+    let mut playback = play(&client, &[done("SET", b'T'), bare("1"), message(b'Z', b"T"), anew]);
+    assert_eq!(pass(&mut playback).len(), 1);
+    let heard = playback.server.take();
+    let parses = messages(&heard).into_iter().filter(|(tag, _)| *tag == 'P');
+    let parsed: Vec<_> =
+        parses.map(|(_, body)| str::from_utf8(body).unwrap().split('\0').nth(1).unwrap()).collect();
+    assert_eq!(parsed, ["SELECT", "ROLLBACK", "BEGIN", "SET LOCAL a = 1"]);
     assert_eq!(tags(&playback.client.take()), "CZ1Z");
 }
 
