@@ -113,11 +113,13 @@ impl Driver for Postgres {
         })
     }
 
+    /// An application may rename its connections, so those in the run's database count too.
     fn waits(&self, admin: &mut dyn Connection, run: &str) -> Result<Vec<LockWait>> {
         let sql = "SELECT pid, pg_blocking_pids(pid), locktype, \
                    (database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid)::text \
                    FROM pg_locks JOIN pg_stat_get_activity(NULL) USING (pid) \
-                   WHERE NOT granted AND application_name = $1 ORDER BY pid";
+                   WHERE NOT granted AND (application_name = $1 OR backend_type = 'client backend' \
+                   AND datid = (SELECT oid FROM pg_database WHERE datname = $1)) ORDER BY pid";
         let waits = admin.query(sql, &[run.into()])?.rows.into_iter().filter_map(|row| {
             let [waiter, Value::Array(blockers), kind, object] = &row[..] else { return None };
             let description = match &*kind.to_string() {
@@ -144,7 +146,8 @@ impl Driver for Postgres {
 
     fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()> {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
-                   WHERE application_name = $1 AND pid <> pg_backend_pid()";
+                   WHERE (application_name = $1 OR datname = $1 AND usename = session_user) \
+                   AND pid <> pg_backend_pid()";
         admin.query(sql, &[run.into()]).map(drop)
     }
 
