@@ -95,8 +95,12 @@ impl Door {
         self.check(client, &nonce, &answer)
     }
 
+    fn opens_to(&self, nonce: &[u8], answer: &[u8]) -> bool {
+        scramble(self.plugin, nonce, self.password.as_bytes()).as_deref() == Some(answer)
+    }
+
     fn check(&self, client: &mut Packets, nonce: &[u8], answer: &[u8]) -> io::Result<()> {
-        if scramble(self.plugin, nonce, self.password.as_bytes()).as_deref() != Some(answer) {
+        if !self.opens_to(nonce, answer) {
             client.write(&error(1045, "28000", "Access denied at racelab's proxy"));
             return client
                 .wire
@@ -194,12 +198,14 @@ fn admit(
     let response = Response::parse(&payload).ok_or_else(malformed)?;
     let known =
         [NATIVE, SHA2].into_iter().find(|&plugin| plugin == response.plugin && !response.answer.is_empty());
-    let door = Door {
-        password: password.to_owned(),
-        plugin: known.unwrap_or(offered),
-        collation: response.collation,
-    };
+    let (plugin, collation) = (known.unwrap_or(offered), response.collation);
+    let mut door = Door { password: password.to_owned(), plugin, collation };
     match known {
+        // sqlx gets this scramble wrong, and relies on a second try, which a server makes with RSA.
+        Some(SHA2) if !door.opens_to(&nonce, response.answer) => {
+            door.plugin = NATIVE;
+            door.challenge(client)?;
+        }
         Some(_) => door.check(client, &nonce, response.answer)?,
         None => door.challenge(client)?,
     }

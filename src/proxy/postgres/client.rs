@@ -23,7 +23,7 @@ use crate::sql::Dialect;
 pub struct Client {
     wire: Wire,
     session: Arc<Session<Link>>,
-    _ticket: Ticket,
+    _ticket: Arc<Ticket>,
     /// Messages that have been read and not yet served.
     ahead: VecDeque<Message>,
     batch: Batch,
@@ -47,7 +47,7 @@ struct Held {
 }
 
 impl Client {
-    pub fn new(wire: Wire, session: Arc<Session<Link>>, ticket: Ticket) -> Self {
+    pub fn new(wire: Wire, session: Arc<Session<Link>>, ticket: Arc<Ticket>) -> Self {
         Self {
             wire,
             session,

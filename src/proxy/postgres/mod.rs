@@ -28,8 +28,12 @@ const GSS_REQUEST: u32 = 80_877_104;
 /// The names and values of a start-up message.
 type Parameters = Vec<(Vec<u8>, Vec<u8>)>;
 
-/// The secret with which a client cancels its statements, and the server's own. It counts while it is kept.
-type Ticket = Arc<([u8; 4], Key)>;
+/// Lets a client cancel its statements, for as long as its conversation keeps the ticket.
+struct Ticket {
+    /// The client's, in place of the one in the key.
+    secret: [u8; 4],
+    key: Key,
+}
 
 /// A proxy's backends.
 #[derive(Default)]
@@ -37,7 +41,7 @@ pub struct Backends {
     /// Those that are reset and wait for a client, or `None` if none are kept. Some applications connect for
     /// each request, and a new process with empty caches takes longer than most requests.
     idle: Mutex<Option<Vec<Backend>>>,
-    tickets: Mutex<Vec<Weak<([u8; 4], Key)>>>,
+    tickets: Mutex<Vec<Weak<Ticket>>>,
 }
 
 impl Backends {
@@ -80,8 +84,8 @@ impl Backends {
         upstream.try_routes(|route| log_in(upstream, route, parameters))
     }
 
-    fn issue(&self, key: Key) -> io::Result<Ticket> {
-        let (ticket, mut tickets) = (Arc::new((random()?, key)), lock(&self.tickets));
+    fn issue(&self, key: Key) -> io::Result<Arc<Ticket>> {
+        let (ticket, mut tickets) = (Arc::new(Ticket { secret: random()?, key }), lock(&self.tickets));
         tickets.retain(|ticket| ticket.strong_count() > 0);
         tickets.push(Arc::downgrade(&ticket));
         Ok(ticket)
@@ -89,9 +93,9 @@ impl Backends {
 
     /// A statement that is still held is not cancelled, like one that the request overtakes on its way.
     fn cancel(&self, pid: u32, secret: &[u8]) -> io::Result<()> {
-        let fits = |ticket: &Ticket| ticket.1.pid == pid && ticket.0 == secret;
+        let fits = |ticket: &Arc<Ticket>| ticket.key.pid == pid && ticket.secret == secret;
         let ticket = lock(&self.tickets).iter().filter_map(Weak::upgrade).find(fits);
-        ticket.map_or(Ok(()), |ticket| ticket.1.cancel())
+        ticket.map_or(Ok(()), |ticket| ticket.key.cancel())
     }
 }
 
@@ -167,7 +171,7 @@ fn welcome(mut wire: Wire, backend: Backend, backends: &Arc<Backends>) -> io::Re
     let ticket = backends.issue(backend.key.clone())?;
     put(&mut wire.out, b'R', &[&[0; 4]]);
     wire.out.extend_from_slice(&backend.settings);
-    put(&mut wire.out, b'K', &[&backend.key.pid.to_be_bytes(), &ticket.0]);
+    put(&mut wire.out, b'K', &[&backend.key.pid.to_be_bytes(), &ticket.secret]);
     put(&mut wire.out, b'Z', &[b"I"]);
     wire.flush()?;
     wire.end_login()?;

@@ -124,6 +124,12 @@ impl Bench {
         }
     }
 
+    fn settle(&self) {
+        while !self.proxy.is_settled() {
+            thread::yield_now();
+        }
+    }
+
     fn log(&self) -> Vec<String> {
         self.log.try_iter().collect()
     }

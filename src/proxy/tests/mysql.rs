@@ -1,4 +1,5 @@
 use std::io;
+use std::net::{Ipv4Addr, TcpStream};
 use std::sync::mpsc::Sender;
 
 use mysql::prelude::Queryable;
@@ -140,4 +141,17 @@ fn a_client_reaches_only_the_database_of_the_run() {
     assert_eq!(bench.log(), ["owner in run", "owner in run", "KILL QUERY 42"]);
     client.change_user(ChangeUserOpts::new().with_db_name(Some("production".to_owned()))).unwrap();
     assert!(matches!(&bench.log()[..], [only] if only.starts_with("SET character_set_client")));
+}
+
+#[test]
+fn a_wrong_sha2_scramble_gets_a_second_try() {
+    let bench = Bench::new(Dialect::Mysql, mock);
+    let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, bench.proxy.port())).unwrap();
+    let mut proxy = Packets::new(Wire::new(Box::new(stream)));
+    proxy.read(LIMIT).unwrap();
+    proxy.write(&[&b"\0\x82\x08\0"[..], &[0; 28], b"app\0\x02xycaching_sha2_password\0"].concat());
+    let switch = proxy.read(LIMIT).unwrap();
+    let nonce = &switch.strip_prefix(b"\xfemysql_native_password\0").unwrap()[..20];
+    proxy.write(&scramble_native(nonce, PASSWORD.as_bytes()).unwrap());
+    assert_eq!(proxy.read(LIMIT).unwrap(), OK);
 }

@@ -239,9 +239,7 @@ fn a_wrong_password_never_reaches_the_server() {
     let bench = Bench::new(Dialect::Postgres, mock);
     let error = connect(bench.proxy.port(), "guess").err().unwrap();
     assert_eq!(error.code(), Some(&SqlState::INVALID_PASSWORD));
-    while !bench.proxy.is_settled() {
-        thread::yield_now();
-    }
+    bench.settle();
     assert!(bench.proxy.trouble().unwrap().contains("wrong password"));
     assert!(bench.log().is_empty());
 }
@@ -279,4 +277,18 @@ fn a_transaction_outlives_its_client_until_it_is_closed() {
     assert_eq!(bench.log(), ["ROLLBACK", "DISCARD ALL", "RESET ROLE"]);
     connect(port, PASSWORD).unwrap();
     assert!(!bench.log().iter().any(|line| line.contains("user")), "the backend is used again");
+}
+
+#[test]
+fn a_settled_proxy_has_reported_a_client_that_has_gone() {
+    let bench = Bench::new(Dialect::Postgres, mock);
+    bench.proxy.hold(true);
+    for _ in 0..20 {
+        let client = connect(bench.proxy.port(), PASSWORD).unwrap();
+        bench.settle();
+        assert!(bench.events.try_recv().is_err());
+        client.close().unwrap();
+        bench.settle();
+        assert!(matches!(bench.events.try_recv(), Ok(Event::Closed(_))));
+    }
 }
