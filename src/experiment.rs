@@ -259,7 +259,7 @@ impl Experiment {
                 Command::Control(control) => matches!(control, Control::SetLockTimeout { .. }),
                 Command::LockTables { nowait, .. } => *nowait,
                 Command::TwoPhase(..) => false,
-                Command::Opaque(_) => true,
+                Command::Opaque(_) | Command::Application => true,
             })
     }
 

@@ -59,6 +59,9 @@ pub const MESSAGE_HOPS: u32 = 100_000;
 /// Threads of one strategy on the `threads` engine.
 pub const THREADS: usize = 2_000;
 
+/// Copies of an application: workers of all `http` and `command` requests together.
+pub const COPIES: usize = 100;
+
 /// Databases of one scenario.
 pub const DATABASES: usize = 64;
 

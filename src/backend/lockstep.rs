@@ -5,6 +5,9 @@
 //! fast it goes, so a lock timeout or a deadlock's victim is brought about by cancelling the statement.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
@@ -12,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::server::{Call, Remote};
 use super::{Aftermath, Backend, Connection, Dispatch, Execution, Moment, connection_failure};
 use crate::analysis::{Finding, Ledger};
-use crate::handler::{Environment, Interpreter, Response};
+use crate::handler::{Environment, Interpreter, Response, Sequel};
 use crate::model::SessionId;
 use crate::scenario::When;
 use crate::schema::TableId;
@@ -37,6 +40,8 @@ pub struct Lockstep<'s, 'scope> {
     woken: VecDeque<Connection>,
     /// The cancelled statements, and what each is to fail with.
     interruptions: Vec<(Connection, Condition)>,
+    /// The connections whose applications wait for something other than the database.
+    away: Vec<Connection>,
     log: Vec<Logged>,
 }
 
@@ -60,6 +65,8 @@ struct Running {
     /// Whether only the server's own timer can end its wait in the right way, as with `GET_LOCK`.
     times_out_itself: bool,
     wait: Option<LockWait>,
+    /// Set once an application's statement is done, and the step waits only for what it sends next.
+    is_listening: Arc<AtomicBool>,
 }
 
 impl<'s, 'scope> Lockstep<'s, 'scope> {
@@ -72,6 +79,7 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
             connections: BTreeMap::new(),
             woken: VecDeque::new(),
             interruptions: Vec::new(),
+            away: Vec::new(),
             log: Vec::new(),
         })
     }
@@ -128,10 +136,18 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
 
     /// What must be known of a session while its statement has it.
     fn entry_for(&mut self, connection: Connection) -> Option<Running> {
-        let opened = self.remote.open(connection).map(|session| (session.id(), session.lock_timeout()));
-        let (id, lock_timeout) = self.remote.unless_failed(opened)?;
+        let timeout = self.remote.sandbox.experiment.strategy.lock_timeout;
+        let opened = match self.remote.visit(connection) {
+            // A step that sends no SQL is in no lock view.
+            Some(visit) => Ok((visit.id().unwrap_or(-1), timeout, visit.listening_flag())),
+            None => self
+                .remote
+                .open(connection)
+                .map(|session| (session.id(), session.lock_timeout(), Arc::default())),
+        };
+        let (id, lock_timeout, is_listening) = self.remote.unless_failed(opened)?;
         self.connections.insert(id, connection);
-        Some(Running { connection, id, lock_timeout, times_out_itself: false, wait: None })
+        Some(Running { connection, id, lock_timeout, times_out_itself: false, wait: None, is_listening })
     }
 
     fn run(
@@ -145,6 +161,11 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
         if self.remote.has_failed() {
             return Err(connection_failure());
         } else if self.running(connection).is_some() {
+            return Ok(Execution::Blocked);
+        }
+        self.remote.open_visit(connection, kind, handler);
+        if self.remote.visit(connection).is_some_and(|visit| visit.is_away()) {
+            self.away.push(connection);
             return Ok(Execution::Blocked);
         }
         let running = self.entry_for(connection).ok_or_else(connection_failure)?;
@@ -174,10 +195,13 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
 
     /// Waits until each statement has answered or is blocked, and the `ending` one has answered.
     fn settle(&mut self, ending: Option<Connection>) {
-        let (start, mut last_seen) = (Instant::now(), Vec::new());
+        let (mut start, mut last_seen) = (Instant::now(), Vec::new());
         while !self.running.is_empty() && !self.remote.has_failed() {
             if let Ok(call) = self.answers.1.recv_timeout(POLL) {
                 self.take_answer(call);
+                continue;
+            } else if self.running.iter().any(|running| running.is_listening.load(SeqCst)) {
+                start = Instant::now();
                 continue;
             }
             let waits = within_time(start).and_then(|()| self.remote.sandbox.waits());
@@ -191,6 +215,22 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
             }
             last_seen = waits;
         }
+    }
+
+    /// An application that is away may be waiting for one that is held. So it is looked for only once none
+    /// is, which also keeps an order from depending on how soon it comes back.
+    fn next_back(&mut self) -> Option<Connection> {
+        if self.away.is_empty() || self.remote.visiting().any(|connection| !self.away.contains(&connection)) {
+            return None;
+        }
+        let start = Instant::now();
+        for place in (0..self.away.len()).cycle() {
+            let is_back = self.remote.visit(self.away[place])?.comes_back(start);
+            if self.remote.unless_failed(is_back)? {
+                return Some(self.away.remove(place));
+            }
+        }
+        None
     }
 
     fn take_answer(&mut self, call: Call<'s>) {
@@ -288,12 +328,17 @@ impl Backend for Lockstep<'_, '_> {
         aftermath
     }
 
+    fn take_sequel(&mut self, connection: Connection) -> Option<Sequel> {
+        self.remote.take_sequel(connection)
+    }
+
     fn holds_locks(&self, connection: Connection) -> bool {
         self.remote.holds_locks(connection)
     }
 
     fn prepare_to_disconnect(&mut self, connection: Connection) -> bool {
-        if let Some(running) = self.entry_for(connection)
+        if self.remote.visit(connection).is_none()
+            && let Some(running) = self.entry_for(connection)
             && !self.remote.prepare_to_disconnect(connection)
         {
             self.dispatch(running);
@@ -303,19 +348,29 @@ impl Backend for Lockstep<'_, '_> {
 
     fn disconnect(&mut self, connection: Connection) {
         self.log.push(Logged::Closed(connection));
+        self.away.retain(|&other| other != connection);
         self.remote.disconnect(connection);
     }
 
     fn next_woken(&mut self, database: usize) -> Option<Connection> {
-        let place = self.woken.iter().position(|connection| connection.database == database)?;
-        self.woken.remove(place)
+        let place = self.woken.iter().position(|connection| connection.database == database);
+        place.and_then(|place| self.woken.remove(place)).or_else(|| self.next_back())
     }
 
     fn describe_wait(&self, connection: Connection) -> Option<String> {
-        self.wait_of(connection).map(|wait| wait.description.to_owned())
+        let away = self.away.contains(&connection).then_some("something other than the database");
+        self.wait_of(connection).map(|wait| wait.description).or(away).map(str::to_owned)
     }
 
     fn blockers(&self, connection: Connection) -> Vec<SessionId> {
+        if self.away.contains(&connection) {
+            return self
+                .remote
+                .visiting()
+                .filter(|other| !self.away.contains(other))
+                .map(|held| held.session)
+                .collect();
+        }
         let blockers = self.wait_of(connection).into_iter().flat_map(|wait| &wait.blockers);
         blockers.map(|id| self.connections.get(id).map_or(SessionId::MAX, |known| known.session)).collect()
     }
@@ -335,6 +390,9 @@ impl Backend for Lockstep<'_, '_> {
         let Some(&Running { id, times_out_itself, .. }) = self.running(connection) else { return };
         if !times_out_itself {
             self.interruptions.push((connection, condition));
+            if let Some(application) = &self.remote.sandbox.application {
+                application.interrupt(id, condition);
+            }
             let cancelled = self.remote.sandbox.cancel(id);
             self.remote.unless_failed(cancelled);
         }

@@ -16,7 +16,7 @@ pub use model::Cluster;
 pub use server::Remote;
 
 use crate::analysis::{Finding, Ledger, Nanos};
-use crate::handler::{EPOCH, Environment, Interpreter, Response};
+use crate::handler::{EPOCH, Environment, Interpreter, Response, Sequel};
 use crate::model::{Resource, SessionId, TransactionStatus};
 use crate::scenario::When;
 use crate::schema::TableId;
@@ -91,6 +91,12 @@ pub trait Backend {
 
     /// To be called once after each statement.
     fn take_aftermath(&mut self, connection: Connection) -> Aftermath;
+
+    /// What an application does after its statement. It has had the result itself, so its handler gets this instead.
+    #[inline]
+    fn take_sequel(&mut self, _connection: Connection) -> Option<Sequel> {
+        None
+    }
 
     /// Whether a session holds a lock that outlasts transactions.
     fn holds_locks(&self, connection: Connection) -> bool;

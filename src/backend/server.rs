@@ -5,14 +5,16 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{Aftermath, Backend, Connection, Dispatch, Execution, Moment, connection_failure};
 use crate::analysis::{Finding, Ledger};
 use crate::fingerprint::Fingerprint;
-use crate::handler::{Environment, Interpreter, Response};
+use crate::handler::{Environment, Interpreter, Response, Sequel};
 use crate::model::SessionId;
 use crate::scenario::When;
 use crate::schema::TableId;
-use crate::server::{Error, Observer, Request, Result, Sandbox, Session, Timeouts};
+use crate::server::{Error, Observer, Pace, Request, Result, Sandbox, Session, Timeouts, Visit};
 use crate::sql::{Condition, Row, SqlError};
 
 pub struct Remote<'s> {
@@ -43,6 +45,8 @@ struct Slot<'s> {
     session: Option<Box<Session<'s>>>,
     /// The statement that has come back, and that its worker has yet to hear of.
     answered: Option<Box<Request>>,
+    /// An application's request, which takes the session's place. `None` too while a call has it.
+    visit: Option<Box<Visit<'s>>>,
 }
 
 pub struct Call<'s> {
@@ -59,6 +63,11 @@ enum Task<'s> {
         timeouts: Timeouts,
         request: Option<Box<Request>>,
     },
+    /// Takes the next step of an application's request.
+    Visit {
+        connection: Connection,
+        visit: Box<Visit<'s>>,
+    },
     Judge {
         observer: Arc<Mutex<Observer<'s>>>,
         ledger: Ledger,
@@ -68,7 +77,10 @@ enum Task<'s> {
 
 impl Call<'_> {
     pub(super) fn connection(&self) -> Option<Connection> {
-        if let Task::Session { connection, .. } = self.task { Some(connection) } else { None }
+        let (Task::Session { connection, .. } | Task::Visit { connection, .. }) = self.task else {
+            return None;
+        };
+        Some(connection)
     }
 
     fn run(&mut self) -> Result<()> {
@@ -85,6 +97,7 @@ impl Call<'_> {
                     None => session.reset(),
                 }
             }
+            Task::Visit { visit, .. } => visit.run(),
             Task::Judge { observer, ledger, findings } => {
                 *findings = lock(observer).broken(When::Always, ledger)?;
                 Ok(())
@@ -157,6 +170,24 @@ impl<'s> Remote<'s> {
         self.pools[database].slots[session].session.as_deref()
     }
 
+    pub(super) fn visit(&mut self, connection: Connection) -> Option<&mut Visit<'s>> {
+        self.slot(connection).visit.as_deref_mut()
+    }
+
+    /// The connections whose applications are between two steps.
+    pub(super) fn visiting(&self) -> impl Iterator<Item = Connection> {
+        let sessions = self.pools[0].slots.iter().positions(|slot| slot.visit.is_some());
+        sessions.map(|session| Connection { database: 0, session })
+    }
+
+    /// Gives a connection the attempt that its handler is making, if that goes to an application.
+    pub(super) fn open_visit(&mut self, connection: Connection, kind: usize, handler: &Interpreter) {
+        let pace = if self.timeouts == Timeouts::Withheld { Pace::Lockstep } else { Pace::Load };
+        if let (Some(application), None) = (&self.sandbox.application, self.visit(connection)) {
+            self.slot(connection).visit = application.visit(kind, handler, pace).map(Box::new);
+        }
+    }
+
     fn send(&mut self, connection: Connection, request: Option<Box<Request>>) {
         let (session, timeouts) = (self.slot(connection).session.take(), self.timeouts);
         let task = Task::Session { connection, session, timeouts, request };
@@ -186,8 +217,9 @@ impl<'s> Dispatch for Remote<'s> {
         self.failure = self.failure.take().or(call.failure);
         match call.task {
             Task::Session { connection, session, request, .. } => {
-                *self.slot(connection) = Slot { session, answered: request };
+                *self.slot(connection) = Slot { session, answered: request, visit: None };
             }
+            Task::Visit { connection, visit } => self.slot(connection).visit = Some(visit),
             // Had the ledger grown meanwhile, the tables could be of a later moment than it.
             Task::Judge { ledger, findings, .. } if ledger.entries() == present.entries() => {
                 self.findings.extend(findings);
@@ -223,6 +255,16 @@ impl Backend for Remote<'_> {
         environment: &mut impl Environment,
         response: &mut Response,
     ) -> std::result::Result<Execution, SqlError> {
+        self.open_visit(connection, kind, handler);
+        if let Some(result) = self.visit(connection).and_then(Visit::take_result) {
+            *response = result?;
+            return Ok(Execution::Done);
+        } else if let Some(mut visit) = self.slot(connection).visit.take() {
+            visit.holds_commit = environment.is_stepwise() && visit.autocommits() && environment.pauses();
+            let task = Task::Visit { connection, visit };
+            self.calls.push_back(Call { sandbox: self.sandbox, task, failure: None });
+            return Ok(Execution::Pending);
+        }
         let Some(request) = self.slot(connection).answered.take() else {
             let mut request = Request::new(self.sandbox, kind, handler, environment);
             request.holds_commit = environment.is_stepwise()
@@ -245,14 +287,16 @@ impl Backend for Remote<'_> {
     }
 
     fn take_aftermath(&mut self, connection: Connection) -> Aftermath {
-        let Some(session) = &mut self.slot(connection).session else { return Aftermath::default() };
-        let transaction = session.take_status();
-        Aftermath {
-            transaction,
-            has_published: transaction.has_altered,
-            lost_updates: 0,
-            needs_connection: session.is_needed(),
-        }
+        let (transaction, needs_connection) = match self.slot(connection) {
+            Slot { visit: Some(visit), .. } => (visit.take_status(), !visit.is_over()),
+            Slot { session: Some(session), .. } => (session.take_status(), session.is_needed()),
+            _ => return Aftermath::default(),
+        };
+        Aftermath { transaction, has_published: transaction.has_altered, lost_updates: 0, needs_connection }
+    }
+
+    fn take_sequel(&mut self, connection: Connection) -> Option<Sequel> {
+        self.visit(connection)?.take_sequel()
     }
 
     fn holds_locks(&self, connection: Connection) -> bool {
@@ -269,6 +313,7 @@ impl Backend for Remote<'_> {
 
     fn disconnect(&mut self, connection: Connection) {
         self.slot(connection).answered = None;
+        self.slot(connection).visit = None;
         self.pools[connection.database].free.push(connection.session);
     }
 

@@ -36,11 +36,12 @@ pub struct Database {
 }
 
 impl DatabaseFlag {
-    /// What the flag names, or else the variable, or else the file.
+    /// What the flag names, or else the variable, or else the file, or else the one that its application needs.
     pub fn address(&self, file: Option<&ScenarioFile>) -> Result<Option<Address>, Failure> {
         let variable = std::env::var(VARIABLE).ok().filter(|url| !url.is_empty());
         let key = file.map(|file| file.db().map_err(|error| Failure::in_sources(file.sources(), error)));
         let url = self.db.as_deref().or(variable.as_deref()).or(key.transpose()?.flatten());
+        let url = url.or_else(|| file?.app_dialect().map(server::throwaway_for));
         url.map(|url| Address::parse(url).map_err(Failure::bad_input)).transpose()
     }
 
@@ -121,6 +122,9 @@ fn failure(sources: &Sources, error: server::Error) -> Failure {
         server::Error::Refused(error) => Failure::in_sources(sources, error),
         server::Error::Unusable(error) => {
             Failure { exit: Exit::Unusable, ..Failure::in_sources(sources, error) }
+        }
+        server::Error::NotApplicable(why) => {
+            Failure::bad_input(Diagnostic::new(format!("the strategy does not apply: {why}")))
         }
         server::Error::Statement(error) => Failure::unusable(format!("the server fails: {error}")),
     }

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use super::exit::Exit;
 use crate::scheduler::Progress;
+use crate::server::IS_INTERRUPTED as HAS_COME;
 
 /// `timeout` and a terminal that closes send their signal twice, and mean it once.
 const ECHO: Duration = Duration::from_millis(250);
 
 static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
-static HAS_COME: AtomicBool = AtomicBool::new(false);
 
 pub fn listen() {
     let is_under_nohup = ignore_hangups();

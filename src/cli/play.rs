@@ -7,13 +7,17 @@ use clap::Args;
 use ratatui::DefaultTerminal;
 
 use super::check::levels;
+use super::database::{self, DatabaseFlag};
 use super::exit::{Exit, Failure};
 use super::flags::{Levels, Shared};
 use super::input::Input;
 use super::output;
 use crate::experiment::Experiment;
 use crate::play::{self, Game, Leave};
+use crate::report::Rerun;
+use crate::scheduler::check::stateless::{self, Reach};
 use crate::scheduler::stepwise::Rules;
+use crate::server::Durability;
 use crate::source::{Diagnostic, printable};
 
 const EXAMPLES: &str = "\
@@ -31,13 +35,16 @@ pub struct Play {
     file: PathBuf,
 
     #[command(flatten)]
+    database: DatabaseFlag,
+
+    #[command(flatten)]
     shared: Shared,
 }
 
 impl Play {
     pub fn execute(&self) -> Result<Exit, Failure> {
         self.shared.refuse_formats("play")?;
-        let experiments = self.experiments(&self.shared)?;
+        let game = self.experiments(&self.shared)?;
         if !io::stdout().is_terminal() || !io::stdin().is_terminal() {
             let error = Diagnostic::new("`play` needs a terminal")
                 .help("`racelab replay` takes the moves as a schedule");
@@ -46,7 +53,7 @@ impl Play {
         // This also sets a panic hook that restores the terminal.
         let games = ratatui::try_init()
             .map_err(Failure::unusable)
-            .and_then(|mut terminal| self.games(&mut terminal, experiments));
+            .and_then(|mut terminal| self.games(&mut terminal, game));
         ratatui::restore();
         let (leave, command) = games?;
         output::write(&printable(&format!("{command}\n")))?;
@@ -54,8 +61,14 @@ impl Play {
     }
 
     /// An experiment for each strategy that applies.
-    fn experiments(&self, flags: &Shared) -> Result<Vec<Experiment>, Failure> {
-        let input = Input::read(&self.file, flags, &flags.overrides()?)?;
+    fn experiments(&self, flags: &Shared) -> Result<(Input, Vec<Experiment>), Failure> {
+        // The model gives hints and needs no server, so a file that it takes is played there.
+        let input = match Input::for_address(&self.file, flags, flags.overrides()?, &self.database)?.0 {
+            input if input.scenario.opaque_because.is_some() => {
+                Input::for_database(&self.file, flags, flags.overrides()?, &self.database, Durability::None)?
+            }
+            input => input,
+        };
         let scenario = input.scenario.at_check_scope();
         let prepared = scenario.strategies.iter().map(|strategy| Experiment::stepwise(&scenario, strategy));
         let prepared = prepared.collect::<Result<Vec<_>, _>>().map_err(|error| input.failure(error))?;
@@ -63,7 +76,7 @@ impl Play {
             Some(Err(why)) if prepared.iter().all(Result::is_err) => {
                 Err(input.failure(Diagnostic::new(format!("no strategy applies: {why}"))))
             }
-            _ => Ok(prepared.into_iter().flatten().collect()),
+            _ => Ok((input, prepared.into_iter().flatten().collect())),
         }
     }
 
@@ -71,25 +84,36 @@ impl Play {
     fn games(
         &self,
         terminal: &mut DefaultTerminal,
-        mut experiments: Vec<Experiment>,
+        (mut input, mut experiments): (Input, Vec<Experiment>),
     ) -> Result<(Leave, String), Failure> {
         let (mut flags, mut strategy) = (self.shared.clone(), 0);
         loop {
             let experiment = &experiments[strategy % experiments.len()];
-            let rules = Rules::new(experiment);
-            let mut game = Game::new(&rules, flags.seed);
-            match play::play(terminal, &mut game).map_err(Failure::unusable)? {
+            let (leave, schedule) = match &input.database {
+                Some(database) => {
+                    let play = |reach: &mut Reach| play::on_server::play(terminal, experiment, reach);
+                    let played =
+                        stateless::with_positions(&database.server, experiment, flags.seed, play).flatten();
+                    database::unless_interrupted(input.file.sources(), played)?
+                }
+                None => {
+                    let rules = Rules::new(experiment);
+                    let mut game = Game::new(&rules, flags.seed);
+                    (play::play(terminal, &mut game).map_err(Failure::unusable)?, game.schedule().clone())
+                }
+            };
+            match leave {
                 Leave::NextStrategy => strategy += 1,
                 Leave::NextIsolation => {
                     let (present, all) =
                         (experiment.scenario.databases[0].isolation, || levels(experiment.scenario.dialect));
                     flags.isolation = all().find(|&level| level > present).or(all().next()).map(Levels::One);
-                    drop(game);
-                    experiments = self.experiments(&flags)?;
+                    (input, experiments) = self.experiments(&flags)?;
                 }
                 leave => {
-                    let moves = ["--schedule", &game.schedule().to_string()];
-                    let replay = flags.rerun("replay", &self.file);
+                    let moves = ["--schedule", &schedule.to_string()];
+                    let replay =
+                        Rerun { db: self.database.public_url(), ..flags.rerun("replay", &self.file) };
                     return Ok((leave, replay.line(&experiment.scenario, &experiment.strategy.name, &moves)));
                 }
             }

@@ -100,6 +100,7 @@ impl Replay {
                 &interrupt::progress(),
             ) {
                 Err(server::Error::Refused(error)) => Ok(Err(error)),
+                Err(server::Error::NotApplicable(why)) => Ok(Ok(not_applicable(strategy, why))),
                 other => other.map(Ok),
             }
         };

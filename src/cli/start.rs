@@ -36,7 +36,9 @@ impl List {
 
 /// Write a starter scenario, with comments
 #[derive(Args)]
-#[command(after_help = "Examples:\n  racelab new checkout\n  racelab new my_outbox --from outbox")]
+#[command(
+    after_help = "Examples:\n  racelab new checkout\n  racelab new coupon --app\n  racelab new my_outbox --from outbox"
+)]
 pub struct New {
     /// The file to write; `.toml` is added if it is missing
     name: PathBuf,
@@ -44,6 +46,10 @@ pub struct New {
     /// Start from a built-in scenario instead
     #[arg(long, value_name = "NAME")]
     from: Option<String>,
+
+    /// Write one that races your own application instead
+    #[arg(long, conflicts_with = "from")]
+    app: bool,
 }
 
 impl New {
@@ -61,7 +67,8 @@ impl New {
             .as_deref()
             .map(|name| built_in::find(name).ok_or_else(|| Failure::bad_input(unknown(name))))
             .transpose()?;
-        let text = source.as_ref().map_or(scenario::STARTER, |file| file.text());
+        let starter = if self.app { scenario::APP_STARTER } else { scenario::STARTER };
+        let text = source.as_ref().map_or(starter, |file| file.text());
         File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
             match error.kind() {
                 ErrorKind::AlreadyExists => {
@@ -70,7 +77,12 @@ impl New {
                 _ => output::cannot_write(&path, error),
             }
         })?;
-        let command = report::command_line(["racelab", "run", &path.to_string_lossy()]);
+        let command = report::command_line([
+            "racelab",
+            if self.app { "check" } else { "run" },
+            &path.to_string_lossy(),
+        ]);
+        let command = if self.app { format!("fill it in, and run {command}") } else { command };
         output::write(&crate::source::printable(&format!("Wrote {}. Next: {command}\n", path.display())))?;
         Ok(Exit::Done)
     }

@@ -3,6 +3,7 @@
 //! An [`Interpreter`] is a little plain data; it does no I/O and knows no time.
 //! Asked for its next [`Action`], it runs its script up to the next thing that others could see.
 
+mod application;
 pub mod batch;
 mod compile;
 mod environment;
@@ -14,6 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+pub use application::Sequel;
 pub use compile::{Compiled, LostUpdates, Options, compile, ignores_its_reads};
 pub use environment::{Draw, EPOCH, Environment, RandomSource};
 pub use host::{Plain, Response, prepared_rows};
@@ -221,6 +223,9 @@ impl Interpreter {
 
     /// The text of that statement, with its variables filled in.
     pub fn statement_text(&self, program: &Program, dialect: Dialect) -> Option<String> {
+        if program.goes_to_application() {
+            return self.announcement(program).map(str::to_owned);
+        }
         let value = |name: &str| match program.variables.iter().rposition(|known| known == name) {
             Some(variable) => Some(self.variables[variable].clone()),
             None => program.constants.get(name).cloned(),

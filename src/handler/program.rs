@@ -180,7 +180,7 @@ impl Op {
                         Command::Opaque(command) => {
                             command.inputs.iter().for_each(|input| input.visit(visitor))
                         }
-                        Command::Control(_) | Command::LockTables { .. } => {}
+                        Command::Control(_) | Command::LockTables { .. } | Command::Application => {}
                     }
                 }
             }

@@ -57,6 +57,8 @@ pub enum Command {
     TwoPhase(TwoPhase, Expr),
     /// Only a server takes this.
     Opaque(Box<OpaqueCommand>),
+    /// Whatever the user's application sends next.
+    Application,
 }
 
 /// One `SELECT`, `INSERT`, `UPDATE` or `DELETE`, ready to run.

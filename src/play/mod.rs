@@ -1,12 +1,13 @@
 //! `play`: the user is the scheduler, in the terminal.
 
 mod game;
+pub mod on_server;
 mod screen;
 
 use std::io;
 
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
 
 pub use game::Game;
 
@@ -35,18 +36,23 @@ const MARK_KEYS: [(char, Mark); 10] = [
     ('D', Mark::Duplicate),
 ];
 
+fn leave(key: KeyEvent) -> Option<Leave> {
+    match key.code {
+        KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => Some(Leave::Interrupt),
+        KeyCode::Char('q') | KeyCode::Esc => Some(Leave::Quit),
+        KeyCode::Char('s') => Some(Leave::NextStrategy),
+        KeyCode::Char('i') => Some(Leave::NextIsolation),
+        _ => None,
+    }
+}
+
 /// Plays until the user leaves. Any event redraws, a resize included.
 pub fn play(terminal: &mut DefaultTerminal, game: &mut Game) -> io::Result<Leave> {
     loop {
         terminal.draw(|frame| screen::draw(frame, game))?;
         let Some(key) = event::read()?.as_key_press_event() else { continue };
         match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
-                return Ok(Leave::Interrupt);
-            }
-            KeyCode::Char('q') | KeyCode::Esc => return Ok(Leave::Quit),
-            KeyCode::Char('s') => return Ok(Leave::NextStrategy),
-            KeyCode::Char('i') => return Ok(Leave::NextIsolation),
+            _ if let Some(leave) = leave(key) => return Ok(leave),
             KeyCode::Char('u') | KeyCode::Backspace => game.undo(),
             KeyCode::Char('h') => game.hint(),
             KeyCode::Char('f') => game.follow_hint(),

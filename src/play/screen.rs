@@ -46,11 +46,11 @@ pub fn draw(frame: &mut Frame, game: &Game) {
     frame.render_widget(Paragraph::new(key_lines(game)).dim(), keys);
 }
 
-fn plain(text: impl AsRef<str>) -> Span<'static> {
+pub fn plain(text: impl AsRef<str>) -> Span<'static> {
     Span::raw(printable(text.as_ref()).replace(['\n', '\t'], " "))
 }
 
-fn wrapped(lines: Vec<Line>) -> Paragraph {
+pub fn wrapped(lines: Vec<Line>) -> Paragraph {
     Paragraph::new(lines).wrap(Wrap { trim: false })
 }
 
@@ -64,7 +64,7 @@ fn draw_lanes(frame: &mut Frame, game: &Game, area: Rect) {
         shown.iter().zip(Layout::horizontal(vec![Fill(1); shown.len()]).split(area).iter())
     {
         let (world, worker) = (game.world(), &game.world().runtime.workers[id]);
-        let title = plain(format!(" {} {} · {} ", place + 1, world.runtime.name_of(id), state(worker)));
+        let title = plain(format!(" {} {} · {} ", place + 1, world.runtime.name_of(id), state(worker.state)));
         let border = Block::bordered().title(title).border_style(if id == game.selected {
             Style::new().cyan()
         } else {
@@ -81,8 +81,8 @@ fn draw_lanes(frame: &mut Frame, game: &Game, area: Rect) {
     }
 }
 
-fn state(worker: &Worker) -> &'static str {
-    match worker.state {
+pub fn state(state: State) -> &'static str {
+    match state {
         State::Idle | State::Ready | State::Arrived => "ready",
         State::Paused | State::Committing => "half way",
         State::Resting => "resting",

@@ -39,6 +39,11 @@ impl Connection {
         lock(&self.0.state).shown = status;
     }
 
+    /// Sets whether a MySQL client is told that autocommit is on. `None` is the truth.
+    pub fn show_autocommit(&self, is_on: Option<bool>) {
+        lock(&self.0.state).shown_autocommit = is_on;
+    }
+
     /// Runs one statement of racelab's own, unseen by the client, and returns all its rows. It may come
     /// before or after [`super::Statement::run`], or between statements, and waits for one that is running.
     ///
@@ -72,6 +77,7 @@ pub(super) struct State {
     pub status: Status,
     pub begins_implicitly: bool,
     shown: Option<Status>,
+    pub shown_autocommit: Option<bool>,
 }
 
 impl<L> Session<L> {

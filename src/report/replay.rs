@@ -88,12 +88,24 @@ pub fn timeline(steps: &[Step]) -> Table {
 }
 
 fn issued(step: &Step) -> Cell {
+    let sql = without_column_list(&step.sql);
     match &step.waited_for {
         Some(blocker) if step.waited_until.is_some() || step.outcome == StepOutcome::Waiting => {
-            Cell::new(format!("{}\n… waits for {blocker}", step.sql).trim_start(), Tone::Doubtful)
+            Cell::new(format!("{sql}\n… waits for {blocker}").trim_start(), Tone::Doubtful)
         }
-        Some(blocker) => answered(format!("{}\n… waits for {blocker}", step.sql), step),
-        None => answered(step.sql.clone(), step),
+        Some(blocker) => answered(format!("{sql}\n… waits for {blocker}"), step),
+        None => answered(sql, step),
+    }
+}
+
+/// An ORM names every column, and the result below the statement names them again.
+fn without_column_list(sql: &str) -> String {
+    const LONG_LIST: usize = 150;
+    match sql.strip_prefix("SELECT ").and_then(|rest| rest.split_once(" FROM ")) {
+        Some((list, rest)) if list.len() > LONG_LIST && !list.contains(['(', '\'']) => {
+            format!("SELECT … FROM {rest}")
+        }
+        _ => sql.to_owned(),
     }
 }
 

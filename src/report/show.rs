@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::html::Listing;
 use super::{Block, Report};
-use crate::scenario::{Backoff, Base, Scenario, Strategy};
+use crate::scenario::{Backoff, Base, Request, Scenario, Strategy};
 use crate::script::{self, Delay};
 use crate::strategy::{NotApplicable, Rewrite};
 
@@ -63,8 +63,16 @@ fn printed<'a>(
     scenario: &Scenario,
     scripts: impl IntoIterator<Item = &'a script::Block>,
 ) -> IndexMap<String, String> {
-    let print = |script: &script::Block| script::print(script, scenario.dialect).trim_end().to_owned();
-    scenario.requests.iter().map(|request| request.name.clone()).zip(scripts.into_iter().map(print)).collect()
+    let print = |(request, script): (&Request, &script::Block)| {
+        let text = match &request.endpoint {
+            Some(endpoint) => {
+                comment(&format!("Whatever the application sends for: {}", endpoint.call.target))
+            }
+            None => script::print(script, scenario.dialect).trim_end().to_owned(),
+        };
+        (request.name.clone(), text)
+    };
+    scenario.requests.iter().zip(scripts).map(print).collect()
 }
 
 /// A strategy's SQL beside the scripts as they were written.

@@ -140,6 +140,7 @@ impl<'e, B: Backend> Runtime<'e, B> {
             return self.await_backend(worker);
         }
         let mut aftermath = self.backend.take_aftermath(connection);
+        let sequel = self.backend.take_sequel(connection);
         if is_cut {
             (result, aftermath.transaction.changes) = (Err(connection_failure()), None);
             aftermath.needs_connection = false;
@@ -154,7 +155,11 @@ impl<'e, B: Backend> Runtime<'e, B> {
         scheduler.observe(self, worker, Event::Answered(answer));
         let this = &mut self.workers[worker];
         this.state = State::Ready;
-        this.handler.answer(&self.experiment.programs[this.kind], result, aftermath.transaction);
+        let program = &self.experiment.programs[this.kind];
+        match sequel {
+            Some(sequel) => this.handler.follow(program, sequel),
+            None => this.handler.answer(program, result, aftermath.transaction),
+        }
         if aftermath.has_published {
             scheduler.observe(self, worker, Event::Published);
         }

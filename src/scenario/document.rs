@@ -67,6 +67,15 @@ fn item(source: &str, item: &Item, node: &Node) -> Data {
     match item {
         Item::Value(inner) => value(source, inner, node),
         Item::Table(inner) => table(source, inner, node),
+        // The calls of `before` are the only list of tables that a scenario has.
+        Item::ArrayOfTables(tables) if node.key == "before" => {
+            let element = |inner: &toml_edit::Table| Node {
+                data: table(source, inner, node),
+                span: inner.span().map(span),
+                ..node.clone()
+            };
+            Data::List(tables.iter().map(element).collect())
+        }
         Item::ArrayOfTables(_) | Item::None => Data::Other("a list of tables, as [[…]] makes"),
     }
 }

@@ -8,6 +8,7 @@ use super::node::{Data, Node};
 use super::{Overrides, Scenario, document, read};
 use crate::limits;
 use crate::source::{Diagnostic, Sources};
+use crate::sql::Dialect;
 
 #[derive(Clone, Debug)]
 pub struct ScenarioFile {
@@ -85,12 +86,22 @@ impl ScenarioFile {
 
     pub fn scenario(&self, overrides: &Overrides) -> Result<Scenario, Diagnostic> {
         let title = Path::new(&self.name).file_stem().unwrap_or_default().to_string_lossy();
-        read::scenario(self.document.clone()?, overrides, &title)
+        let mut scenario = read::scenario(self.document.clone()?, overrides, &title)?;
+        if let Some(app) = &mut scenario.app {
+            app.folder = Path::new(&self.name).with_file_name(".");
+        }
+        Ok(scenario)
     }
 
     /// The key `db`, which decides the overrides and so is read before the scenario.
     pub fn db(&self) -> Result<Option<&'static str>, Diagnostic> {
         read::database::db(self.document.as_ref().map_err(Diagnostic::clone)?)
+    }
+
+    /// The dialect of the server that the file's application needs, if it has one.
+    pub fn app_dialect(&self) -> Option<Dialect> {
+        let root = self.document.as_ref().ok().filter(|root| read::application::is_in(root))?;
+        Some(read::database::dialect(root).unwrap_or_default())
     }
 
     pub fn is_toml(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A scenario file, read and validated, with the command line's overrides applied.
 
+pub mod application;
 pub mod built_in;
 mod document;
 mod expect;
@@ -31,6 +32,7 @@ use crate::sql::{Dialect, Isolation, Value};
 
 /// The file that `new` writes.
 pub const STARTER: &str = include_str!("starter.toml");
+pub const APP_STARTER: &str = include_str!("starter_app.toml");
 pub const JSON_SCHEMA: &str = include_str!("scenario.schema.json");
 
 #[derive(Clone, Debug)]
@@ -54,6 +56,8 @@ pub struct Scenario {
     pub scope: Scope,
     /// The databases, with `main` first.
     pub databases: Vec<Database>,
+    /// The user's own application, if any request goes to it.
+    pub app: Option<application::App>,
     pub requests: Vec<Request>,
     pub invariants: Vec<Invariant>,
     /// The strategies to run, in order.
@@ -147,7 +151,7 @@ pub struct Scope {
 
 impl Scope {
     /// The most workers of a kind that `check` explores, unless it is asked for more.
-    const WORKERS: usize = 3;
+    pub const WORKERS: usize = 3;
     /// The most requests of one worker that `check` explores, unless it is asked for more.
     const REPEAT: u64 = 2;
 }
@@ -181,7 +185,9 @@ pub struct Costs {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub name: String,
+    /// Empty for a request that has an `endpoint`.
     pub script: Block,
+    pub endpoint: Option<application::Endpoint>,
     /// The inputs, by lower-case name and in the order of evaluation.
     pub inputs: Vec<(String, ast::Expr)>,
     pub key: Option<ast::Expr>,

@@ -10,7 +10,7 @@ use crate::backend::Remote;
 use crate::experiment::Experiment;
 use crate::limits;
 use crate::scenario::Trigger;
-use crate::server::{Purpose, Result, Sandbox, Server, Timeouts};
+use crate::server::{Error, Purpose, Result, Sandbox, Server, Timeouts};
 
 /// Once `progress` is cancelled it stops early, and its result means nothing.
 pub fn run(
@@ -22,14 +22,24 @@ pub fn run(
 ) -> Result<RunResult> {
     let sandbox = Sandbox::create(server, experiment, Purpose::Load)?;
     let result = run_in(&sandbox, seed, speed, progress);
-    sandbox.remove(result)
+    match sandbox.remove(result) {
+        Err(Error::NotApplicable(why)) => Ok(RunResult {
+            strategy: experiment.strategy.name.clone(),
+            verdict: Verdict::NotApplicable,
+            notes: vec![why],
+            ..RunResult::default()
+        }),
+        other => other,
+    }
 }
 
 fn run_in(sandbox: &Sandbox, seed: u64, speed: f64, progress: &Progress) -> Result<RunResult> {
     let experiment @ Experiment { scenario, strategy, .. } = sandbox.experiment;
     let mut remote = Remote::new(sandbox, Timeouts::Kept { speed })?;
-    let hired =
-        scenario.requests.iter().filter(|request| !matches!(request.trigger, Trigger::Message { .. }));
+    let hired = scenario
+        .requests
+        .iter()
+        .filter(|request| request.endpoint.is_none() && !matches!(request.trigger, Trigger::Message { .. }));
     let workers: usize = hired.map(|request| request.load.workers).sum();
     for (id, database) in scenario.databases.iter().enumerate().filter(|_| workers <= limits::THREADS) {
         remote.fill_pool(id, workers.min(database.costs.connections))?;
@@ -49,8 +59,13 @@ fn run_in(sandbox: &Sandbox, seed: u64, speed: f64, progress: &Progress) -> Resu
     load.add_lost_updates(*lost_updates.as_ref().unwrap_or(&0));
     let (mut result, mut remote) = load.conclude();
     remote.take_failure()?;
-    if let Err(why) = lost_updates {
-        result.is_uncounted = true;
+    result
+        .notes
+        .extend(sandbox.application.iter().flat_map(|app| app.doubt().into_iter().chain(app.notes())));
+    // No search of an application reports `lost_update` either: its invariants judge it.
+    let is_judged = scenario.app.is_some() && !scenario.invariants.is_empty();
+    result.is_uncounted = lost_updates.is_err();
+    if let (Err(why), false) = (lost_updates, is_judged) {
         result.notes.push(format!("Lost updates were not counted, because {why}."));
         if result.verdict == Verdict::Ok && !strategy.allow.iter().any(|name| name == LOST_UPDATE) {
             result.verdict = Verdict::Unknown;

@@ -89,6 +89,7 @@ const MYSQL: Refusals = (
 const SQLITE: Refusals =
     (&["ATTACH", "VACUUM _ INTO", "VACUUM INTO", "PRAGMA temp_store_directory|data_store_directory"], &[]);
 
+#[derive(Clone)]
 pub struct Confinement {
     kind: Kind,
     run: String,

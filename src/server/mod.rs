@@ -2,6 +2,7 @@
 //! database there; a [`Session`] is one connection to a sandbox, which runs a worker's statements.
 
 mod address;
+mod application;
 mod confinement;
 mod history;
 pub mod mysql;
@@ -25,6 +26,7 @@ use std::thread;
 use std::time::Duration;
 
 pub use address::Address;
+pub use application::{IS_INTERRUPTED, Pace, Visit};
 pub use observer::Observer;
 pub use sandbox::{Purpose, Sandbox};
 pub use session::{Request, Session, Timeouts};
@@ -59,6 +61,8 @@ pub enum Error {
     Refused(Diagnostic),
     /// The server cannot be reached or used.
     Unusable(Diagnostic),
+    /// An application has turned out to be one to which the strategy cannot be applied, for this reason.
+    NotApplicable(String),
 }
 
 impl Error {
@@ -118,6 +122,19 @@ pub enum Product {
     Mysql,
     #[strum(serialize = "MariaDB")]
     Mariadb,
+}
+
+/// The URL of a throwaway server for a dialect. MariaDB stands in where MySQL is not installed.
+pub fn throwaway_for(dialect: Dialect) -> &'static str {
+    match dialect {
+        Dialect::Postgres => "postgres:",
+        Dialect::Mysql
+            if !Throwaway::is_installed(Product::Mysql) && Throwaway::is_installed(Product::Mariadb) =>
+        {
+            "mariadb:"
+        }
+        Dialect::Mysql => "mysql:",
+    }
 }
 
 /// Whether the commits of a throwaway server wait for the disk.

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use itertools::Itertools;
 
+use super::Snapshot;
+use super::application::{self, Access, Application};
 use super::confinement::Confinement;
 use super::history::History;
 use super::mysql::HIDDEN_KEY;
@@ -19,6 +21,7 @@ use crate::handler::{EPOCH, Interpreter, Program, RandomSource};
 use crate::model::Database;
 use crate::plan::Command;
 use crate::scenario::Trigger;
+use crate::scenario::application::App;
 use crate::script::Control;
 use crate::source::{Diagnostic, Snippet};
 use crate::sql::expr::Special;
@@ -51,6 +54,8 @@ pub struct Sandbox<'e> {
     is_uncountable: bool,
     layout: Mutex<Option<Arc<Layout>>>,
     pub(super) confinement: Confinement,
+    /// It ends before its database is removed.
+    pub application: Option<Application<'e>>,
     run: Run<'e>,
 }
 
@@ -94,7 +99,7 @@ impl<'e> Sandbox<'e> {
             run.databases.push(database);
         }
         let history = Mutex::default();
-        let sandbox = Self {
+        let mut sandbox = Self {
             experiment,
             scripts,
             instrumentation,
@@ -103,16 +108,22 @@ impl<'e> Sandbox<'e> {
             is_uncountable,
             layout: Mutex::default(),
             confinement,
+            application: None,
             run,
         };
-        sandbox.fill_databases()?;
+        match &scenario.app {
+            Some(app) => sandbox.host(app)?,
+            None => sandbox.fill_databases()?,
+        }
         Ok(sandbox)
     }
 
+    fn make_role(&self) -> Result<()> {
+        if self.confinement.has_role { self.confinement.make_role(&mut **self.run.admin()) } else { Ok(()) }
+    }
+
     fn fill_databases(&self) -> Result<()> {
-        if self.confinement.has_role {
-            self.confinement.make_role(&mut **self.run.admin())?;
-        }
+        self.make_role()?;
         match self.kind() {
             Kind::Sqlite if !self.experiment.is_opaque() => self.copy_the_model(),
             // On PostgreSQL each setup runs in `public`, which the main database keeps.
@@ -122,6 +133,12 @@ impl<'e> Sandbox<'e> {
 
     /// Ends all sessions, and sets everything up again from nothing.
     pub fn rebuild(&self) -> Result<()> {
+        if self.application.is_some() {
+            return Err(Diagnostic::new(
+                "a request changes the schema, which cannot be put back under an application",
+            )
+            .into());
+        }
         let Run { server, name, databases, .. } = &self.run;
         self.disconnect()?;
         *self.history() = History::default();
@@ -138,6 +155,21 @@ impl<'e> Sandbox<'e> {
 
     fn layout(&self) -> MutexGuard<'_, Option<Arc<Layout>>> {
         self.layout.lock().expect("no session has panicked")
+    }
+
+    /// Sets the database up for an application, and leaves that running and warm, with the rows as `before` left them.
+    fn host(&mut self, app: &'e App) -> Result<()> {
+        let database =
+            if self.kind() == Kind::Postgres { self.run.name.clone() } else { self.confinement.name(0) };
+        let access =
+            Access::new(self.run.server.upstream(&self.run.name, &database)?, self.confinement.clone())?;
+        self.make_role()?;
+        application::migrate(self.experiment, app, &access)?;
+        self.set_up(0)?;
+        let mut application = Application::start(self.experiment, app, &access, self.purpose)?;
+        application.rehearse(&mut Snapshot::take(self)?)?;
+        self.application = Some(application);
+        Ok(())
     }
 
     pub fn kind(&self) -> Kind {
@@ -397,7 +429,9 @@ impl<'e> Sandbox<'e> {
         let history = self.history();
         let reads_dirty =
             self.kind() == Kind::Mysql && self.experiment.levels().contains(&Isolation::ReadUncommitted);
-        if let Some(why) = &self.experiment.scenario.opaque_because {
+        if self.application.is_some() {
+            Err("only an application's code shows which read a write came from".to_owned())
+        } else if let Some(why) = &self.experiment.scenario.opaque_because {
             Err(format!("the model does not take this file ({why})"))
         } else if self.is_uncountable {
             Err("a statement takes values from rows in a way that a server does not report".to_owned())
@@ -413,6 +447,7 @@ impl<'e> Sandbox<'e> {
 
     /// Removes the sandbox, and passes on the outcome of the work in it unless the removal fails.
     pub fn remove<T>(mut self, outcome: Result<T>) -> Result<T> {
+        self.application = None;
         match (outcome, self.run.remove()) {
             (outcome, Ok(())) => outcome,
             (Err(Error::Unusable(cause)), Err(left)) => Err(Error::Unusable(cause.help(left))),

@@ -9,6 +9,8 @@ use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Condition {
     ActiveSqlTransaction,
+    /// An application has failed a request, with no error of the database's that has a name here.
+    ApplicationError,
     ArraySubscriptError,
     CardinalityViolation,
     CheckViolation,

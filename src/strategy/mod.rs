@@ -3,6 +3,7 @@
 //! A rewrite keeps what a lone worker does, or says why it does not apply. Retrying, backing off and
 //! queueing are not rewrites: the workers do them.
 
+mod application;
 mod bindings;
 mod caveats;
 mod flow;
@@ -58,6 +59,10 @@ pub fn rewrite(
     };
     let mut subjects = match strategy.base {
         Base::Naive | Base::Queue { batch: 1 } => Vec::new(),
+        _ if scenario.app.is_some() => {
+            rewrite.caveats.extend(application::caveat(scenario, strategy)?.map(str::to_owned));
+            Subject::all(scenario, strategy, catalogs, &rewrite.scripts)?
+        }
         Base::Pessimistic { .. } | Base::Occ { .. } if let Some(why) = &scenario.opaque_because => {
             return Err(NotApplicable(format!(
                 "only the model can derive it, and it does not take this file ({why})"

@@ -63,7 +63,7 @@ impl<'a> Subject<'a> {
                 taken: taken.clone(),
             });
         }
-        subjects.retain(|subject| subject.database.follows.is_none());
+        subjects.retain(|subject| subject.database.follows.is_none() && subject.request.endpoint.is_none());
         Ok(subjects)
     }
 

@@ -9,11 +9,12 @@ use super::{Context, LostUpdates, Options};
 use crate::handler::batch::SAVEPOINT;
 use crate::handler::lineage::{SmallSet, Tracking};
 use crate::handler::program::{
-    Address, Assign, Depth, Form, ITERATION, Instruction, Op, Program, Statement, Try,
+    Address, Assign, Depth, Form, ITERATION, Instruction, Op, Program, Statement, Try, WORKER,
 };
 use crate::plan::{Binder, Command, External, OpaqueCommand, Plan};
 use crate::scenario::Trigger;
-use crate::script::{self, Block, Control, DatabaseName, Handler, Kind, Pause, Sql};
+use crate::scenario::application::Call;
+use crate::script::{self, Block, Control, DatabaseName, Delay, Handler, Kind, Opaque, Pause, Sql};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{self, Expr, Names, Special, Typed, VariableId};
 use crate::sql::{Dialect, Type, Value, same_name};
@@ -73,6 +74,9 @@ pub(super) fn compile(
     let kept = compiler.variables.slots.len();
     if is_batched {
         compiler.open_batch(script);
+    }
+    if let Some((endpoint, app)) = request.endpoint.as_ref().zip(scenario.app.as_ref()) {
+        compiler.endpoint(&endpoint.call, app.delay);
     }
     compiler.copy_reassigned(script)?;
     compiler.block(script)?;
@@ -162,6 +166,24 @@ impl Compiler<'_, '_> {
         });
         self.control(begin.unwrap_or(Control::PLAIN_BEGIN));
         self.control(Control::Savepoint(SAVEPOINT.to_owned()));
+    }
+
+    /// The loop that [`crate::handler::Sequel`] steers. The call may use any variable that lasts over a retry.
+    fn endpoint(&mut self, call: &Call, delay: Delay) {
+        let announcement = self.variables.define("next step", Meaning::Ordinary);
+        let sql =
+            Sql::Opaque(Opaque { text: call.target.to_string(), dialect: self.context.scenario.dialect });
+        let form = Form { command: Command::Application, assigns: Vec::new(), tracking: Tracking::default() };
+        self.span = call.span;
+        let step = self.emit(Op::Sql(Box::new(Statement {
+            sql,
+            forms: vec![Some(form)],
+            is_loop: false,
+            rides_along: false,
+        })));
+        self.code[step].uses.extend(WORKER..=announcement);
+        self.emit(Op::Sleep(delay));
+        self.emit(Op::Jump(step));
     }
 
     fn control(&mut self, control: Control) {

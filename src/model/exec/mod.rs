@@ -241,7 +241,9 @@ impl<'a, 's> Executor<'a, 's> {
             Command::Data(_) => self.data(values, count),
             Command::Control(control) => self.control(control),
             Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait),
-            Command::Opaque(_) => unreachable!("an opaque experiment runs only on a server"),
+            Command::Opaque(_) | Command::Application => {
+                unreachable!("an opaque experiment runs only on a server")
+            }
             Command::TwoPhase(step, name) => {
                 let name = name.eval(self)?;
                 self.two_phase(*step, name)

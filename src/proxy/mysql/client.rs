@@ -159,6 +159,9 @@ impl Client {
 
     fn shown(&self, mut flags: StatusFlags) -> StatusFlags {
         flags.set(StatusFlags::SERVER_STATUS_IN_TRANS, self.session.shown_status() != Status::Idle);
+        if let Some(is_on) = lock(&self.session.state).shown_autocommit {
+            flags.set(StatusFlags::SERVER_STATUS_AUTOCOMMIT, is_on);
+        }
         flags
     }
 

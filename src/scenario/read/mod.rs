@@ -1,5 +1,6 @@
 //! From a file's tree to a validated [`Scenario`], with one module for each section.
 
+pub mod application;
 pub mod database;
 mod faults;
 mod invariant;
@@ -16,8 +17,18 @@ use crate::source::Diagnostic;
 use crate::sql::{Condition, Dialect};
 
 const KEYS: &[&str] = &["title", "description", "topic", "db", "engine", "strategies", "allow"];
-const SECTIONS: &[&str] =
-    &["params", "load", "check", "database", "databases", "request", "invariant", "strategy", "expect"];
+const SECTIONS: &[&str] = &[
+    "params",
+    "load",
+    "check",
+    "database",
+    "databases",
+    "app",
+    "request",
+    "invariant",
+    "strategy",
+    "expect",
+];
 
 pub fn scenario(mut root: Node, overrides: &Overrides, default_title: &str) -> Result<Scenario, Diagnostic> {
     if root.entries()?.is_empty() {
@@ -43,6 +54,10 @@ fn sections(
     let load = load::shared(&root.section("load"))?;
     let scope = load::scope(root, &load, &params)?;
     let is_opaque = overrides.opaque_because.is_some();
+    if !is_opaque {
+        application::refuse_the_model(root)?;
+    }
+    let app = application::app(root, &params)?;
     let databases = database::read(root, dialect, is_opaque)?;
     let requests = request::read(
         root,
@@ -76,6 +91,7 @@ fn sections(
         load,
         scope,
         databases,
+        app,
         requests,
         invariants,
         strategies,

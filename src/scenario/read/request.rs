@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use sqlparser::ast;
 
-use super::{faults, load, params, plain_name, sql_names};
+use super::{application, faults, load, params, plain_name, sql_names};
 use crate::limits;
 use crate::scenario::node::{Data, Node};
 use crate::scenario::{Database, Load, Request, Trigger};
@@ -72,19 +72,31 @@ pub fn expression(node: &Node, dialect: Dialect) -> Result<ast::Expr, Diagnostic
 }
 
 fn request(table: &Node, context: &Context) -> Result<Request, Diagnostic> {
-    table.allow_only(&[KEYS, load::KEYS, faults::BESIDE])?;
+    table.allow_only(&[KEYS, load::KEYS, faults::BESIDE, application::KEYS, &["before"]])?;
     let name = plain_name(table)?;
     if context.databases.iter().any(|other| other.follows.is_some() && other.name == name.to_lowercase()) {
         return Err(table.key_error("has the name of a replica, and a schedule could not tell them apart"));
     }
     let trigger = trigger(table)?;
     let is_loaded = trigger == Trigger::Load;
+    let inputs = inputs(&table.section("inputs"), context)?;
+    let load = load::read(table, if is_loaded { context.load } else { &load::SINGLE })?;
+    let endpoint = application::endpoint(
+        table,
+        context.params,
+        inputs.iter().map(|(name, _)| name.clone()).collect(),
+        load.workers,
+    )?;
     Ok(Request {
         name: name.to_owned(),
-        script: script(table.require("script")?, context.dialect, context.is_opaque)?,
-        inputs: inputs(&table.section("inputs"), context)?,
+        script: match endpoint {
+            Some(_) => Block::new(),
+            None => script(table.require("script")?, context.dialect, context.is_opaque)?,
+        },
+        endpoint,
+        inputs,
         key: table.read("key", |node| expression(node, context.dialect))?,
-        load: load::read(table, if is_loaded { context.load } else { &load::SINGLE })?,
+        load,
         has_own_workers: !is_loaded || table.get("workers").is_some(),
         has_own_repeat: !is_loaded || table.get("repeat").is_some(),
         faults: faults::read(&table.section("faults"), Some(table), &trigger, context.databases)?,

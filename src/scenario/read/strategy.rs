@@ -146,7 +146,7 @@ fn strategy(table: &Node, context: &Context, allowed: &[String]) -> Result<Strat
         lock_timeout: table.read("lock_timeout", Node::duration)?.filter(|timeout| !timeout.is_zero()),
         sets_lock_timeout: table.read("lock_timeout", Node::duration)?.is_some(),
         retries: table.read("retries", |node| node.integer(0..=u32::MAX))?.unwrap_or(100),
-        retry_on: retry_on.unwrap_or_else(|| retried_by_default(&base)),
+        retry_on: retry_on.unwrap_or_else(|| retried_by_default(&base, context)),
         backoff: table.read("backoff", |node| node.word("backoff"))?.unwrap_or_default(),
         backoff_base,
         backoff_cap: table
@@ -196,9 +196,11 @@ fn base(table: &Node) -> Result<Base, Diagnostic> {
     })
 }
 
-fn retried_by_default(base: &Base) -> Vec<Condition> {
+fn retried_by_default(base: &Base, context: &Context) -> Vec<Condition> {
     match base {
-        Base::Naive | Base::Transaction => Vec::new(),
+        Base::Naive => Vec::new(),
+        // An application's own retries cannot work inside the added transaction.
+        Base::Transaction if context.requests.iter().all(|request| request.endpoint.is_none()) => Vec::new(),
         _ => vec![Condition::DeadlockDetected, Condition::SerializationFailure, Condition::LockNotAvailable],
     }
 }
@@ -236,7 +238,9 @@ fn own_faults(table: &Node, context: &Context) -> Result<IndexMap<String, Faults
 fn named_request<'a>(node: &Node, context: &Context<'a>) -> Result<&'a Request, Diagnostic> {
     let names = context.requests.iter().map(|request| request.name.as_str()).collect_vec();
     let name = find_word("request", &node.key, &names).map_err(|error| error.at(node.key_span))?;
-    Ok(context.requests.iter().find(|request| request.name == name).expect("the name is a request's"))
+    let request =
+        context.requests.iter().find(|request| request.name == name).expect("the name is a request's");
+    if request.endpoint.is_some() { Err(node.key_error("applies only to a script")) } else { Ok(request) }
 }
 
 fn allow(table: &Node, context: &Context) -> Result<Vec<String>, Diagnostic> {

@@ -335,7 +335,9 @@ impl<'e> Dependence<'e> {
                 return Footprint::reading(REPLICAS) | Footprint::writing(self.entangled() | ADVISORY_LOCKS);
             }
             Command::Control(_) => return Footprint::default(),
-            Command::TwoPhase(..) | Command::Opaque(_) => return Footprint::EVERYTHING,
+            Command::TwoPhase(..) | Command::Opaque(_) | Command::Application => {
+                return Footprint::EVERYTHING;
+            }
             Command::LockTables { tables, .. } => {
                 return union(tables.iter().map(|&(table, _)| Footprint::writing(table_bits[table].all())));
             }

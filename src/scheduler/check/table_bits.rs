@@ -73,7 +73,7 @@ pub fn table_bits(rules: &Rules) -> Vec<Vec<TableBits>> {
         let tables = match &form.command {
             Command::Data(plan) => &plan.tables[..],
             Command::LockTables { tables, .. } => tables,
-            Command::Control(_) | Command::TwoPhase(..) | Command::Opaque(_) => &[],
+            Command::Control(_) | Command::TwoPhase(..) | Command::Opaque(_) | Command::Application => &[],
         };
         tables
             .iter()

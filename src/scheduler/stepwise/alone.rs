@@ -69,11 +69,14 @@ impl<B: Backend> World<'_, B> {
     /// Runs one request and its messages, but no background job. `None` means that they do not end.
     pub fn run_alone(&mut self, label: Label, iteration: u64, chooser: &mut dyn Chooser) -> Option<Solo> {
         let (own, mut solo) = (self.hire(label, iteration, 1), Solo::default());
-        for _ in 0..MOST_STEPS {
+        for taken in 0..MOST_STEPS {
             let workers = &self.runtime.workers;
             let able = (own..workers.len()).filter(|&worker| self.options(worker).contains(&None));
             if let Some(worker) = able.min_by_key(|&worker| self.rules.is_timeout(&workers[worker])) {
-                let (kind, address) = (workers[worker].kind, workers[worker].handler.address());
+                // An application's program has one statement, so only the length of its path tells of a guard.
+                let is_script = self.runtime.request(worker).endpoint.is_none();
+                let (kind, address) =
+                    (workers[worker].kind, if is_script { workers[worker].handler.address() } else { taken });
                 let report = self.step(Move::Worker { worker, mark: None, part: false }, chooser, None);
                 solo.path.insert((kind, address, report.has_written));
                 solo.ended_ok |= report.ended_ok && worker == own;

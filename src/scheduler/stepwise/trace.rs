@@ -15,8 +15,11 @@ use crate::plan::{Command, Query};
 use crate::runtime::{Answer, Event, Fault, Label, Message, Runtime, State, WorkerId};
 use crate::scenario::When;
 use crate::schema::{Table, TableId};
+use crate::script::lexer::{lex, starts};
 use crate::script::{Control, TwoPhase};
 use crate::sql::{SqlError, Value};
+
+const WRITES: &str = "INSERT|UPDATE|DELETE|REPLACE|MERGE";
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
@@ -161,7 +164,10 @@ impl Trace {
         let (experiment, program) = (runtime.experiment(), runtime.program(worker));
         let (handler, step) = (&runtime.workers[worker].handler, self.step(runtime, worker));
         step.span = handler.instruction(program).and_then(|instruction| instruction.span);
-        let Some(sql) = handler.statement_text(program, experiment.scenario.dialect) else { return };
+        let call = || Some(handler.describe_call(program, runtime.request(worker).endpoint.as_ref()?));
+        let Some(sql) = handler.statement_text(program, experiment.scenario.dialect).or_else(call) else {
+            return;
+        };
         let database = handler.database();
         step.sql = sql;
         if database > 0 {
@@ -261,7 +267,13 @@ impl Trace {
                 let rows = response.reply.values.chunks(step.columns.len());
                 rows.map(|row| row.iter().map(as_sent).collect()).collect()
             });
-            let is_write = matches!(command, Command::Opaque(opaque) if opaque.statement.starts("INSERT|UPDATE|DELETE|REPLACE|MERGE"));
+            let is_write = match command {
+                Command::Opaque(opaque) => opaque.statement.starts(WRITES),
+                Command::Application => {
+                    starts(&lex(&step.sql, runtime.experiment().scenario.dialect), WRITES)
+                }
+                _ => false,
+            };
             step.count = is_write.then_some(response.reply.count);
         }
         if let (Ok(reply), Some(plan)) = (result.map(|response| &response.reply), command.plan()) {
@@ -288,13 +300,18 @@ impl Trace {
         let label = *runtime.workers[worker].label;
         self.attempts.remove(&label);
         self.undecided.retain(|&(owner, _), _| owner != label);
+        let body = runtime.workers[worker]
+            .handler
+            .announcement(runtime.program(worker))
+            .filter(|body| !body.is_empty());
+        let body = body.map(|body| format!(" {body}")).unwrap_or_default();
         let step = self.step(runtime, worker);
         step.ending = Some(match ending {
             None => "retries".to_owned(),
             Some(Ending::Crashed) => "crashed".to_owned(),
             Some(Ending::Ok(Value::Null)) => "ok".to_owned(),
-            Some(Ending::Ok(value)) => format!("ok: {value}"),
-            Some(Ending::Rejected(reason)) => format!("rejected: {reason}"),
+            Some(Ending::Ok(value)) => format!("ok: {value}{body}"),
+            Some(Ending::Rejected(reason)) => format!("rejected: {reason}{body}"),
             Some(Ending::Retry(_)) => "failed: out of retries".to_owned(),
             Some(Ending::Stuck) => STUCK.to_owned(),
             Some(Ending::Failed(failure)) => {

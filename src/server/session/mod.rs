@@ -93,7 +93,7 @@ impl Request {
                 prepared(sandbox, kind, handler).template.values(handler, environment)
             }
             Command::TwoPhase(_, ref name) => handler.evaluate(name, environment).map(|name| smallvec![name]),
-            Command::Control(_) | Command::LockTables { .. } => Ok(Values::new()),
+            Command::Control(_) | Command::LockTables { .. } | Command::Application => Ok(Values::new()),
         };
         let mut copy = handler.at_its_statement();
         std::mem::swap(copy.reads(), handler.reads());
@@ -256,6 +256,7 @@ impl<'s> Session<'s> {
             }
             Command::Control(control) => self.control(control, self.sandbox.scripts.needs[*kind]).map(done),
             Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
+            Command::Application => unreachable!("an application has connections of its own"),
             Command::TwoPhase(step, _) => self.two_phase(*step, &values[0]).map(done),
         }
     }

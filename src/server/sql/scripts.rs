@@ -75,7 +75,8 @@ impl Scripts {
         let instruction = |program: &Program, instruction: &Instruction| {
             let Op::Sql(statement) = &instruction.op else { return Ok(Vec::new()) };
             let forms = statement.forms.iter().enumerate().map(|(database, form)| {
-                let Some(form) = form else { return Ok(None) };
+                let is_own = |form: &&Form| !matches!(form.command, Command::Application);
+                let Some(form) = form.as_ref().filter(is_own) else { return Ok(None) };
                 let (target, catalog) = (Target { database, ..main }, &experiment.settings(database).catalog);
                 let context = Context { target, catalog, uses_sessions, program, instruction };
                 match context.prepare(&statement.sql, form, instrumentation.get(database), recalls_ids) {

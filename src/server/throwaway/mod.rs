@@ -34,6 +34,10 @@ pub struct Throwaway {
 }
 
 impl Throwaway {
+    pub fn is_installed(product: Product) -> bool {
+        Programs::find(product).is_ok()
+    }
+
     pub fn start(product: Product, durability: Durability) -> Result<Self> {
         let recipe = Recipe { product, programs: Programs::find(product)?, durability };
         let mut secret = [0; 16];

@@ -8,6 +8,10 @@ pub struct Throwaway {
 }
 
 impl Throwaway {
+    pub fn is_installed(_: Product) -> bool {
+        false
+    }
+
     pub fn start(product: Product, _: Durability) -> Result<Self> {
         Err(Error::unusable(
             format!("racelab cannot start {product} on this system"),

@@ -1,5 +1,7 @@
 //! racelab on real databases. SQLite always runs; `scripts/with-servers.sh` starts the others.
 
+#[cfg(target_os = "linux")]
+mod applications;
 mod confinement;
 mod connections;
 mod counts;

@@ -5,6 +5,7 @@
 
 mod access;
 mod order;
+mod position;
 mod stage;
 mod statement;
 mod survey;
@@ -30,7 +31,8 @@ use crate::scheduler::ladder::{Climb, Rung};
 use crate::scheduler::schedule::Schedule;
 use crate::scheduler::stepwise::Rules;
 use crate::scheduler::{Progress, confirm, heading};
-use crate::server::{Kind, Purpose, Result, Sandbox, Server};
+use crate::server::{Error, Kind, Purpose, Result, Sandbox, Server};
+pub use position::{Lane, Position, Reach, with_positions};
 use stage::Stage;
 use survey::Survey;
 use yardstick::Yardstick;
@@ -56,15 +58,16 @@ pub fn run(
     options: &Options,
     progress: &Progress,
 ) -> Result<CheckResult> {
+    let not_applicable = |why| {
+        Ok(CheckResult {
+            verdict: Verdict::NotApplicable,
+            notes: vec![why],
+            ..CheckResult::of(scenario, strategy)
+        })
+    };
     let experiment = match Experiment::stepwise(&scenario.at_check_scope(), strategy)? {
         Ok(experiment) => experiment,
-        Err(why) => {
-            return Ok(CheckResult {
-                verdict: Verdict::NotApplicable,
-                notes: vec![why.to_string()],
-                ..CheckResult::of(scenario, strategy)
-            });
-        }
+        Err(why) => return not_applicable(why.to_string()),
     };
     let brief = Options { max_states: options.max_states.min(MODEL_STATES), ..options.clone() };
     let on_model =
@@ -83,7 +86,10 @@ pub fn run(
             Confirmation::Impossible(_) => {}
         }
     }
-    let searched = search(server, scenario, &experiment, options, progress)?;
+    let searched = match search(server, scenario, &experiment, options, progress) {
+        Err(Error::NotApplicable(why)) => return not_applicable(why),
+        other => other?,
+    };
     Ok(match unconfirmed.filter(|_| searched.verdict != Verdict::Broken && server.kind != Kind::Sqlite) {
         Some(mut found) => {
             found.notes.push("This was found on the model. A server cannot be made to take these steps, but may take them by itself.".to_owned());
@@ -104,7 +110,10 @@ pub fn replay(
     let (rules, options) =
         (on_server(heading::read(experiment, schedule)?), Options { seed, ..Options::default() });
     survey(server, &rules, rules.rung.clone(), Budget::new(&options, progress), |survey| {
-        survey.replay(&rules, schedule, &mut Yardstick::new(&rules))
+        let mut result = survey.replay(&rules, schedule, &mut Yardstick::new(&rules))?;
+        let application = survey.stage.sandbox.application.iter();
+        result.notes.extend(application.flat_map(|app| app.doubt().into_iter().chain(app.notes())));
+        Ok(result)
     })
 }
 
@@ -170,6 +179,8 @@ fn search(
         }
         let found = result.findings.iter().map(|finding| &finding.violation);
         result.violations = survey.violations.iter().chain(found).sorted().dedup().cloned().collect();
+        let application = survey.stage.sandbox.application.as_ref();
+        survey.doubts.extend(application.and_then(|application| application.doubt()));
         if result.violations.is_empty() {
             result.notes = survey.doubts.iter().cloned().chain(blind_spot(&rules, survey, &climb)).collect();
             result.verdict = if result.notes.is_empty() { Verdict::Safe } else { Verdict::Unknown };
@@ -180,6 +191,7 @@ fn search(
         } else {
             result.verdict = Verdict::Broken;
         }
+        result.notes.extend(application.into_iter().flat_map(|application| application.notes()));
         Ok(result)
     })
 }
@@ -187,7 +199,11 @@ fn search(
 /// What keeps a search that found nothing from being a proof.
 fn blind_spot(rules: &Rules, survey: &Survey, climb: &Climb) -> Option<String> {
     let experiment = rules.experiment;
-    let mut steps = experiment.programs.iter().flat_map(|program| &program.code);
+    let mut steps = experiment
+        .programs
+        .iter()
+        .filter(|program| !program.goes_to_application())
+        .flat_map(|program| &program.code);
     let waits = steps.any(|step| {
         matches!(step.op, Op::SleepFor(_))
             || matches!(step.op, Op::Sleep(length) if length.mean() >= LONG_SLEEP)

@@ -7,6 +7,7 @@ use super::access::{Access, Footprint, Mode, Resource};
 use super::stage::Stage;
 use super::transactions::{Habits, Transactions};
 use super::tree::{self, Taken};
+use crate::analysis::outcome::Table;
 use crate::backend::{Connection, Lockstep, Logged, Progress};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::runtime::{State, Worker, WorkerId};
@@ -87,6 +88,13 @@ impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
             .cloned()
     }
 
+    /// The committed rows as they are now.
+    pub fn tables(&mut self) -> Result<Vec<Table>> {
+        self.stage.note_all(&mut self.replay.world.runtime.backend);
+        let changes = self.stage.changes()?;
+        self.stage.tables(&changes)
+    }
+
     pub fn close(self) -> Result<()> {
         self.stage.clear(self.replay.world.runtime)
     }
@@ -97,7 +105,7 @@ impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
     }
 
     fn is_spinning(&self, worker: WorkerId) -> bool {
-        let most = if !self.replay.world.runtime.request(worker).script.is_empty() {
+        let most = if self.replay.world.runtime.request(worker).endpoint.is_none() {
             SCRIPT_REPEATS
         } else {
             APPLICATION_REPEATS

@@ -114,6 +114,10 @@ impl<'s, 'scope> Stage<'s, 'scope> {
             runtime.backend.abandon(connection);
         }
         self.note_all(&mut runtime.backend);
+        if let Some(application) = self.sandbox.application.as_ref().filter(|_| !runtime.backend.has_failed())
+        {
+            application.await_rest().iter().for_each(|sql| drop(self.note(sql)));
+        }
         self.backend.insert(runtime.backend).take_failure()
     }
 

@@ -6,7 +6,7 @@ use super::order::Order;
 use super::stage::Stage;
 use super::transactions::Habits;
 use super::tree::{Order as _, Tree};
-use super::yardstick::{Judgement, Yardstick};
+use super::yardstick::{Judgement, MOST_REQUESTS, Yardstick};
 use crate::analysis::{Finding, Findings, ReplayResult, Verdict, refuse_past_limits};
 use crate::runtime::Label;
 use crate::scenario::When;
@@ -43,8 +43,9 @@ pub struct Survey<'a, 's, 'scope> {
 impl<'a, 's, 'scope> Survey<'a, 's, 'scope> {
     pub fn new(stage: Stage<'s, 'scope>, rules: &'a Rules<'a>, load: Rung, budget: Budget<'a>) -> Self {
         let experiment = rules.experiment;
-        let habits =
+        let mut habits =
             Habits::new(experiment.settings(0).isolation, experiment.strategy.lock_timeout.is_some());
+        habits.levels.extend(stage.sandbox.application.iter().flat_map(|application| application.levels()));
         let (violations, counterexample, doubts, gaps, ended_ok, fulfilled, failure) = Default::default();
         Self {
             stage,
@@ -195,7 +196,9 @@ impl Search for Survey<'_, '_, '_> {
     /// The budget counts orders, each weighted by the requests that lead to its start.
     fn search(&mut self, rung: &Rung, budget: Option<usize>) -> Result<(End, usize)> {
         let options = self.budget.options;
-        if !self.violations.is_empty() && options.stops_early {
+        // A scope that is only tried while a budget lasts must not cost the verdict.
+        let is_past_yardstick = self.rules.keeps_history && rung.requests().nth(MOST_REQUESTS).is_some();
+        if !self.violations.is_empty() && options.stops_early || is_past_yardstick && budget.is_some() {
             return Ok((End::OverBudget, 0));
         }
         let rules = Rules { rung: rung.clone(), ..self.rules.clone() };

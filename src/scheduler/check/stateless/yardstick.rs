@@ -21,7 +21,7 @@ use crate::server::Result;
 use crate::sql::Value;
 
 /// More requests than this have too many serial orders to run.
-const MOST_REQUESTS: usize = 5;
+pub const MOST_REQUESTS: usize = 5;
 
 /// After this long, a time that is kept in whole seconds has changed.
 const NEXT_SECOND: Duration = Duration::from_millis(1100);
