@@ -1,11 +1,18 @@
 //! Text to tokens that know their place in the user's file.
 
 use sqlparser::dialect::{self, MySqlDialect, PostgreSqlDialect};
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::{respell, row_lock};
 use crate::source::{Diagnostic, Snippet, Span};
 use crate::sql::Dialect;
+
+/// sqlparser takes these for other databases' clauses in every dialect, while here they are plain names.
+const FOREIGN_KEYWORDS: &[Keyword] = {
+    use Keyword::*;
+    &[ANTI, ASOF, DISTRIBUTE, MINUS, OUTPUT, PIVOT, PREWHERE, SAMPLE, SEMI, SETTINGS, SORT, TOP, UNPIVOT]
+};
 
 pub(super) fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
     match dialect {
@@ -45,6 +52,9 @@ pub fn tokenize(snippet: &Snippet, dialect: Dialect) -> Result<Vec<TokenWithSpan
             Token::Whitespace(Whitespace::MultiLineComment(ref comment))
                 if dialect == Dialect::Mysql && is_hint(comment, tokens.last()) => {}
             Token::Whitespace(_) => continue,
+            Token::Word(ref mut word) if FOREIGN_KEYWORDS.contains(&word.keyword) => {
+                word.keyword = Keyword::NoKeyword;
+            }
             Token::Colon => {
                 if let Some(name) = raw.next_if(|next| bare_word(&next.token).is_some()) {
                     token = Token::Placeholder(format!(":{}", name.token).to_lowercase());

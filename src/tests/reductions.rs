@@ -104,6 +104,9 @@ const JOBS_AND_CLOCK_FAULTS: &[&str] = &[
 /// the violations tell which ends were reached.
 const CLASSES: usize = 11;
 
+/// Larger cases are drawn again, so that the tests stay quick.
+const UNREDUCED_STATES: usize = 4000;
+
 /// A search with no shortcut meets so many more states that it has to leave the larger cases out.
 const PLAIN_STATES: usize = 1500;
 
@@ -150,10 +153,12 @@ fn agree(text: &str, is_simulated: bool) -> Result<(), TestCaseError> {
     let scenario = Scenario::parse(text).unwrap();
     let strategy = &scenario.strategies[0];
     let search = |reduces| {
-        let options = Options { reduces, stops_early: false, ..Options::default() };
+        let options = Options { reduces, stops_early: false, max_states: UNREDUCED_STATES, ..Options::default() };
         check::run(&scenario, strategy, &options, &Progress::default()).unwrap()
     };
-    let (reduced, plain): (CheckResult, CheckResult) = (search(true), search(false));
+    let plain: CheckResult = search(false);
+    prop_assume!((plain.states as usize) < UNREDUCED_STATES);
+    let reduced = search(true);
     prop_assert_eq!((reduced.verdict, &reduced.violations), (plain.verdict, &plain.violations), "{}", text);
     prop_assert!(reduced.states <= plain.states);
 

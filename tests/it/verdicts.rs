@@ -36,6 +36,13 @@ const TWO: &str = "load.workers = 2";
 const NONE: [&str; 0] = [];
 
 #[test]
+fn another_databases_keyword_is_a_name() {
+    let script = "SELECT stock top, id sort FROM item settings WHERE settings.id = 1;
+        SELECT top FROM (SELECT :top AS top) sample; UPDATE item SET stock = :top - :sort WHERE id = 1;";
+    assert_eq!(violations(script, TWO), ["lost_update"]);
+}
+
+#[test]
 fn ids_tokens_and_times_in_another_order_are_no_race() {
     let script = "INSERT INTO orders (who) VALUES (:worker) RETURNING id, token; SLEEP 1s;
         INSERT INTO log (order_id, payload) VALUES (:id, jsonb_build_object('token', :token, 'at', now()));";

@@ -87,6 +87,24 @@ fn transfers_that_queue_for_one_row_take_one_order_for_each_sequence(db: Db) {
     assert!(cut_short.code == 3 && cut_short.stdout.contains("unknown"), "{}", cut_short.stdout);
 }
 
+on!(a_guard_that_turns_after_many_requests_is_judged: postgres, mysql);
+fn a_guard_that_turns_after_many_requests_is_judged(db: Db) {
+    let verdict = |spend: &str| {
+        let folder = Folder::with(&format!(
+            "strategies = ['naive']
+            setup = 'CREATE TABLE card (id INT PRIMARY KEY, rides INT); INSERT INTO card VALUES (1, 7);'
+            request.ride.script = '''{} {spend}'''",
+            only_on_a_server(db)
+        ));
+        db.results(&folder, "check a.toml")[0]["verdict"].clone()
+    };
+    let spend = "UPDATE card SET rides = rides - 1 WHERE id = 1";
+    assert_eq!(verdict(&format!("{spend} AND rides > 0; IF :rows = 0 THEN REJECT 'spent'; END IF;")), "safe");
+    let checked_first =
+        format!("SELECT rides FROM card; IF :rides = 0 THEN REJECT 'spent'; END IF; {spend};");
+    assert_eq!(verdict(&checked_first), "broken");
+}
+
 /// `?` is a key that may or may not exist.
 const STATEMENTS: [&str; 14] = [
     "SELECT n FROM item WHERE id = ?;",

@@ -6,7 +6,7 @@ use super::order::Order;
 use super::stage::Stage;
 use super::transactions::Habits;
 use super::tree::{Order as _, Tree};
-use super::yardstick::{Judgement, MOST_REQUESTS, Yardstick};
+use super::yardstick::{Judgement, Yardstick};
 use crate::analysis::{Finding, Findings, ReplayResult, Verdict, refuse_past_limits};
 use crate::runtime::Label;
 use crate::scenario::When;
@@ -97,13 +97,13 @@ impl<'a, 's, 'scope> Survey<'a, 's, 'scope> {
         Ok(result)
     }
 
-    /// Runs the tree's next order, and says what broke in it and by which steps.
+    /// Runs the tree's next order, and says what broke in it and by which steps, unless it is too large to judge.
     fn try_order(
         &mut self,
         rules: &Rules,
         tree: &mut Tree<super::order::Way>,
         yardstick: &mut Yardstick,
-    ) -> Result<(Vec<Finding>, Schedule)> {
+    ) -> Result<Option<(Vec<Finding>, Schedule)>> {
         let mut order = Order::new(&mut self.stage, rules, self.habits.clone(), 1, false)?;
         tree.explore(&mut order);
         let (is_judged, schedule) = (!order.is_void && !order.is_cut_short(), order.replay.taken.clone());
@@ -131,10 +131,11 @@ impl<'a, 's, 'scope> Survey<'a, 's, 'scope> {
                 Judgement::Serial => {}
                 Judgement::NotSerial(finding) => findings.push(finding),
                 Judgement::Unknown(why) => self.doubts.push(why),
+                Judgement::TooManyOrders => return Ok(None),
             }
         }
         refuse_past_limits(&findings)?;
-        Ok((findings, schedule))
+        Ok(Some((findings, schedule)))
     }
 
     /// Whether a scope that breaks with no overlap does so only because the invariants count on the whole load.
@@ -196,9 +197,7 @@ impl Search for Survey<'_, '_, '_> {
     /// The budget counts orders, each weighted by the requests that lead to its start.
     fn search(&mut self, rung: &Rung, budget: Option<usize>) -> Result<(End, usize)> {
         let options = self.budget.options;
-        // A scope that is only tried while a budget lasts must not cost the verdict.
-        let is_past_yardstick = self.rules.keeps_history && rung.requests().nth(MOST_REQUESTS).is_some();
-        if !self.violations.is_empty() && options.stops_early || is_past_yardstick && budget.is_some() {
+        if !self.violations.is_empty() && options.stops_early {
             return Ok((End::OverBudget, 0));
         }
         let rules = Rules { rung: rung.clone(), ..self.rules.clone() };
@@ -220,7 +219,13 @@ impl Search for Survey<'_, '_, '_> {
                 return Ok((End::OverBudget, cost));
             }
             let habits = self.habits.clone();
-            let (findings, schedule) = self.try_order(&rules, &mut tree, &mut yardstick)?;
+            let Some((findings, schedule)) = self.try_order(&rules, &mut tree, &mut yardstick)? else {
+                if budget.is_some() && !is_broken {
+                    return Ok((End::OverBudget, cost + weight));
+                }
+                self.doubts.push("These requests have too many serial orders to run on a server.".to_owned());
+                break;
+            };
             // The first order takes one request after another.
             if cost == 0 && !findings.is_empty() && self.is_tied_to_load(&rules, &findings)? {
                 return Ok((End::Skipped, weight));

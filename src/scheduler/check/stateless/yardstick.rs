@@ -20,8 +20,8 @@ use crate::scheduler::stepwise::{Call, History, Rules, World};
 use crate::server::Result;
 use crate::sql::Value;
 
-/// More requests than this have too many serial orders to run.
-pub const MOST_REQUESTS: usize = 5;
+/// As many as five different requests have.
+const MOST_ORDERS: usize = 120;
 
 /// After this long, a time that is kept in whole seconds has changed.
 const NEXT_SECOND: Duration = Duration::from_millis(1100);
@@ -34,6 +34,7 @@ pub enum Judgement {
     NotSerial(Finding),
     /// Why it cannot tell.
     Unknown(String),
+    TooManyOrders,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,11 +70,8 @@ impl<'e> Yardstick<'e> {
     pub fn judge(&mut self, stage: &mut Stage, ending: &Ending) -> Result<Judgement> {
         let lists = ending.1.lists_of_calls();
         let all = lists.last().expect("one list has all the requests");
-        if all.len() > MOST_REQUESTS {
-            return Ok(Judgement::Unknown(format!(
-                "{} requests have too many serial orders to run on a server.",
-                all.len()
-            )));
+        if orders(all).is_none() {
+            return Ok(Judgement::TooManyOrders);
         }
         for (round, rerun) in
             [None, Some(Rerun::AtOnce), Some(Rerun::Shifted), Some(Rerun::Later)].into_iter().enumerate()
@@ -106,7 +104,7 @@ impl<'e> Yardstick<'e> {
             thread::sleep(NEXT_SECOND.saturating_sub(standard.since.elapsed()));
         }
         let mut endings = Vec::new();
-        for order in calls.iter().permutations(calls.len()).unique() {
+        for order in orders(calls).expect("a list has no more orders than that of all requests") {
             let mut world = World::without_load(self.rules, stage.reset(rerun == Some(Rerun::Shifted))?);
             let has_ended = order.into_iter().all(|call| {
                 let (label, mut answers) =
@@ -169,6 +167,18 @@ impl<'e> Yardstick<'e> {
     fn outcome(&self, stage: &mut Stage, (changes, history): &Ending) -> Result<Outcome> {
         Ok(history.outcome(self.rules.experiment, stage.tables(changes)?))
     }
+}
+
+/// The orders of some requests, if they are few enough. Equal requests that change places make no new order.
+fn orders(calls: &[Call]) -> Option<Vec<Vec<&Call>>> {
+    calls.iter().try_fold(vec![Vec::new()], |orders: Vec<Vec<&Call>>, call| {
+        let longer = orders.iter().flat_map(|order| {
+            let after_its_equals =
+                order.iter().rposition(|other| *other == call).map_or(0, |place| place + 1);
+            (after_its_equals..=order.len()).map(|place| [&order[..place], &[call], &order[place..]].concat())
+        });
+        Some(longer.collect_vec()).filter(|longer| longer.len() <= MOST_ORDERS)
+    })
 }
 
 /// What two runs of one order have in common, whatever chance and the clock do: the requests' ends, and
