@@ -52,6 +52,8 @@ pub struct Start {
     pub requests: usize,
     /// The inputs that they all have. The others are drawn, always from the same seed.
     pub inputs: Vec<(String, Value)>,
+    /// Whether one more request reaches a limit. If not, the guard has just turned.
+    pub is_near_limit: bool,
 }
 
 pub trait Search {
@@ -180,8 +182,9 @@ impl Climb {
                 with_pairs().map(|(start, pair)| Rung { start: Some(start.clone()), ..pair.clone() });
             climb.take(&from_starts.collect_vec(), Some(budget), search)?;
             // A request may also pass its guard at the very beginning, and then be overtaken up to the limit.
-            let overtaken =
-                with_pairs().filter(|(start, _)| start.requests < MOST_OVERTAKERS).map(|(start, pair)| {
+            let overtaken = with_pairs()
+                .filter(|(start, _)| start.is_near_limit && start.requests < MOST_OVERTAKERS)
+                .map(|(start, pair)| {
                     let mut rung = pair.clone();
                     rung.crews[start.kind].first += start.requests as u64;
                     rung

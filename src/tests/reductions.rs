@@ -153,7 +153,8 @@ fn agree(text: &str, is_simulated: bool) -> Result<(), TestCaseError> {
     let scenario = Scenario::parse(text).unwrap();
     let strategy = &scenario.strategies[0];
     let search = |reduces| {
-        let options = Options { reduces, stops_early: false, max_states: UNREDUCED_STATES, ..Options::default() };
+        let options =
+            Options { reduces, stops_early: false, max_states: UNREDUCED_STATES, ..Options::default() };
         check::run(&scenario, strategy, &options, &Progress::default()).unwrap()
     };
     let plain: CheckResult = search(false);

@@ -56,6 +56,10 @@ impl Odometer {
         self.digits[self.asked - 1].0.min(options - 1)
     }
 
+    pub fn was_asked(&self) -> bool {
+        self.asked > 0
+    }
+
     /// The same answers again.
     pub fn rewound(&self) -> Self {
         Self { asked: 0, ..self.clone() }

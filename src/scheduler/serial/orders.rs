@@ -16,9 +16,9 @@ use crate::scheduler::stepwise::{Call, Move, World};
 /// The most steps that the serial orders of one search may take.
 pub const EFFORT: usize = 300_000;
 
-/// A request that draws a number each time round a loop is followed through this many rounds in which
-/// the draw has a choice. Only gaps in a sequence tell later rounds apart.
-const ROUNDS_WITH_A_CHOICE: usize = 4;
+/// A request that draws a number each time round a loop is followed through this many rounds.
+/// Only gaps in a sequence tell later rounds apart.
+const ROUNDS_WITH_A_DRAW: usize = 4;
 
 /// The orders were too many to run.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,8 @@ pub struct Rest<'e> {
     pub world: World<'e>,
     /// Whether a violation that is not allowed has happened on the way.
     pub is_broken: bool,
+    /// Whether the last step on the way left something to chance.
+    has_drawn: bool,
 }
 
 pub struct Orders<'e> {
@@ -68,8 +70,11 @@ impl<'e> Orders<'e> {
         } else if calls.len() > limits::SERIAL_REQUESTS {
             return Err(TooMany);
         }
-        let mut rests =
-            Vec::from_iter(calls.is_empty().then(|| Rest { world: self.start.clone(), is_broken: false }));
+        let mut rests = Vec::from_iter(calls.is_empty().then(|| Rest {
+            world: self.start.clone(),
+            is_broken: false,
+            has_drawn: false,
+        }));
         for (place, last) in calls.iter().enumerate().dedup_by(|one, next| one.1 == next.1) {
             let before = self.after(&[&calls[..place], &calls[place + 1..]].concat())?;
             for mut rest in before.iter().filter(|rest| has_caught_up(rest)).cloned() {
@@ -127,12 +132,11 @@ impl<'e> Orders<'e> {
             let address = |rest: &Rest| rest.world.runtime.workers[worker].handler.address();
             let successors = self.step(&rest, Move::Worker { worker, mark, part: false }, call)?;
             let goes_straight_on = matches!(&successors[..], [only] if address(only) > address(&rest));
-            let has_a_choice = successors.len() > 1;
             for next in successors {
-                let rounds = rounds + usize::from(has_a_choice && address(&next) <= address(&rest));
+                let rounds = rounds + usize::from(next.has_drawn && address(&next) <= address(&rest));
                 if !next.world.runtime.workers[worker].is_running() {
                     ends.push(next);
-                } else if rounds <= ROUNDS_WITH_A_CHOICE
+                } else if rounds <= ROUNDS_WITH_A_DRAW
                     && (goes_straight_on || seen.insert(next.world.identity()))
                 {
                     open.insert(0, (next, rounds));
@@ -146,7 +150,7 @@ impl<'e> Orders<'e> {
         let mut successors = Vec::new();
         let gaps = for_each_answer(&rest.world, step, Odometer::new(&rest.world, call), &mut |next| {
             let is_broken = rest.is_broken || is_violation(&rest.world, next.report.findings);
-            successors.push(Rest { world: next.world, is_broken });
+            successors.push(Rest { world: next.world, is_broken, has_drawn: next.answers.was_asked() });
         });
         self.steps += successors.len();
         if self.steps > self.most_steps || gaps.gave_up { Err(TooMany) } else { Ok(successors) }

@@ -1,6 +1,8 @@
 //! What running requests one at a time tells about a scope: whether the invariants are meant for it, and
 //! from which other states it is worth searching.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use rand::seq::SliceRandom;
 use rustc_hash::FxHashSet;
@@ -105,12 +107,14 @@ pub fn starts(rules: &Rules) -> Vec<Start> {
         };
         let rows = ROWS_PER_KIND / choices.len();
         for inputs in choices {
-            let longest = Start { kind, requests, inputs };
-            starts.extend(
-                turns(&mut World::without_load_on_model(&rules), &longest, rows)
-                    .into_iter()
-                    .map(|requests| Start { requests, ..longest.clone() }),
-            );
+            let longest = Start { kind, requests, inputs, is_near_limit: false };
+            starts.extend(turns(&mut World::without_load_on_model(&rules), &longest, rows));
+        }
+        // The setup's times are long past, while those that a request has just stored may equal the next one's.
+        if rules.reading_statements[kind].contains(&true)
+            && !starts.iter().any(|start| start.kind == kind && start.requests == 1)
+        {
+            starts.push(Start { kind, requests: 1, inputs: Vec::new(), is_near_limit: false });
         }
     }
     starts.sort_by_key(|start| start.requests);
@@ -153,19 +157,24 @@ fn choices_of_inputs(rules: &Rules, kind: usize) -> Vec<Vec<(String, Value)>> {
     choices.into_iter().step_by(stride).chain([Vec::new()]).collect()
 }
 
-/// The numbers of requests after which a guard is about to turn, on the way to a start.
-pub fn turns(world: &mut World<impl Backend>, start: &Start, mut rows_left: usize) -> Vec<usize> {
-    let (mut paths, mut turns, mut idle) = (FxHashSet::default(), Vec::new(), 0);
+/// The starts around each turn of a guard, on the way to a later one.
+pub fn turns(world: &mut World<impl Backend>, start: &Start, mut rows_left: usize) -> Vec<Start> {
+    let (mut paths, mut turns, mut idle) = (FxHashSet::default(), BTreeMap::new(), 0);
     for (before, solo) in world.approach(start).enumerate() {
         idle = if solo.path.iter().any(|&(.., has_written)| has_written) { 0 } else { idle + 1 };
         rows_left = rows_left.saturating_sub(solo.rows_matched);
         if paths.insert((solo.path, solo.ended_ok)) && before > 0 {
+            turns.insert(before - 1, true);
             // A request that is the first to take a new way and succeed may have a twin.
-            turns.extend([before - 1].into_iter().chain(solo.ended_ok.then_some(before)));
+            turns.extend(solo.ended_ok.then_some((before, false)));
         }
         if idle == IDLE_REQUESTS || rows_left == 0 || paths.len() > MOST_TURNS || !solo.findings.is_empty() {
             break;
         }
     }
-    turns.into_iter().filter(|&requests| requests > 0).dedup().collect()
+    turns.remove(&0);
+    turns
+        .into_iter()
+        .map(|(requests, is_near_limit)| Start { requests, is_near_limit, ..start.clone() })
+        .collect()
 }

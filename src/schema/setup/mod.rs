@@ -96,6 +96,10 @@ pub fn parse_setup(snippet: &Snippet, dialect: Dialect) -> Result<Vec<SetupState
             Ok(tokens) if tokens.is_empty() || session.absorb(&tokens).map_err(|error| error.at(span))? => {
                 continue;
             }
+            Ok(tokens) if triage::is_sqlites_own(&tokens) => {
+                let error = Diagnostic::new("only SQLite has this statement");
+                return Err(error.at(span).help("run the file with `--db sqlite:`"));
+            }
             Ok(tokens) if triage::is_inert(&tokens) => {
                 triage::require_one_statement(&tokens)?;
                 continue;

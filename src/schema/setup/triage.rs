@@ -84,6 +84,11 @@ pub(super) fn skip_client_command(line: &Snippet) -> Result {
         .at(line.span(0..line.text.len())))
 }
 
+/// These change how SQLite works or which files it opens, so a setup that has one goes to it as written.
+pub(super) fn is_sqlites_own(tokens: &[TokenWithSpan]) -> bool {
+    starts(tokens, "PRAGMA|ATTACH|DETACH") || starts(tokens, "VACUUM") && find(tokens, "INTO").is_some()
+}
+
 pub(super) fn is_inert(tokens: &[TokenWithSpan]) -> bool {
     let any = |tokens, patterns: &[&str]| patterns.iter().any(|pattern| starts(tokens, pattern));
     any(tokens, INERT) || after(tokens, ALTER_TABLE).is_some_and(|change| any(change, INERT_CHANGES))

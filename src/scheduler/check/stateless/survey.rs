@@ -177,11 +177,12 @@ impl<'a, 's, 'scope> Survey<'a, 's, 'scope> {
     }
 
     fn turns(&mut self, kind: usize) -> Result<Vec<Start>> {
-        let longest = Start { kind, requests: MOST_SERIAL_REQUESTS, inputs: Vec::new() };
+        let longest =
+            Start { kind, requests: MOST_SERIAL_REQUESTS, inputs: Vec::new(), is_near_limit: false };
         let mut world = World::without_load(self.rules, self.stage.reset(false)?);
         let turns = serial::turns(&mut world, &longest, usize::MAX);
         self.stage.clear(world.runtime)?;
-        Ok(turns.into_iter().map(|requests| Start { requests, ..longest.clone() }).collect())
+        Ok(turns)
     }
 }
 
