@@ -163,7 +163,12 @@ pub fn turns(world: &mut World<impl Backend>, start: &Start, mut rows_left: usiz
     for (before, solo) in world.approach(start).enumerate() {
         idle = if solo.path.iter().any(|&(.., has_written)| has_written) { 0 } else { idle + 1 };
         rows_left = rows_left.saturating_sub(solo.rows_matched);
-        if paths.insert((solo.path, solo.ended_ok)) && before > 0 {
+        // A write that took a second try, as when a random code is taken, is no new way.
+        let counts = |&(kind, address, has_written): &(_, _, bool)| {
+            has_written || !solo.path.contains(&(kind, address, true))
+        };
+        if paths.insert((solo.path.iter().copied().filter(counts).collect_vec(), solo.ended_ok)) && before > 0
+        {
             turns.insert(before - 1, true);
             // A request that is the first to take a new way and succeed may have a twin.
             turns.extend(solo.ended_ok.then_some((before, false)));
