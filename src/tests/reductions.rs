@@ -265,6 +265,11 @@ proptest! {
     fn on_a_table_with_two_keys(text in with_two_keys()) {
         agree(&text, true)?;
     }
+}
+
+// Clocks and faults multiply the states of a case.
+proptest! {
+    #![proptest_config(config(5))]
 
     #[test]
     fn with_jobs_pauses_and_clock_steps(text in in_time()) {
