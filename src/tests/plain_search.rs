@@ -34,6 +34,10 @@ impl Chooser for Answers {
         draw.low + self.choose((draw.high - draw.low) as usize + 1) as i64
     }
 
+    fn duration(&mut self, _: i64, extremes: [i64; 2]) -> i64 {
+        extremes[self.choose(2)]
+    }
+
     fn one_of(&mut self, _: Mark, workers: &[Label]) -> usize {
         self.choose(workers.len())
     }
