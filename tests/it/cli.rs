@@ -63,6 +63,14 @@ impl Folder {
         let mut command = Command::new(env!("CARGO_BIN_EXE_racelab"));
         command.current_dir(&self.0).args(arguments.split_whitespace());
         command.env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR").env_remove("RACELAB_DB");
+        // Tests that run under nohup would pass its deafness to SIGHUP on.
+        #[cfg(unix)]
+        {
+            use nix::sys::signal::{SigHandler, Signal, signal};
+            use std::os::unix::process::CommandExt;
+            // SAFETY: `signal` may be called between fork and exec, and installs no handler.
+            unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
+        }
         command
     }
 
