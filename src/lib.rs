@@ -19,6 +19,7 @@ mod lab;
 mod limits;
 mod loading;
 mod model;
+mod paged;
 mod plan;
 mod play;
 mod proxy;

@@ -68,8 +68,12 @@ pub const COPIES: usize = 100;
 /// Databases of one scenario.
 pub const DATABASES: usize = 64;
 
-/// Steps that `replay` takes by itself after the schedule's last entry. Past it, the run is `stuck`.
+/// Steps that `replay` takes by itself after the schedule's last entry, outside any `FOR EACH`. Past it, the
+/// run is `stuck`.
 pub const TIMELINE_STEPS: usize = 20_000;
+
+/// The same inside `FOR EACH` loops. These do end, so a run past it is refused.
+pub const LOOP_STEPS: usize = 500_000;
 
 /// Workers of one `check`, `replay` or `play`.
 pub const STEPWISE_WORKERS: usize = 250;

@@ -317,7 +317,7 @@ impl Backend for Remote<'_> {
         if environment.is_stepwise()
             && let Some(holds_commit) = task.commit_to_hold()
         {
-            *holds_commit = environment.pauses();
+            *holds_commit = environment.pauses(None);
         }
         self.send(task);
         Ok(Execution::Pending)

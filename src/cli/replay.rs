@@ -61,20 +61,17 @@ impl Replay {
         let mut scenario =
             Scenario { plan_variant: schedule.plan_variant, ..input.scenario.at_check_scope() };
         let is_for_server = heading::is_for_server(&schedule) || scenario.opaque_because.is_some();
-        if let [strategy] = &scenario.strategies[..]
-            && !is_for_server
-            && !schedule.entries.is_empty()
-        {
-            scenario.strategies = vec![as_saved(&scenario, strategy, &schedule, self.shared.seed)];
+        if let [strategy] = &mut scenario.strategies[..] {
+            strategy.is_pinned = !is_for_server && !schedule.entries.is_empty();
         }
         let results = match &input.database {
             Some(database) if is_for_server => self.on_server(database, &scenario, &schedule),
-            Some(database) => self.confirmed(database, &scenario, &schedule),
+            Some(database) => self.confirmed(database, &mut scenario, &schedule),
             None if is_for_server => {
                 let error = Diagnostic::new("this schedule was found on a server");
                 Err(error.help(format!("add `--db {}:`", scenario.dialect)).into())
             }
-            None => self.on_model(&scenario, &schedule).map_err(Into::into),
+            None => self.on_model(&mut scenario, &schedule).map_err(Into::into),
         };
         let results = database::unless_interrupted(input.file.sources(), results)?;
         let report =
@@ -83,13 +80,28 @@ impl Replay {
         Ok(Exit::Done)
     }
 
-    fn on_model(&self, scenario: &Scenario, schedule: &Schedule) -> Result<Vec<ReplayResult>, Diagnostic> {
-        let outcomes = in_parallel(&scenario.strategies, |strategy| {
+    /// Leaves each strategy as the schedule needs it. In format 1 every read had its guard, and so a step for it.
+    fn on_model(
+        &self,
+        scenario: &mut Scenario,
+        schedule: &Schedule,
+    ) -> Result<Vec<ReplayResult>, Diagnostic> {
+        let replay = |scenario: &Scenario, strategy: &Strategy| {
             Ok(match Experiment::stepwise(scenario, strategy)? {
                 Ok(experiment) => replay::run(&experiment, schedule, self.shared.seed),
                 Err(why) => Ok(not_applicable(strategy, why.to_string())),
             })
-        })?;
+        };
+        let mut outcomes = in_parallel(&scenario.strategies, |strategy| replay(scenario, strategy))?;
+        for (place, outcome) in outcomes.iter_mut().enumerate().filter(|(_, outcome)| outcome.is_err()) {
+            let as_saved = Strategy { guards_every_read: true, ..scenario.strategies[place].clone() };
+            if matches!(as_saved.base, Base::Pessimistic { .. })
+                && let Ok(result) = replay(scenario, &as_saved)?
+                && result.verdict != Verdict::NotApplicable
+            {
+                (scenario.strategies[place], *outcome) = (as_saved, Ok(result));
+            }
+        }
         fitting(scenario, outcomes)
     }
 
@@ -124,7 +136,7 @@ impl Replay {
     fn confirmed(
         &self,
         database: &Database,
-        scenario: &Scenario,
+        scenario: &mut Scenario,
         schedule: &Schedule,
     ) -> server::Result<Vec<ReplayResult>> {
         let mut results = self.on_model(scenario, schedule)?;
@@ -140,21 +152,6 @@ impl Replay {
             }
         }
         Ok(results)
-    }
-}
-
-/// The strategy that a schedule was saved for. In format 1, every read had its guard, and so a step for it.
-fn as_saved(scenario: &Scenario, strategy: &Strategy, schedule: &Schedule, seed: u64) -> Strategy {
-    let fits = |strategy: &Strategy| {
-        let experiment = Experiment::stepwise(scenario, strategy).ok().and_then(Result::ok);
-        experiment.is_some_and(|experiment| replay::run(&experiment, schedule, seed).is_ok())
-    };
-    let today = Strategy { is_pinned: true, ..strategy.clone() };
-    let then = Strategy { guards_every_read: true, ..today.clone() };
-    if matches!(strategy.base, Base::Pessimistic { .. }) && !fits(&today) && fits(&then) {
-        then
-    } else {
-        today
     }
 }
 

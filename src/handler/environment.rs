@@ -52,7 +52,8 @@ pub trait Environment {
     /// A row has passed a scan's conditions.
     fn matched(&mut self, _table: TableId, _id: RowId, _row: &[Value]) {}
 
-    fn pauses(&mut self) -> bool {
+    /// Whether to stop a statement here. Between two rows it names the `finished` one.
+    fn pauses(&mut self, _finished: Option<&[Value]>) -> bool {
         false
     }
 

@@ -96,8 +96,8 @@ impl<O: Environment> Host for WorkerHost<'_, O> {
         self.environment.matched(table, id, row);
     }
 
-    fn pauses(&mut self) -> bool {
-        self.environment.pauses()
+    fn pauses(&mut self, finished: Option<&[Value]>) -> bool {
+        self.environment.pauses(finished)
     }
 
     fn external(&mut self, _: usize) -> Arc<Vec<Row>> {

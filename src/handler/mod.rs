@@ -10,6 +10,7 @@ mod compile;
 mod environment;
 mod host;
 pub mod lineage;
+mod loops;
 pub mod program;
 mod results;
 
@@ -22,6 +23,7 @@ pub use application::Sequel;
 pub use compile::{Compiled, LostUpdates, Options, compile, ignores_its_reads};
 pub use environment::{Draw, EPOCH, Environment, RandomSource};
 pub use host::{Plain, Response, prepared_rows};
+pub use loops::Headway;
 pub use program::Program;
 
 use crate::fingerprint::Unhashed;
@@ -43,8 +45,8 @@ pub struct Interpreter {
     open: u64,
     /// Set once the script has ended, while those transactions are still being closed.
     ending: Option<Ending>,
-    /// For each `FOR EACH` that it is inside, the rows to come, last first.
-    loops: Vec<Vec<Vec<(VariableId, Value)>>>,
+    /// Each `FOR EACH` that it is inside, the outermost first.
+    loops: Vec<loops::Loop>,
     /// For each `CATCH` that it is inside, the error.
     caught: Vec<Failure>,
     reads: Reads,

@@ -1,4 +1,4 @@
-//! How a statement's result becomes a script's variables, at once or row by row in a `FOR EACH`.
+//! How a statement's result becomes a script's variables.
 
 use super::lineage::SmallSet;
 use super::program::{Address, Assign, Form, ROWS};
@@ -109,28 +109,5 @@ impl Interpreter {
     ) {
         let (at, reads) = self.position(program);
         reads.answered(at, next, set);
-    }
-
-    /// Gives the address to go on from, which is `exit` if the loop at this `depth` has no row left.
-    pub(super) fn bind_next_row(&mut self, program: &Program, depth: usize, exit: Address) -> Address {
-        let Some(row) = self.loops[depth].pop() else {
-            self.answered(program, exit, []);
-            return exit;
-        };
-        row.iter().for_each(|(variable, value)| self.variables[*variable] = value.clone());
-        let remaining = self.loops[depth].len();
-        let (at, reads) = self.position(program);
-        reads.enter_row(at, remaining);
-        reads.answered(at, at.address + 1, row.iter().map(|&(variable, _)| variable));
-        self.address + 1
-    }
-
-    #[inline(never)]
-    fn enter_loop(&mut self, program: &Program, assigns: &[Assign], reply: &Reply, width: usize) {
-        let bound = |row: &[Value]| {
-            assigns.iter().map(|assign| (assign.variable, row[assign.column].clone())).collect()
-        };
-        self.loops.resize(program.code[self.address].depth.loops, Vec::new());
-        self.loops.push(reply.values.chunks(width).rev().map(bound).collect());
     }
 }

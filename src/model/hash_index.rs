@@ -2,7 +2,7 @@
 //! walks no tree. It is linear probing (Knuth's algorithms L and R) on pages that clones share.
 
 use super::RowId;
-use super::paged::Paged;
+use crate::paged::Paged;
 
 #[derive(Clone, Debug)]
 pub struct HashIndex {

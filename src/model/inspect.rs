@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::index::key_of;
+use super::index::{Part, key_of};
 use super::lock::Mode;
 use super::session::Phase;
 use super::table::View;
@@ -66,8 +66,10 @@ impl Database<'_> {
 
     /// The same for the row that has always had this primary key.
     pub fn lock_on(&self, session: SessionId, table: TableId, key: &[Value]) -> Option<LockStrength> {
-        let is_it = |resource: &Resource| matches!(*resource, Resource::Row(other, row) if other == table && self.keys_of(table, row) == [key]);
-        self.lock_held(session, &self.resources_of(session).find(is_it)?)
+        let index = &self.table(table).indexes[self.catalog().tables[table].primary_key()?];
+        let parts = key.iter().cloned().map(Part::Is).collect_vec();
+        let row = index.candidates(&parts).filter(|&row| self.keys_of(table, row) == [key]);
+        row.filter_map(|row| self.lock_held(session, &Resource::Row(table, row))).next()
     }
 
     /// Each primary key that a row has had.

@@ -17,7 +17,6 @@ mod index;
 mod inspect;
 mod lock;
 mod page;
-mod paged;
 mod purge;
 mod replica;
 mod rules;
@@ -194,8 +193,8 @@ pub trait Host {
     /// A row has passed a scan's conditions.
     fn matched(&mut self, _table: TableId, _id: RowId, _row: &[Value]) {}
 
-    /// Whether to stop the statement here, and let others in.
-    fn pauses(&mut self) -> bool {
+    /// Whether to stop the statement here, and let others in. Between two rows it names the `finished` one.
+    fn pauses(&mut self, _finished: Option<&[Value]>) -> bool {
         false
     }
 

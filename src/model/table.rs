@@ -18,9 +18,9 @@ use smallvec::SmallVec;
 
 use super::exclusion::ExclusionIndex;
 use super::index::Index;
-use super::paged::Paged;
 use super::{SessionId, Time};
 use crate::fingerprint::{Shared, Unhashed};
+use crate::paged::Paged;
 use crate::schema;
 use crate::sql::Row;
 

@@ -23,6 +23,9 @@ pub const DRAW: &str = "random";
 /// The name under which it gives the microseconds that pass in a step, where that is a choice.
 pub const DURATION: &str = "@micros";
 
+/// The name under which it gives the chances to stop that a statement goes past before it takes one.
+pub const PASSES: &str = "@passes";
+
 const PLAN: &str = "plan=";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -108,9 +111,8 @@ fn repeated(text: &str, dialect: Dialect) -> Result<RepeatN<Entry>, Diagnostic> 
     let Some((entry, times)) = text.rsplit_once('*').filter(|(_, times)| !times.contains(')')) else {
         return Ok(repeat_n(Entry::parse(text, dialect)?, 1));
     };
-    let times = times.trim().parse().ok().filter(|times| (1..=limits::TIMELINE_STEPS).contains(times));
-    let error =
-        || Diagnostic::new(format!("`*` takes a number of steps from 1 to {}", limits::TIMELINE_STEPS));
+    let times = times.trim().parse().ok().filter(|times| (1..=limits::LOOP_STEPS).contains(times));
+    let error = || Diagnostic::new(format!("`*` takes a number of steps from 1 to {}", limits::LOOP_STEPS));
     Ok(repeat_n(Entry::parse(entry.trim(), dialect)?, times.ok_or_else(error)?))
 }
 

@@ -27,7 +27,7 @@
 //! |---|---|
 //! | `tracking.rs` | What the compiler tells each statement to watch. |
 //! | `reads.rs`, `read.rs`, `own_writes.rs` | What an attempt remembers: its reads, the answers since, and its own writes. |
-//! | `by_row.rs` | The lists that hold those, which stay quick when a loop makes them long. |
+//! | `by_row.rs`, `queued.rs` | The lists that hold those, which stay quick when a loop makes them long. |
 //! | `requery.rs`, `rerun.rs` | A query, and then the script, run again on a fresh row. |
 //! | `rule.rs` | Whether a write is stale. |
 //! | `count.rs` | The two numbers above. |
@@ -38,6 +38,7 @@
 mod by_row;
 mod count;
 mod own_writes;
+mod queued;
 mod read;
 mod reads;
 mod requery;

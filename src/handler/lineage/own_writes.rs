@@ -146,7 +146,7 @@ impl Reads {
             let settle =
                 |read: &mut Read| write.settle_in(read, &self.pending, is_settled, status.has_committed);
             self.all.edit_about(|| write.tag(), settle);
-            self.queued.edit_about(|| write.tag(), |(_, read)| settle(read));
+            self.queued.iter_mut().for_each(|queued| queued.edit_about(write.tag(), settle));
             count += 1;
         }
         while self.pending.pop_if(is_settled).is_some() {

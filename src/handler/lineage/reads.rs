@@ -4,6 +4,7 @@
 use itertools::Itertools;
 
 use super::by_row::{ANY_ROW, ByRow};
+use super::queued::Queued;
 use super::read::{Answer, Hop, Read, Sighting, Variables, copy_of};
 use super::{OwnWrite, SmallSet, TrackedTable, Watch};
 use crate::handler::program::{Address, Op, Program};
@@ -15,8 +16,8 @@ use crate::sql::{Condition, Row, SqlError, Value};
 pub struct Reads {
     /// Oldest first. Only those that outlast a turn of a loop are tagged with a row.
     pub(super) all: ByRow<Read>,
-    /// The reads of the rows that a `FOR EACH` has yet to reach, last first, with the number of rows after each.
-    pub(super) queued: ByRow<(usize, Read)>,
+    /// One for each `FOR EACH` that has rows to come, the outermost first.
+    pub(super) queued: Vec<Queued>,
     /// In the order of their addresses.
     pub(super) answers: Vec<Answer>,
     /// The attempt's writes that may yet be rolled back, oldest first. They alter the reads once committed.
@@ -156,20 +157,21 @@ impl Reads {
         if self.has_earlier_turns(at.program, at.address) {
             self.all.retain(|read| !read.is_made_at(at.address));
         }
-        while self.queued.pop_if(|(_, read)| read.address >= at.address).is_some() {}
+        let mut reads = Vec::new();
         for seen in seen.chunk_by(|a, b| a.place == b.place).rev().filter(|seen| seen[0].place < rows) {
             for (place, watch) in watches.iter().enumerate() {
                 let mut read = Read::new(at, place, watch);
                 self.fill(&mut read, at, watch, seen)?;
                 if !read.is_empty() {
                     read.is_open = false;
-                    let tags = |(_, read): &(_, Read)| {
-                        read.sightings.iter().map(|seen| seen.tag(&watch.table)).collect()
-                    };
-                    self.queued.push((rows - 1 - seen[0].place, read), tags);
+                    reads.push((rows - 1 - seen[0].place, read));
                 }
             }
         }
+        let tags =
+            |read: &Read| read.sightings.iter().map(|seen| seen.tag(&watches[read.watch].table)).collect();
+        self.queued.retain(|outer| outer.query < at.address);
+        self.queued.push(Queued::new(at.address, reads, tags));
         Ok(())
     }
 
@@ -258,9 +260,9 @@ impl Reads {
     pub fn enter_row(&mut self, at: Position, remaining: usize) {
         let (query, instruction) = (at.address - 1, &at.program.code[at.address - 1]);
         self.begin_turn(at.program, query);
-        while self.queued.pop_if(|(_, read)| read.address > query).is_some() {}
-        while let Some((_, read)) =
-            self.queued.pop_if(|(after, read)| (read.address, *after) == (query, remaining))
+        self.queued.retain(|outer| outer.query <= query);
+        while let Some(own) = self.queued.last_mut().filter(|own| own.query == query)
+            && let Some(read) = own.take_for(remaining)
         {
             let read = Read { variables: at.snapshot(at.address + 1, &instruction.uses), ..read };
             self.all
@@ -273,7 +275,7 @@ impl Reads {
         let at_risk =
             |address: Address| if is_running { program.code[address].at_risk } else { SmallSet::default() };
         self.all.retain(|read| read.endangers.meets(at_risk(if read.hops.is_empty() { address } else { 0 })));
-        self.queued.retain(|(_, read)| read.endangers.meets(at_risk(address)));
+        self.queued.retain(|queued| !queued.is_empty() && queued.endangers.meets(at_risk(address)));
         if at_risk(address).is_empty() {
             self.restart();
         } else if self.all.is_empty() {

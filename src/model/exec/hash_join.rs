@@ -22,7 +22,7 @@ type Partner = Vec<(Slot, Current)>;
 /// `None` stands for a table that could not be built.
 #[derive(Default)]
 pub struct HashTables {
-    sources: FxHashMap<Slot, Option<HashTable<Partner>>>,
+    sources: FxHashMap<Slot, Option<Arc<HashTable<Partner>>>>,
     subqueries: FxHashMap<QueryId, Option<HashTable<()>>>,
 }
 
@@ -100,11 +100,17 @@ impl Executor<'_, '_> {
     /// The only rows of a source that can pass its conditions, if a hash table tells. An error is left
     /// to the scan, whose other conditions may keep it from arising.
     fn partners(&mut self, slot: Slot, pairing: &HashJoin) -> Option<Arc<Vec<Partner>>> {
-        self.hash_tables.as_ref()?.sources.get(&slot)?.as_ref()?;
+        let table = self.hash_tables.as_ref()?.sources.get(&slot)?.clone()?;
         match pairing.other.eval(self).ok()? {
             Value::Null => Some(Arc::default()),
-            value => self.hash_tables.as_ref()?.sources[&slot].as_ref()?.get(&value, pairing.rules),
+            value => table.get(&value, pairing.rules),
         }
+    }
+
+    /// `None` stands for rows whose keys could not all be computed.
+    fn keep_hashed(&mut self, slot: Slot, pairing: &HashJoin, rows: Option<Vec<(Value, Partner)>>) {
+        let table = rows.and_then(|rows| HashTable::new(rows, pairing.rules));
+        self.hash_tables.get_or_insert_default().sources.insert(slot, table.map(Arc::new));
     }
 
     /// Hashes the rows that pass the conditions on them alone.
@@ -114,12 +120,12 @@ impl Executor<'_, '_> {
             rows.push((pairing.own.eval(this)?, this.partner_in(source.slot)));
             Ok(true)
         });
-        let table = match read {
-            Ok(_) => HashTable::new(rows, pairing.rules),
+        let rows = match read {
+            Ok(_) => Some(rows),
             Err(Stop::Failed(_)) if self.plan.never_waits || source.scan().is_some() => None,
             Err(stop) => return Err(stop),
         };
-        self.hash_tables.get_or_insert_default().sources.insert(source.slot, table);
+        self.keep_hashed(source.slot, pairing, rows);
         Ok(())
     }
 
@@ -138,9 +144,7 @@ impl Executor<'_, '_> {
             Ok(!this.passes(conditions)? || visit(this)?)
         })?;
         if is_whole {
-            let rows = rows.into_iter().collect::<Option<Vec<_>>>();
-            let table = rows.and_then(|rows| HashTable::new(rows, pairing.rules));
-            self.hash_tables.get_or_insert_default().sources.insert(source.slot, table);
+            self.keep_hashed(source.slot, pairing, rows.into_iter().collect());
         }
         Ok(is_whole)
     }

@@ -155,7 +155,8 @@ impl Executor<'_, '_> {
     fn offer_pause(&mut self, matters: impl FnOnce(&Self) -> bool) -> Step<()> {
         let mut pauses = false;
         self.once(|this| {
-            pauses = matters(this) && this.host.pauses();
+            let finished = this.last_row.and_then(|(table, id)| this.db.table(table).chain(id).newest_row());
+            pauses = matters(this) && this.host.pauses(finished.map(|row| &row[..]));
             Ok(())
         })?;
         if pauses { Err(Stop::Paused) } else { Ok(()) }

@@ -31,10 +31,10 @@ pub use workspace::{Progress, Workspace};
 use super::lock::{Mode, Resource};
 use super::session::{Phase, Transaction};
 use super::table::View;
-use super::{Database, Host, Reply, Rules, SessionId, Status, recycle};
+use super::{Database, Host, Reply, RowId, Rules, SessionId, Status, recycle};
 use crate::limits;
 use crate::plan::{Command, Plan};
-use crate::schema::Catalog;
+use crate::schema::{Catalog, TableId};
 use crate::script::Control;
 use crate::sql::expr::{ColumnRef, CompareRules, Env, QueryId, Special, VariableId};
 use crate::sql::{Condition, Isolation, Row, SqlError, TableLock, Value, WaitPolicy};
@@ -76,6 +76,8 @@ pub struct Executor<'a, 's> {
     is_stepwise: bool,
     rows_examined: u32,
     rows_allowed: u32,
+    /// The row that the statement has last locked or written, as it goes through a table.
+    last_row: Option<(TableId, RowId)>,
     hash_tables: Option<Box<hash_join::HashTables>>,
     /// Where reads go instead of to the host.
     provenance: Option<provenance::Provenance>,
@@ -175,6 +177,7 @@ impl<'a, 's> Executor<'a, 's> {
             cursor: journal::Cursor::default(),
             rows_examined: 0,
             rows_allowed: limits::ROWS_EXAMINED,
+            last_row: None,
             hash_tables: None,
             provenance: None,
             wants_values: false,

@@ -19,6 +19,7 @@ impl Executor<'_, '_> {
         let (mut matched, mut count) = (0, 0);
         let mut visit = |this: &mut Self| {
             this.pause_point()?;
+            this.last_row = Some((modify.target.table, this.frame[modify.target.slot].id));
             let written = this.once(|this| this.modify_row(modify))?;
             matched += 1;
             count += this.report_written(&modify.target, partners(modify), written, sink)?;

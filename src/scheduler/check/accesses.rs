@@ -28,20 +28,22 @@ pub struct Accesses<'e> {
     pub is_on_one_row: bool,
     /// Whether all that it does is to ask for one lock, which is the same whenever it runs.
     pub only_locks: bool,
+    /// Whether it goes through the rows of one table, and touches nothing but the row that it is at.
+    pub is_row_by_row: bool,
 }
 
 pub struct RowAccess<'e> {
+    pub database: usize,
     pub table: TableId,
-    pub bits: TableBits,
     /// The primary key, with each column's type, unless the access may reach any row.
     key: Option<Vec<(&'e Expr, &'e Type)>>,
-    pub way: Way,
+    pub manner: Manner,
     /// A transaction that has the row locked this strongly does it out of everyone's sight.
     pub sheltered_by: Option<LockStrength>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum Manner {
     Read,
     Share,
     Queue,
@@ -51,14 +53,14 @@ pub enum Way {
 }
 
 impl RowAccess<'_> {
-    pub fn footprint(&self, key: Option<&[Value]>) -> Footprint {
-        let bits = key.map_or(self.bits.all(), |key| self.bits.row(key));
-        match self.way {
-            Way::Read => Footprint::reading(bits),
-            Way::Share => Footprint { shares: bits, ..Footprint::NOTHING },
-            Way::Queue => Footprint { queues: bits, releases: bits, ..Footprint::NOTHING },
-            Way::Lock => Footprint::writing(bits),
-            Way::Append => Footprint { releases: bits, ..Footprint::NOTHING },
+    pub fn footprint(&self, bits: &TableBits, key: Option<&[Value]>) -> Footprint {
+        let bits = key.map_or(bits.all(), |key| bits.row(key));
+        match self.manner {
+            Manner::Read => Footprint::reading(bits),
+            Manner::Share => Footprint { shares: bits, ..Footprint::NOTHING },
+            Manner::Queue => Footprint { queues: bits, releases: bits, ..Footprint::NOTHING },
+            Manner::Lock => Footprint::writing(bits),
+            Manner::Append => Footprint { releases: bits, ..Footprint::NOTHING },
         }
     }
 
@@ -179,19 +181,21 @@ impl<'e> Builder<'_, 'e> {
             only_source.filter(|source| source.scan().is_some_and(|scan| scan.access.is_single_row()));
         let reads_clock =
             self.rules.reads_clock && self.rules.reading_statements[self.site.kind][self.site.address];
-        let is_in_place =
-            only_row.is_some() && !writes.iter().any(|write| write.rekeys || write.insert.is_some());
+        let keeps_keys = !writes.iter().any(|write| write.rekeys || write.insert.is_some());
+        let is_in_place = only_row.is_some() && keeps_keys;
         let is_one_row = |rows: &Query| matches!(rows, Query::Values(rows) if rows.len() == 1);
         let is_append = matches!(&plan.root, Query::Insert(insert) if is_one_row(&insert.rows))
             && plan.subqueries.is_empty()
-            && self.found.rows.iter().all(|access| access.way != Way::Lock);
+            && self.found.rows.iter().all(|access| access.manner != Manner::Lock);
         let is_plain = wide == Footprint::NOTHING && !reads_clock;
         // PostgreSQL keeps the lock on a row that has ceased to match, so it matters when that was tested.
         let has_test = only_row.is_some_and(has_test);
         self.found.draws = draws.len();
         self.found.is_plain = is_plain && (is_append || (is_in_place && !has_test));
         let has_one_key = matches!(&self.found.rows[..], [access] if access.key.is_some());
-        self.found.is_on_one_row = is_plain && is_in_place && draws.is_empty() && self.found.rows.len() <= 1;
+        self.found.is_row_by_row =
+            is_plain && only_source.is_some() && keeps_keys && draws.is_empty() && self.found.rows.len() <= 1;
+        self.found.is_on_one_row = self.found.is_row_by_row && only_row.is_some();
         self.found.only_locks = match takes_lock {
             true => plan.sources().next().is_none() && !plan.divisible && !reads_clock,
             false => is_plain && is_in_place && has_one_key,
@@ -200,10 +204,11 @@ impl<'e> Builder<'_, 'e> {
             && is_plain
             && is_in_place
             && draws.is_empty()
-            && access.way == Way::Lock
+            && access.manner == Manner::Lock
+            && self.table_bits[access.table].has_separate_rows
             && only_queues(self.rules, self.site, plan, source, access)
         {
-            access.way = Way::Queue;
+            access.manner = Manner::Queue;
         }
         wide | Footprint::writing(counters)
     }
@@ -216,16 +221,16 @@ impl<'e> Builder<'_, 'e> {
         let key = scan.access.point.as_ref().zip(scan.access.index).filter(|_| !rekeys);
         let key =
             key.and_then(|(values, index)| self.primary_key(scan.table, index, values.iter().collect()));
-        let way = if lock.is_some() { Way::Lock } else { Way::Read };
-        self.add(scan.table, key, way, lock.max(Some(LockStrength::Share)));
+        let manner = if lock.is_some() { Manner::Lock } else { Manner::Read };
+        self.add(scan.table, key, manner, lock.max(Some(LockStrength::Share)));
     }
 
     fn add_insert(&mut self, insert: &Insert) {
         let usage = self.usage(insert.target.table);
         let is_postgres = self.settings.catalog.dialect == Dialect::Postgres;
         let is_unmet = usage.is_log || (is_postgres && usage.has_fresh_keys && !usage.shows_order);
-        let way = if is_unmet && insert.only_adds() { Way::Append } else { Way::Lock };
-        self.add(insert.target.table, None, way, None);
+        let manner = if is_unmet && insert.only_adds() { Manner::Append } else { Manner::Lock };
+        self.add(insert.target.table, None, manner, None);
     }
 
     /// The look-up of a foreign key's parent, whose key the `insert` may tell.
@@ -243,7 +248,7 @@ impl<'e> Builder<'_, 'e> {
             Dialect::Mysql => (LockStrength::Share, true),
         };
         if can_wait || usage.gains_rows {
-            self.add(key.parent, parent, if can_wait { Way::Share } else { Way::Read }, Some(strength));
+            self.add(key.parent, parent, if can_wait { Manner::Share } else { Manner::Read }, Some(strength));
         }
     }
 
@@ -261,17 +266,23 @@ impl<'e> Builder<'_, 'e> {
         &mut self,
         table: TableId,
         key: Option<Vec<(&'e Expr, &'e Type)>>,
-        way: Way,
+        manner: Manner,
         sheltered_by: Option<LockStrength>,
     ) {
-        let bits = self.table_bits[table];
+        let bits = &self.table_bits[table];
         let sheltered_by =
             sheltered_by.filter(|_| bits.has_separate_rows && !self.rules.experiment.has_dirty_reads());
         let program = &self.rules.experiment.programs[self.site.kind];
         let is_own = matches!(key.as_deref(), Some(&[(&Expr::Variable(id), _)])
             if sheltered_by.is_some() && names_own_row(program, &self.settings.catalog, self.site, table, id));
         if bits.all() != 0 && !is_own {
-            self.found.rows.push(RowAccess { table, bits, key, way, sheltered_by });
+            self.found.rows.push(RowAccess {
+                database: self.site.database,
+                table,
+                key,
+                manner,
+                sheltered_by,
+            });
         }
     }
 }
@@ -297,6 +308,5 @@ fn only_queues(rules: &Rules, site: Site, plan: &Plan, source: &Source, access: 
         .and_then(|scan| scan.lock)
         .is_some_and(|(strength, _)| strength > LockStrength::KeyShare);
     waits_for_updates
-        && access.bits.has_separate_rows
         && !(looks_first || usage.gains_rows || usage.loses_keys || rules.overlap_shows || rules.reads_clock)
 }

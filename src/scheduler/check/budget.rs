@@ -45,18 +45,18 @@ impl<'a> Budget<'a> {
         self.start.checked_add(self.options.timeout)
     }
 
-    /// The limit that a search with so many `states` has reached, or would if it took `more_bytes` at once.
-    pub fn limit_reached(&self, states: usize, more_bytes: usize) -> Option<Limit> {
+    /// Fails with the limit that a search with so many `states` has reached, or would if it took `more_bytes` at once.
+    pub fn allows(&self, states: usize, more_bytes: usize) -> Result<(), Limit> {
         let states = self.spent + states;
         self.progress.report(states as u64);
         let allowed = self.options.max_memory - self.options.max_memory / SHARE_IN_RESERVE;
         let in_use = || memory_stats::memory_stats().map_or(0, |usage| usage.physical_mem);
         match () {
-            () if self.progress.is_cancelled() => Some(Limit::Interrupt),
-            () if states >= self.options.max_states => Some(Limit::States),
-            () if self.start.elapsed() >= self.options.timeout => Some(Limit::Time),
-            () if in_use() + more_bytes > allowed => Some(Limit::Memory),
-            () => None,
+            () if self.progress.is_cancelled() => Err(Limit::Interrupt),
+            () if states >= self.options.max_states => Err(Limit::States),
+            () if self.start.elapsed() >= self.options.timeout => Err(Limit::Time),
+            () if in_use() + more_bytes > allowed => Err(Limit::Memory),
+            () => Ok(()),
         }
     }
 }

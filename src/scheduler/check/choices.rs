@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::rivals::Rivals;
 use crate::handler::{Draw, Environment, RandomSource};
 use crate::runtime::Label;
 use crate::scheduler::schedule::Mark;
-use crate::scheduler::stepwise::{Call, Chooser, Counters, Keys, Move, Report, World};
+use crate::scheduler::stepwise::{Call, Chooser, Counters, FinishedRow, Keys, Move, Report, World};
 use crate::sql::Value;
 
 /// Past this many choices in one step, or ways for one move to go, the enumeration gives up.
@@ -38,13 +39,27 @@ pub struct Odometer {
     afresh: Option<Counters>,
     /// The request whose inputs and draws are to be had again.
     call: Option<Call>,
+    /// If they are known, a statement stops only where they could tell.
+    rivals: Option<Arc<Rivals>>,
 }
 
 impl Odometer {
     pub fn new<B>(world: &World<B>, call: Option<&Call>) -> Self {
         let (digits, asked, gaps) = Default::default();
         let afresh = world.rules.draws_afresh.then_some(world.counters);
-        Self { digits, asked, gaps, keys: world.rules.keys.clone(), afresh, call: call.cloned() }
+        Self {
+            digits,
+            asked,
+            gaps,
+            keys: world.rules.keys.clone(),
+            afresh,
+            call: call.cloned(),
+            rivals: None,
+        }
+    }
+
+    pub fn beside(self, rivals: Option<&Arc<Rivals>>) -> Self {
+        Self { rivals: rivals.cloned(), ..self }
     }
 
     fn choose(&mut self, options: usize) -> usize {
@@ -113,6 +128,10 @@ impl Chooser for Odometer {
 
     fn purge_lags(&mut self) -> bool {
         self.asked < MOST_CHOICES && self.choose(2) == 1
+    }
+
+    fn passes(&mut self, finished: Option<&FinishedRow>) -> bool {
+        self.rivals.as_ref().zip(finished).is_some_and(|(rivals, row)| rivals.has_finished_in_private(row))
     }
 }
 

@@ -56,7 +56,7 @@ fn take_transition(
     let Some((worker, lead, way)) = found else { return false };
     for worker in std::iter::repeat_n(worker, lead).flatten() {
         let mut no_answers = Odometer::new(&replay.world, None);
-        replay.step_with(Move::Worker { worker, mark: None, part: false }, &mut no_answers);
+        replay.step_with(Move::plain(worker), &mut no_answers);
     }
     replay.step_with(way.step, &mut way.answers.rewound());
     true

@@ -2,15 +2,17 @@
 //! future from its script.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::accesses::{Accesses, RowAccess, Way};
+use super::accesses::{Accesses, Manner, RowAccess};
 use super::footprint::{
     ADVISORY_LOCKS, CLOCK, COUNTERS, Footprint, GATES, REPLICAS, SERIALIZABLE, STANDING_INVARIANTS, union,
 };
 use super::reachability::{Reachability, chancy_inputs, reachability};
+use super::rivals::Rivals;
 use super::table_bits::{TableBits, table_bits};
 use crate::backend::Connection;
 use crate::handler::program::{Address, Op};
@@ -23,7 +25,7 @@ use crate::scheduler::stepwise::{Report, Rules, Site, World};
 use crate::schema::TableId;
 use crate::script::Control;
 use crate::sql::expr::VariableId;
-use crate::sql::{Dialect, LockStrength};
+use crate::sql::{Dialect, LockStrength, Value};
 
 /// With more requests to come than this, their inputs are not worked out one by one.
 const REQUESTS_FORESEEN: u64 = 8;
@@ -45,6 +47,7 @@ pub struct Dependence<'e> {
     kept_by_snapshots: u128,
     judged: u128,
     entangled: u128,
+    pub rivals: Arc<Rivals>,
 }
 
 /// What one step has touched.
@@ -57,14 +60,19 @@ pub struct Touched {
 
 impl<'e> Dependence<'e> {
     pub fn new(rules: &'e Rules<'e>) -> Self {
-        let (experiment, table_bits) = (rules.experiment, table_bits(rules));
+        let (experiment, mut table_bits) = (rules.experiment, table_bits(rules));
         let mut accesses = FxHashMap::default();
         for site in Site::all(experiment) {
             let (Site { kind, address, database, .. }, bits) = (site, &table_bits[site.database]);
-            accesses.insert((kind, Some(address), database), Accesses::of(rules, bits, site));
+            let own = Accesses::of(rules, bits, site);
             accesses
                 .entry((kind, None, database))
                 .or_insert_with(|| Accesses::of_deferred_checks(rules, bits, site));
+            for access in &own.rows {
+                let constant = access.key(&Interpreter::default(), experiment.scenario.dialect, &|_| false);
+                constant.into_iter().for_each(|key| table_bits[database][access.table].name(key));
+            }
+            accesses.insert((kind, Some(address), database), own);
         }
         let purged = experiment.named_tables().filter(|&(_, database, table)| {
             experiment.scenario.dialect == Dialect::Mysql && rules.influence.table(database, table).loses_keys
@@ -89,6 +97,7 @@ impl<'e> Dependence<'e> {
             chancy: programs.map(chancy_inputs).collect(),
             whole_requests: vec![Footprint::default(); experiment.programs.len()],
             anywhere: Vec::new(),
+            rivals: Arc::default(),
         };
         dependence.anywhere =
             (0..experiment.programs.len()).map(|kind| dependence.at_any_step(kind)).collect();
@@ -98,7 +107,21 @@ impl<'e> Dependence<'e> {
                 .map(|kind| dependence.onward(kind, &Interpreter::default(), 0, &|_| false));
             dependence.whole_requests = whole.collect();
         }
-        dependence
+        Self { rivals: Arc::new(dependence.find_rivals()), ..dependence }
+    }
+
+    fn find_rivals(&self) -> Rivals {
+        let mut rivals = Rivals::new(self.rules, &self.whole_requests);
+        for (&(kind, address, database), accesses) in &self.accesses {
+            if let (Some(address), [access]) = (address, &accesses.rows[..])
+                && accesses.is_row_by_row
+                && accesses.fixed == Footprint::NOTHING
+            {
+                let table = &self.rules.experiment.settings(database).catalog.tables[access.table];
+                rivals.add_walk((kind, address, database), table, &self.table_bits[database][access.table]);
+            }
+        }
+        rivals
     }
 
     fn at_any_step(&self, kind: usize) -> Footprint {
@@ -173,8 +196,12 @@ impl<'e> Dependence<'e> {
         is_steady: &dyn Fn(VariableId) -> bool,
     ) -> Footprint {
         let dialect = self.rules.experiment.scenario.dialect;
-        let row = |access: &RowAccess| access.footprint(access.key(handler, dialect, is_steady).as_deref());
+        let row = |access: &RowAccess| self.of_row(access, access.key(handler, dialect, is_steady));
         union(accesses.rows.iter().map(row)) | accesses.fixed
+    }
+
+    fn of_row(&self, access: &RowAccess, key: Option<Vec<Value>>) -> Footprint {
+        access.footprint(&self.table_bits[access.database][access.table], key.as_deref())
     }
 
     fn gates(&self, kind: usize) -> u128 {
@@ -236,7 +263,7 @@ impl<'e> Dependence<'e> {
             let keeps_locks = !report.moved.contains(&(*worker, true));
             let connection =
                 before.runtime.workers.get(*worker).and_then(|worker| worker.connections.to(database));
-            let rows = accesses.rows.iter().filter(|access| has_released || access.way != Way::Append);
+            let rows = accesses.rows.iter().filter(|access| has_released || access.manner != Manner::Append);
             let rows = rows.filter_map(|access| {
                 self.exposed(access, handler, before, connection.filter(|_| keeps_locks))
             });
@@ -265,10 +292,10 @@ impl<'e> Dependence<'e> {
             let model = &world.runtime.backend.databases[database];
             let is_locked =
                 |(key, needed): (&Vec<_>, _)| model.lock_on(session, access.table, key) >= Some(needed);
-            (access.way == Way::Read && model.has_snapshot(session))
+            (access.manner == Manner::Read && model.has_snapshot(session))
                 || key.as_ref().zip(access.sheltered_by).is_some_and(is_locked)
         });
-        (!is_sheltered).then(|| access.footprint(key.as_deref()))
+        (!is_sheltered).then(|| self.of_row(access, key))
     }
 
     fn outside_databases(&self, before: &World, after: &World, report: &Report) -> Footprint {

@@ -81,6 +81,13 @@ impl Footprint {
         by_reading | by_sharing | by_locking | by_not_queueing | by_releasing != 0
     }
 
+    /// Whether the two have a bit in common that they do not both only read. If not, neither can even let the
+    /// other go on.
+    pub fn meets(self, other: Self) -> bool {
+        let changes = |footprint: Self| Self { reads: 0, ..footprint }.touches();
+        (changes(self) & other.touches()) | (self.touches() & changes(other)) != 0
+    }
+
     /// Whether it is about a few rows at most.
     pub fn is_narrow(self) -> bool {
         self.touches().count_ones() <= 8

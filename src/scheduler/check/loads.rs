@@ -32,8 +32,7 @@ pub fn try_the_whole(
         Err(why) => return Ok(Some(format!("The strategy does not apply to the load's parameters: {why}"))),
     };
     let seed = budget.options.seed;
-    let Some(run) =
-        sim::run_while(Load::on_model(&loaded, seed, false), |_| budget.limit_reached(0, 0).is_none())
+    let Some(run) = sim::run_while(Load::on_model(&loaded, seed, false), |_| budget.allows(0, 0).is_ok())
     else {
         return Ok(Some(
             "Nothing breaks within the scope, but the larger load could not be simulated to its end."
@@ -68,7 +67,7 @@ pub fn try_the_scope(
         let run =
             sim::run_while(Load::on_model(rules.experiment, seed, false).with_faults_up_to(faults), |_| {
                 effort += 1;
-                budget.limit_reached(0, 0).is_none()
+                budget.allows(0, 0).is_ok()
             });
         match if_broken(run?, overwrites_are_harmless) {
             None if effort < EFFORT => {}

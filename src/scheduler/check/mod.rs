@@ -5,7 +5,7 @@
 //!
 //! - `stepwise::canonical` makes states alike that differ only in their past, or in which worker is
 //!   which, and `stepwise::influence` those that differ only in what nobody sees;
-//! - `transition` never switches workers at a step that nothing can conflict with;
+//! - `transition` never switches workers at a step that nothing can conflict with, which `rivals` tells;
 //! - `stubborn` and `footprint` leave out orders of steps that do not touch the same rows;
 //! - `store` runs each step once for all states that it could be taken in.
 
@@ -19,8 +19,10 @@ mod footprint;
 mod graph;
 mod hint;
 mod loads;
+pub(super) mod long_loops;
 mod own_rows;
 mod reachability;
+mod rivals;
 mod rung;
 mod scope;
 mod search;

@@ -164,9 +164,7 @@ impl<'e> Search<'e> {
             drop(chosen);
             learned += wanted.len();
             for wanted in wanted.chunks(MOVES_AT_ONCE) {
-                budget
-                    .limit_reached(self.graph.len(), self.store.growth(wanted.len()))
-                    .map_or(Ok(()), Err)?;
+                budget.allows(self.graph.len(), self.store.growth(wanted.len()))?;
                 self.store.learn(wanted, yardstick);
             }
             if self.store.coverage.refusal.is_some() {
@@ -178,7 +176,7 @@ impl<'e> Search<'e> {
         let edges = chosen.iter().flatten().map(|(.., moves)| moves.transitions.len()).sum();
         let more_bytes =
             self.graph.growth(edges) + growth::<State>(self.waiting.len(), self.waiting.capacity(), edges);
-        budget.limit_reached(self.graph.len(), more_bytes).map_or(Ok(()), Err)?;
+        budget.allows(self.graph.len(), more_bytes)?;
         let expansions: Vec<_> = batch
             .par_chunks(CHUNK)
             .zip(chosen)

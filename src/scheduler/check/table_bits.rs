@@ -9,26 +9,38 @@ use crate::schema::TableId;
 use crate::sql::{Dialect, LockStrength, Value};
 
 /// A table's share of the bits. It has none if no two steps can meet in it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct TableBits {
     first: usize,
     count: usize,
+    /// The keys that the scripts spell out. Each has one of the first bits to itself.
+    named: Vec<Vec<Value>>,
     /// Whether a step on one of its rows leaves the others alone.
     pub has_separate_rows: bool,
 }
 
 impl TableBits {
-    pub fn all(self) -> u128 {
+    pub fn all(&self) -> u128 {
         ((1 << self.count) - 1) << self.first
     }
 
-    pub fn row(self, key: &[Value]) -> u128 {
-        let number = match key {
-            _ if !self.has_separate_rows || self.count == 0 => return self.all(),
-            [Value::Int(number)] => number.unsigned_abs().into(),
-            _ => fingerprint(key),
+    pub fn row(&self, key: &[Value]) -> u128 {
+        if !self.has_separate_rows || self.count == 0 {
+            return self.all();
+        }
+        let among_the_rest = || {
+            let number =
+                if let [Value::Int(number)] = key { number.unsigned_abs().into() } else { fingerprint(key) };
+            self.named.len() + (number % (self.count - self.named.len()) as u128) as usize
         };
-        1 << (self.first + (number % self.count as u128) as usize)
+        1 << (self.first + self.named.iter().position(|named| named == key).unwrap_or_else(among_the_rest))
+    }
+
+    /// Gives a row a bit of its own, as long as that leaves half of them to the rest.
+    pub fn name(&mut self, key: Vec<Value>) {
+        if self.named.len() < self.count / 2 && !self.named.contains(&key) {
+            self.named.push(key);
+        }
     }
 }
 
@@ -58,7 +70,7 @@ pub fn table_bits(rules: &Rules) -> Vec<Vec<TableBits>> {
         };
         let has_separate_rows = !is_entwined && !settings.locks_tables;
         table_bits[database][table] =
-            TableBits { first: place * count % TABLE_BITS, count, has_separate_rows };
+            TableBits { first: place * count % TABLE_BITS, count, named: Vec::new(), has_separate_rows };
     }
     table_bits
 }

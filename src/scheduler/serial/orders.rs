@@ -11,6 +11,7 @@ use crate::analysis::Findings;
 use crate::limits;
 use crate::runtime::{Label, Worker, WorkerId};
 use crate::scheduler::check::choices::{Odometer, for_each_answer};
+use crate::scheduler::check::long_loops::stride;
 use crate::scheduler::schedule::Mark;
 use crate::scheduler::stepwise::{Call, Move, World};
 
@@ -126,7 +127,14 @@ impl<'e> Orders<'e> {
     ) -> Result<Vec<Rest<'e>>, TooMany> {
         let (mut ends, mut open, mut seen) = (Vec::new(), vec![(rest, 0)], FxHashSet::default());
         let last_step = self.steps + limits::TIMELINE_STEPS;
-        while let Some((rest, rounds)) = open.pop().filter(|_| self.steps < last_step) {
+        while let Some((mut rest, rounds)) = open.pop() {
+            if self.steps >= last_step {
+                return Err(TooMany);
+            } else if let Some(stride) =
+                stride(&rest.world, worker, |before, _, _| before.replica_moves().next().is_none())
+            {
+                rest.world = stride.world;
+            }
             for step in rest.world.replica_moves() {
                 let caught_up = self
                     .step(&rest, step, None)?
@@ -136,11 +144,11 @@ impl<'e> Orders<'e> {
             }
             let is_plain = |mark: &Option<Mark>| matches!(mark, None | Some(Mark::Timeout));
             let Some(mark) = rest.world.options(worker).into_iter().find(is_plain) else { continue };
-            let address = |rest: &Rest| rest.world.runtime.workers[worker].handler.address();
+            let goes_on = |next: &Rest| next.world.headway(worker) > rest.world.headway(worker);
             let successors = self.step(&rest, Move::Worker { worker, mark, part: false }, call)?;
-            let goes_straight_on = matches!(&successors[..], [only] if address(only) > address(&rest));
+            let goes_straight_on = matches!(&successors[..], [only] if goes_on(only));
             for next in successors {
-                let rounds = rounds + usize::from(next.has_drawn && address(&next) <= address(&rest));
+                let rounds = rounds + usize::from(next.has_drawn && !goes_on(&next));
                 if !next.world.runtime.workers[worker].is_running() {
                     ends.push(next);
                 } else if rounds <= ROUNDS_WITH_A_DRAW

@@ -158,7 +158,7 @@ fn choices_of_inputs(rules: &Rules, kind: usize) -> Vec<Vec<(String, Value)>> {
     let rules = Rules { keeps_history: true, ..rules.clone() };
     let (mut world, mut choices) = (World::without_load_on_model(&rules), Vec::new());
     let worker = world.hire(Label { kind, number: 1 }, 1, 1);
-    let step = Move::Worker { worker, mark: None, part: false };
+    let step = Move::plain(worker);
     for_each_answer(&world, step, Odometer::new(&world, None), &mut |next| choices.push(next.report.inputs));
     let choices = choices.into_iter().filter(|inputs| !inputs.is_empty()).unique().collect_vec();
     let stride = choices.len().div_ceil(MOST_INPUTS).max(1);

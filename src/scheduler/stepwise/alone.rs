@@ -77,7 +77,7 @@ impl<B: Backend> World<'_, B> {
                 let is_script = self.runtime.request(worker).endpoint.is_none();
                 let (kind, address) =
                     (workers[worker].kind, if is_script { workers[worker].handler.address() } else { taken });
-                let report = self.step(Move::Worker { worker, mark: None, part: false }, chooser, None);
+                let report = self.step(Move::plain(worker), chooser, None);
                 solo.path.insert((kind, address, report.has_written));
                 solo.ended_ok |= report.ended_ok && worker == own;
                 solo.rows_matched += report.rows_matched;

@@ -7,6 +7,7 @@ use super::trace::Trace;
 use crate::analysis::Findings;
 use crate::backend::Backend;
 use crate::fingerprint::{Shared, Unhashed};
+use crate::handler::program::Address;
 use crate::handler::{Draw, EPOCH, Ending, Environment, Interpreter};
 use crate::model::{RowChange, RowId};
 use crate::plan::Command;
@@ -37,6 +38,19 @@ pub trait Chooser {
 
     /// Whether InnoDB leaves deleted entries in its indexes for the rest of the run.
     fn purge_lags(&mut self) -> bool;
+
+    /// Whether a statement goes past a chance to stop, which may come after a `finished` row.
+    fn passes(&mut self, _finished: Option<&FinishedRow>) -> bool {
+        false
+    }
+}
+
+/// A row that a statement is done with, and which statement that is.
+pub struct FinishedRow<'a> {
+    pub kind: usize,
+    pub address: Address,
+    pub database: usize,
+    pub row: &'a [Value],
 }
 
 /// What steps move forward.
@@ -113,6 +127,8 @@ struct Lately {
     has_stamped: bool,
     /// Whether it is in a statement whose UUIDs nobody sees.
     draws_unseen: bool,
+    /// The kind of its request, and the address and database of its statement.
+    statement: Option<(usize, Address, usize)>,
 }
 
 impl Counters {
@@ -256,6 +272,7 @@ impl<B: Backend> Scheduler<B> for StepContext<'_> {
                 let this = &runtime.workers[worker];
                 let (is_in_script, address) =
                     (this.handler.instruction(runtime.program(worker)).is_some(), this.handler.address());
+                self.lately.statement = is_in_script.then(|| (this.kind, address, this.handler.database()));
                 self.lately.is_stamping = is_in_script && self.rules.reading_statements[this.kind][address];
                 self.lately.draws_unseen =
                     is_in_script && self.rules.influence.draws_unseen(this.kind, address);
@@ -321,9 +338,13 @@ impl Environment for StepContext<'_> {
         true
     }
 
-    fn pauses(&mut self) -> bool {
-        self.report.could_pause = true;
-        self.splits
+    fn pauses(&mut self, finished: Option<&[Value]>) -> bool {
+        let finished = self.lately.statement.zip(finished);
+        let finished =
+            finished.map(|((kind, address, database), row)| FinishedRow { kind, address, database, row });
+        let is_a_chance = !self.chooser.passes(finished.as_ref());
+        self.report.could_pause |= is_a_chance;
+        is_a_chance && self.splits
     }
 
     fn matched(&mut self, table: TableId, id: RowId, row: &[Value]) {

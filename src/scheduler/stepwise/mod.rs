@@ -17,7 +17,7 @@ mod step;
 mod trace;
 
 pub use alone::Seeded;
-pub use context::{Chooser, Counters, Report};
+pub use context::{Chooser, Counters, FinishedRow, Report};
 pub use history::{Call, DEADLOCKS_FOLLOWED, History};
 pub use influence::{Influence, Site, TableUse, TableWrite, row_lock};
 pub use keys::Keys;
@@ -29,7 +29,7 @@ use crate::analysis::{Finding, Findings};
 use crate::backend::{Backend, Cluster};
 use crate::experiment::Experiment;
 use crate::fingerprint::{Shared, Unhashed};
-use crate::handler::EPOCH;
+use crate::handler::{EPOCH, Headway};
 use crate::runtime::{Label, Runtime, WorkerId};
 use crate::scenario::When;
 
@@ -50,6 +50,13 @@ pub enum Move {
     Worker { worker: WorkerId, mark: Option<Mark>, part: bool },
     /// A replica applies its next commit.
     Replica(usize),
+}
+
+impl Move {
+    /// A worker's ordinary step, taken whole.
+    pub fn plain(worker: WorkerId) -> Self {
+        Self::Worker { worker, mark: None, part: false }
+    }
 }
 
 impl<'e> World<'e> {
@@ -88,6 +95,22 @@ impl<'e, B: Backend> World<'e, B> {
 
     pub fn experiment(&self) -> &'e Experiment {
         self.rules.0.experiment
+    }
+
+    /// How far a worker has got in its request.
+    pub fn headway(&self, worker: WorkerId) -> Headway {
+        let this = &self.runtime.workers[worker];
+        if this.is_running() {
+            this.handler.headway(self.runtime.program(worker))
+        } else {
+            Headway::default()
+        }
+    }
+
+    /// The rows that a worker's `FOR EACH` has yet to reach, if it is in one.
+    pub fn rows_to_come(&self, worker: WorkerId) -> Option<usize> {
+        let this = Some(&self.runtime.workers[worker]).filter(|this| this.is_running())?;
+        this.handler.rows_to_come(self.runtime.program(worker))
     }
 
     /// The clock, unless it has leapt for the background jobs.

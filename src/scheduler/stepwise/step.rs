@@ -255,7 +255,7 @@ impl<B: Backend> Step<'_, '_, B> {
         let mut response = Response::default();
         match self.runtime.execute(worker, &mut response, &mut self.context) {
             Execution::Done => {}
-            Execution::Commits { .. } if self.commit_shows(worker) && self.context.pauses() => {
+            Execution::Commits { .. } if self.commit_shows(worker) && self.context.pauses(None) => {
                 return self.runtime.defer_commit(worker, Box::new(response), &mut self.context);
             }
             Execution::Commits { .. } => self.runtime.commit(worker, &mut response, &mut self.context),

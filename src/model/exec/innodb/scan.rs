@@ -66,6 +66,7 @@ impl Executor<'_, '_> {
             self.pause_point()?;
             let entry =
                 self.once(|this| Ok(this.next_locked_entry(walk, range, previous.as_ref(), is_unique)))?;
+            self.last_row = entry.as_ref().map(|entry| (table, entry.row));
             match (self.once(|this| this.visit_entry(walk, range, entry.as_ref(), is_unique))?, &entry) {
                 (Visit::Found(row, fresh_locks), Some(entry)) => {
                     self.frame[walk.filter.slot] = Current { row: Some(row), id: entry.row };

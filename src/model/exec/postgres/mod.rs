@@ -49,6 +49,7 @@ impl Executor<'_, '_> {
                 continue;
             };
             let id = self.frame[source.slot].id;
+            self.last_row = Some((table, id));
             let scanned = self.frame[source.slot].row.clone();
             let locked = self.once(|this| {
                 Ok(match this.lock_latest(table, id, strength, policy, false)? {

@@ -220,7 +220,7 @@ impl Search for Survey<'_, '_, '_> {
         let (weight, mut cost, mut is_broken) =
             (1 + rung.start.as_ref().map_or(0, |start| start.requests / 2), 0, false);
         while !tree.is_finished() && self.doubts.is_empty() && !(is_broken && options.stops_early) {
-            if let Some(limit) = self.budget.limit_reached(self.stage.orders, 0) {
+            if let Err(limit) = self.budget.allows(self.stage.orders, 0) {
                 self.doubts.push(format!(
                     "The search stopped {limit}, after {} orders in which nothing broke.",
                     self.stage.orders

@@ -1,28 +1,25 @@
 //! Follows one schedule through a world, and then lets everyone finish.
 
-use std::collections::VecDeque;
+mod choices;
+mod finish;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
 
 use super::heading;
-use super::schedule::{DRAW, DURATION, Entry, Mark, Schedule};
+use super::schedule::{Entry, Mark, Schedule};
 use super::serial::Yardstick;
 use super::stepwise::{Chooser, Move, Report, Rules, Trace, World};
 use crate::analysis::outcome::NOT_SERIALIZABLE;
 use crate::analysis::{self, Diagnosis, Findings, ReplayResult, Step, Verdict};
 use crate::backend::{Backend, Cluster};
 use crate::experiment::Experiment;
-use crate::handler::{Draw, Environment, RandomSource};
 use crate::limits;
-use crate::runtime::{Label, State, Worker, WorkerId};
+use crate::runtime::{State, Worker, WorkerId};
 use crate::scenario::{Scenario, When};
 use crate::source::Diagnostic;
 use crate::sql::{Value, same_name};
-
-/// A worker that has taken this many steps in a row lets the next one have a go.
-const STEPS_IN_A_ROW: usize = 500;
+use choices::{Reader, Recorder, Standing};
 
 /// Choices that the schedule leaves open are drawn from `seed`.
 pub fn run(experiment: &Experiment, schedule: &Schedule, seed: u64) -> Result<ReplayResult, Diagnostic> {
@@ -41,10 +38,7 @@ pub struct Replay<'e, B = Cluster<'e>> {
     pub findings: Findings,
     /// The steps taken so far, with every choice spelled out.
     pub taken: Schedule,
-    /// The workers that the schedule wants to lose their next deadlock, or to go on first.
-    chosen: Vec<(Mark, Label)>,
-    purge_lags: bool,
-    random: RandomSource,
+    standing: Standing,
     starved: bool,
     is_cut_short: bool,
     /// Whether a search could have come this way. A schedule may take more liberties.
@@ -69,62 +63,6 @@ impl<'e> Replay<'e> {
         Yardstick::new(self.world.rules.0).judge(&mut self.world, &mut self.findings, true);
         self
     }
-
-    /// Lets the workers finish in order, until none can move or they only go round in circles.
-    pub fn finish(&mut self) {
-        let mut seen = FxHashSet::default();
-        let budget = self.taken.entries.len() + limits::TIMELINE_STEPS;
-        while self.taken.entries.len() < budget
-            && self.findings.refusal().is_none()
-            && (seen.insert(self.world.identity()) || self.world.start_round())
-        {
-            let before = self.taken.entries.len();
-            for worker in 0..self.world.runtime.workers.len() {
-                self.run_out(worker);
-            }
-            while let Some(step) = { self.world.replica_moves().next() } {
-                self.step_freely(step);
-            }
-            if self.taken.entries.len() == before && !self.nudge() {
-                return;
-            }
-        }
-        self.is_cut_short = self.taken.entries.len() >= budget && !self.world.runtime.is_finished();
-    }
-
-    fn run_out(&mut self, worker: WorkerId) {
-        let mut seen = FxHashSet::default();
-        for _ in 0..STEPS_IN_A_ROW {
-            if self.findings.refusal().is_some()
-                || self.world.rules.is_timeout(&self.world.runtime.workers[worker])
-                || !self.world.options(worker).contains(&None)
-            {
-                return;
-            }
-            let address = self.world.runtime.workers[worker].handler.address();
-            self.step_freely(Move::Worker { worker, mark: None, part: false });
-            if self.world.runtime.workers[worker].handler.address() <= address
-                && !seen.insert(self.world.identity())
-            {
-                return;
-            }
-        }
-    }
-
-    /// When nobody can move, a lock wait runs out, a timeout fires, or the background jobs go round.
-    fn nudge(&mut self) -> bool {
-        let workers = 0..self.world.runtime.workers.len();
-        let moves = workers.filter_map(|worker| Some((worker, *self.world.options(worker).first()?)));
-        match moves.min_by_key(|(_, mark)| mark.is_none()) {
-            Some((worker, mark)) => self.step_freely(Move::Worker { worker, mark, part: false }),
-            None => return self.world.start_round(),
-        }
-        true
-    }
-
-    fn step_freely(&mut self, step: Move) {
-        self.step(step, &[]).expect("a step without demands cannot fail to meet them");
-    }
 }
 
 impl<'e, B: Backend> Replay<'e, B> {
@@ -142,9 +80,7 @@ impl<'e, B: Backend> Replay<'e, B> {
             trace: keeps_timeline.then(|| Trace::new(world.broken(When::End))),
             world,
             findings,
-            chosen: Vec::new(),
-            purge_lags: false,
-            random: RandomSource::new(seed, 0),
+            standing: Standing::new(seed),
             starved: false,
             is_cut_short: false,
             is_searchable: true,
@@ -176,10 +112,10 @@ impl<'e, B: Backend> Replay<'e, B> {
         let named = named.filter_map(|next| Some((next.marks[0], self.find_worker(&next.name)?)));
         let named =
             named.map(|(mark, worker)| (mark, *self.world.runtime.workers[worker].label)).collect_vec();
-        self.chosen.extend(&named);
+        self.standing.chosen.extend(&named);
         self.take(&entries[0])?;
-        let served = named.iter().take_while(|choice| !self.chosen.contains(choice)).count();
-        self.chosen.retain(|choice| !named.contains(choice));
+        let served = named.iter().take_while(|choice| !self.standing.chosen.contains(choice)).count();
+        self.standing.chosen.retain(|choice| !named.contains(choice));
         Ok(1 + served)
     }
 
@@ -200,12 +136,12 @@ impl<'e, B: Backend> Replay<'e, B> {
             self.world.start_round();
         }
         let this = &self.world.runtime.workers[worker];
-        self.purge_lags |= entry.marks.contains(&Mark::LatePurge);
+        self.standing.purge_lags |= entry.marks.contains(&Mark::LatePurge);
         if entry.marks.contains(&Mark::First) {
             return Err(Diagnostic::new("the step before does not wake it together with others"));
         }
         if entry.marks.contains(&Mark::Victim) {
-            self.chosen.push((Mark::Victim, *this.label));
+            self.standing.chosen.push((Mark::Victim, *this.label));
             if matches!(this.state, State::Blocked) {
                 return Ok(());
             }
@@ -297,31 +233,12 @@ impl<'e, B: Backend> Replay<'e, B> {
     }
 
     fn step(&mut self, step: Move, values: &[(String, Value)]) -> Result<(), Diagnostic> {
-        let (draws, inputs): (Vec<_>, Vec<_>) = values.iter().cloned().partition(|(name, _)| name == DRAW);
-        let (durations, inputs): (Vec<_>, Vec<_>) =
-            inputs.into_iter().partition(|(name, _)| name == DURATION);
-        let [draws, durations] =
-            [draws, durations].map(|given| given.into_iter().map(|(_, value)| value).collect());
-        let mut reader = Reader {
-            inputs,
-            draws,
-            durations,
-            chosen: std::mem::take(&mut self.chosen),
-            purge_lags: self.purge_lags,
-            random: self.random.clone(),
-            error: None,
-        };
+        let mut standing = self.standing.clone();
+        let mut reader = Reader::new(values, &mut standing);
         let report = self.step_with(step, &mut reader);
-        (self.chosen, self.random) = (reader.chosen, reader.random);
-        match (reader.error, reader.inputs.first(), reader.draws.is_empty()) {
-            (Some(error), ..) => Err(Diagnostic::new(error)),
-            (_, Some((name, _)), _) => Err(Diagnostic::new(format!("this step sets no input `{name}`"))
-                .help("an input is given on the first step of its request")),
-            (_, _, false) => Err(Diagnostic::new("this step does not draw that many numbers")),
-            _ if !reader.durations.is_empty() => Err(Diagnostic::new("no more time can pass in this step")),
-            _ if report.is_void => Err(Diagnostic::new("that fault cannot strike this step")),
-            _ => Ok(()),
-        }
+        reader.conclude()?;
+        self.standing = standing;
+        if report.is_void { Err(Diagnostic::new("that fault cannot strike this step")) } else { Ok(()) }
     }
 
     /// Takes a step, and writes down the choices that `chooser` makes in it.
@@ -332,28 +249,12 @@ impl<'e, B: Backend> Replay<'e, B> {
                 Entry { marks: mark.into_iter().collect(), ..Entry::new(self.world.runtime.name_of(worker)) }
             }
         };
-        let mut recorder = Recorder {
-            chooser,
-            values: Vec::new(),
-            has_drawn: false,
-            chosen: Vec::new(),
-            purge_lags: false,
-            durations: Vec::new(),
-        };
+        let mut recorder = Recorder::new(chooser);
         let report = self.world.step(step, &mut recorder, self.trace.as_mut());
-        entry.values = recorder.values;
-        while recorder.durations.pop_if(|(_, is_usual)| *is_usual).is_some() {}
-        entry
-            .values
-            .extend(recorder.durations.iter().map(|&(micros, _)| (DURATION.to_owned(), micros.into())));
-        entry.marks.extend(
-            (report.could_pause && matches!(step, Move::Worker { part: true, .. })).then_some(Mark::Part),
-        );
-        entry.marks.extend(recorder.purge_lags.then_some(Mark::LatePurge));
+        let has_stopped = report.could_pause && matches!(step, Move::Worker { part: true, .. });
+        let chosen = recorder.conclude(&mut entry, has_stopped);
         self.taken.entries.push(entry);
-        let unusual =
-            recorder.chosen.iter().rposition(|&(.., is_usual)| !is_usual).map_or(0, |last| last + 1);
-        for &(mark, worker, _) in &recorder.chosen[..unusual] {
+        for (mark, worker) in chosen {
             let name = worker.name(self.world.experiment());
             self.taken.entries.push(Entry { marks: vec![mark], ..Entry::new(name) });
         }
@@ -416,97 +317,5 @@ impl<'e, B: Backend> Replay<'e, B> {
             findings,
             confirmation: None,
         }
-    }
-}
-
-/// Answers from one entry of a schedule, and where that is silent, by chance.
-struct Reader {
-    inputs: Vec<(String, Value)>,
-    draws: VecDeque<Value>,
-    durations: VecDeque<Value>,
-    chosen: Vec<(Mark, Label)>,
-    purge_lags: bool,
-    random: RandomSource,
-    error: Option<String>,
-}
-
-impl Chooser for Reader {
-    fn pick(&mut self, draw: Draw, is_for_input: bool) -> i64 {
-        let Some(given) = self.draws.pop_front_if(|_| !is_for_input) else { return self.random.pick(draw) };
-        given.as_int().filter(|number| (draw.low..=draw.high).contains(number)).unwrap_or_else(|| {
-            self.error = Some(format!("{given} is not a number from {} to {}", draw.low, draw.high));
-            draw.low
-        })
-    }
-
-    fn input(&mut self, name: &str, value: Value) -> Value {
-        let given = self.inputs.iter().position(|(other, _)| other == name);
-        given.map_or(value, |place| self.inputs.remove(place).1)
-    }
-
-    fn duration(&mut self, usual: i64, [least, most]: [i64; 2]) -> i64 {
-        let Some(given) = self.durations.pop_front() else { return usual };
-        given.as_int().filter(|micros| (least..=most).contains(micros)).unwrap_or_else(|| {
-            self.error = Some(format!("from {least} to {most} microseconds can pass here, not {given}"));
-            usual
-        })
-    }
-
-    fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize {
-        let named =
-            self.chosen.extract_if(.., |(other, worker)| *other == mark && workers.contains(worker)).next();
-        workers.iter().position(|&worker| named == Some((mark, worker))).unwrap_or(0)
-    }
-
-    fn purge_lags(&mut self) -> bool {
-        self.purge_lags
-    }
-}
-
-/// Notes another chooser's answers.
-struct Recorder<'a> {
-    chooser: &'a mut dyn Chooser,
-    values: Vec<(String, Value)>,
-    /// Whether the input being worked out depends on chance.
-    has_drawn: bool,
-    /// Each worker that was given a mark, and whether that was the usual choice.
-    chosen: Vec<(Mark, Label, bool)>,
-    purge_lags: bool,
-    /// Each duration, and whether it is the usual one.
-    durations: Vec<(i64, bool)>,
-}
-
-impl Chooser for Recorder<'_> {
-    fn pick(&mut self, draw: Draw, is_for_input: bool) -> i64 {
-        let number = self.chooser.pick(draw, is_for_input);
-        self.has_drawn |= is_for_input;
-        self.values.extend((!is_for_input).then(|| (DRAW.to_owned(), number.into())));
-        number
-    }
-
-    fn input(&mut self, name: &str, value: Value) -> Value {
-        let chosen = self.chooser.input(name, value.clone());
-        if std::mem::take(&mut self.has_drawn) || chosen != value {
-            self.values.push((name.to_owned(), chosen.clone()));
-        }
-        chosen
-    }
-
-    fn duration(&mut self, usual: i64, extremes: [i64; 2]) -> i64 {
-        let micros = self.chooser.duration(usual, extremes);
-        self.durations.push((micros, micros == usual));
-        micros
-    }
-
-    fn one_of(&mut self, mark: Mark, workers: &[Label]) -> usize {
-        let place = self.chooser.one_of(mark, workers);
-        self.chosen.push((mark, workers[place], place == 0));
-        place
-    }
-
-    fn purge_lags(&mut self) -> bool {
-        let lags = self.chooser.purge_lags();
-        self.purge_lags |= lags;
-        lags
     }
 }

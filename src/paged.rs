@@ -111,6 +111,55 @@ impl<T: Clone + Default, const PAGE: usize> Node<T, PAGE> {
     }
 }
 
+/// A stack that is only ever popped, on such a vector.
+#[derive(Clone, Debug, Hash)]
+pub struct Stack<T> {
+    items: Paged<Option<T>, STACK_PAGE>,
+    len: usize,
+}
+
+const STACK_PAGE: usize = 4;
+
+impl<T> Default for Stack<T> {
+    fn default() -> Self {
+        Self { items: Paged::default(), len: 0 }
+    }
+}
+
+impl<T: Clone> Stack<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn last(&self) -> Option<&T> {
+        self.items.get(self.len.checked_sub(1)?)?.as_ref()
+    }
+
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        (index < self.len).then(|| self.items.get_mut(index))?.as_mut()
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        self.len = self.len.checked_sub(1)?;
+        let item = self.items.get_mut(self.len).take();
+        if self.len.is_multiple_of(STACK_PAGE) {
+            self.items.truncate(self.len);
+        }
+        item
+    }
+}
+
+impl<T: Clone> FromIterator<T> for Stack<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut stack = Self::default();
+        for item in items {
+            *stack.items.get_mut(stack.len) = Some(item);
+            stack.len += 1;
+        }
+        stack
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,6 +180,16 @@ mod tests {
         let is_copied =
             |&index: &usize| !std::ptr::eq(original.get(index).unwrap(), clone.get(index).unwrap());
         assert_eq!((0..10_000).filter(is_copied).count(), 8);
+    }
+
+    #[test]
+    fn a_stack_hashes_by_what_is_left_in_it() {
+        let mut popped: Stack<usize> = (0..300).collect();
+        for len in (0..300).rev() {
+            assert_eq!(popped.pop(), Some(len));
+            assert_eq!(fingerprint(&popped), fingerprint(&(0..len).collect::<Stack<_>>()), "{len}");
+        }
+        assert_eq!(popped.pop(), None);
     }
 
     #[test]
