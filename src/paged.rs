@@ -38,6 +38,11 @@ impl<T: Clone + Default, const PAGE: usize> Paged<T, PAGE> {
     /// `None` if nothing on the item's page has been set.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
+        Some(&self.page_of(index)?[index % PAGE])
+    }
+
+    #[inline(always)]
+    pub fn page_of(&self, index: usize) -> Option<&[T; PAGE]> {
         let (mut node, mut bits) = (&self.root, self.bits);
         if index >> bits != 0 {
             return None;
@@ -47,7 +52,7 @@ impl<T: Clone + Default, const PAGE: usize> Paged<T, PAGE> {
             node = &children[child(index, bits)];
         }
         let Node::Page(page) = node else { return None };
-        Some(&page[index % PAGE])
+        Some(page)
     }
 
     #[inline]

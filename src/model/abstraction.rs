@@ -23,24 +23,36 @@ pub struct Log {
     columns: Option<Vec<ColumnId>>,
     /// Whether a snapshot reads it, so that it matters when a row was committed.
     is_read: bool,
+    /// Whether locks or the order of a scan tell where each row is stored, so that it is no bag after all.
+    keeps_places: bool,
 }
 
 impl Storage {
     pub fn as_log(&self, table: TableId, columns: Option<Vec<ColumnId>>, is_read: bool) -> Log {
         let rows = self.tables[table].chains_from(0).enumerate();
-        Log { first_new: rows.take_while(|(place, (id, _))| place == id).count(), columns, is_read }
+        Log {
+            first_new: rows.take_while(|(place, (id, _))| place == id).count(),
+            columns,
+            is_read,
+            keeps_places: false,
+        }
     }
 }
 
 impl Log {
+    pub fn keeping_places(self) -> Self {
+        Self { keeps_places: true, ..self }
+    }
+
     fn summary(&self, table: &Table) -> Fingerprint {
         let Some(columns) = &self.columns else { return 0 };
-        let versions = table.chains_from(self.first_new).filter_map(|(_, chain)| chain.newest());
-        let hashes = versions.map(|version| {
+        let versions =
+            table.chains_from(self.first_new).filter_map(|(id, chain)| Some((id, chain.newest()?)));
+        let hashes = versions.map(|(id, version)| {
             let stamp =
                 Some(version.stamp).filter(|stamp| self.is_read || !matches!(stamp, Stamp::Committed(_)));
             let row = version.row.as_ref().map(|row| Projection(row, columns));
-            fingerprint(&(stamp, row))
+            fingerprint(&(stamp, row, self.keeps_places.then_some((id, version.position))))
         });
         hashes.fold(0, Fingerprint::wrapping_add)
     }

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use triomphe::{Arc, UniqueArc};
 
-pub use abstraction::Abstraction;
+pub use abstraction::{Abstraction, Log};
 pub use inspect::Holding;
 pub use lock::Resource;
 pub use replica::Commit;

@@ -5,38 +5,45 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 
-/// Two versions of one row have the same tag. Other rows may have it too.
+/// Two versions of one row have a tag in common. Other rows may have it too.
 pub type Tag = u64;
 
-/// The tag of an item that may be about any row.
-pub const ANY_ROW: Tag = 0;
+pub type Tags = SmallVec<[Tag; 2]>;
+
+const ANY_ROW: Tag = 0;
+
+/// The tags of an item that may be about any row.
+pub fn any_row() -> Tags {
+    smallvec::smallvec![ANY_ROW]
+}
 
 /// How many items are always walked.
 const FEW: usize = 8;
 
-/// Tags are asked for lazily, since a short list needs none.
+/// Tags are asked for lazily, since a short list needs none. `INLINE` items need no allocation either.
 #[derive(Clone, Debug)]
-pub struct ByRow<T> {
-    first: Vec<T>,
+pub struct ByRow<T, const INLINE: usize = 0> {
+    first: SmallVec<[T; INLINE]>,
     rest: Option<Box<Indexed<T>>>,
 }
 
 /// Each item is under a number that is larger than those before it.
 #[derive(Clone, Debug)]
 struct Indexed<T> {
-    items: BTreeMap<usize, (T, Vec<Tag>)>,
+    items: BTreeMap<usize, (T, Tags)>,
     index: BTreeSet<(Tag, usize)>,
 }
 
-impl<T> Default for ByRow<T> {
+impl<T, const INLINE: usize> Default for ByRow<T, INLINE> {
     #[inline]
     fn default() -> Self {
-        Self { first: Vec::new(), rest: None }
+        Self { first: SmallVec::new(), rest: None }
     }
 }
 
-impl<T> ByRow<T> {
+impl<T, const INLINE: usize> ByRow<T, INLINE> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.first.is_empty() && self.rest.is_none()
@@ -48,28 +55,28 @@ impl<T> ByRow<T> {
         self.first.iter().chain(self.rest.iter().flat_map(|rest| rest.items.values().map(|(item, _)| item)))
     }
 
-    /// The items with a tag, and perhaps others.
+    /// The items with one of the tags, and perhaps others.
     #[inline]
-    pub fn tagged(&self, tag: impl Fn() -> Tag) -> impl Iterator<Item = &T> {
+    pub fn tagged(&self, tags: impl Fn() -> Tags) -> impl Iterator<Item = &T> {
         let rest =
-            self.rest.iter().flat_map(move |rest| rest.numbers(tag()).map(|number| &rest.items[&number].0));
+            self.rest.iter().flat_map(move |rest| rest.numbers(tags()).map(|number| &rest.items[&number].0));
         self.first.iter().chain(rest)
     }
 
-    /// The first item that `is_it` picks, which has to have the tag.
+    /// The first item that `is_it` picks, which has to have one of the tags.
     #[inline]
-    pub fn find(&self, tag: impl Fn() -> Tag, is_it: impl Fn(&T) -> bool) -> Option<&T> {
-        self.first.iter().find(|item| is_it(item)).or_else(|| self.rest.as_ref()?.find(tag(), &is_it))
+    pub fn find(&self, tags: impl Fn() -> Tags, is_it: impl Fn(&T) -> bool) -> Option<&T> {
+        self.first.iter().find(|item| is_it(item)).or_else(|| self.rest.as_ref()?.find(tags(), &is_it))
     }
 
     /// Tries the items that may be about a row, from the latest back.
     #[inline]
     pub fn rfind_map<R>(
         &self,
-        tag: impl FnOnce() -> Tag,
+        tags: impl FnOnce() -> Tags,
         mut find: impl FnMut(&T) -> Option<R>,
     ) -> Option<R> {
-        let later = self.rest.as_deref().map_or(Vec::new(), |rest| rest.items_about(tag()));
+        let later = self.rest.as_deref().map_or(Vec::new(), |rest| rest.items_about(tags()));
         let count = self.first.len();
         (0..count + later.len())
             .rev()
@@ -77,7 +84,7 @@ impl<T> ByRow<T> {
     }
 
     #[inline]
-    pub fn push(&mut self, item: T, tags: impl FnOnce(&T) -> Vec<Tag>) {
+    pub fn push(&mut self, item: T, tags: impl FnOnce(&T) -> Tags) {
         if self.rest.is_none() && self.first.len() < FEW {
             return self.first.push(item);
         }
@@ -107,9 +114,9 @@ impl<T> ByRow<T> {
 
     /// As [`ByRow::retain`], but it may pass over the items that are not about this row.
     #[inline]
-    pub fn retain_about(&mut self, tag: impl FnOnce() -> Tag, keep: impl FnMut(&mut T) -> bool) {
+    pub fn retain_about(&mut self, tags: impl FnOnce() -> Tags, keep: impl FnMut(&mut T) -> bool) {
         if !self.is_empty() {
-            self.retain_among(|rest| rest.about(tag()), keep);
+            self.retain_among(|rest| rest.about(tags()), keep);
         }
     }
 
@@ -118,8 +125,8 @@ impl<T> ByRow<T> {
         self.first.iter_mut().chain(rest).for_each(edit);
     }
 
-    pub fn edit_about(&mut self, tag: impl FnOnce() -> Tag, mut edit: impl FnMut(&mut T)) {
-        self.retain_about(tag, |item| {
+    pub fn edit_about(&mut self, tags: impl FnOnce() -> Tags, mut edit: impl FnMut(&mut T)) {
+        self.retain_about(tags, |item| {
             edit(item);
             true
         });
@@ -142,27 +149,29 @@ impl<T> ByRow<T> {
 }
 
 impl<T> Indexed<T> {
-    fn numbers(&self, tag: Tag) -> impl Iterator<Item = usize> {
-        self.index.range((tag, 0)..=(tag, usize::MAX)).map(|&(_, number)| number)
+    fn numbers(&self, tags: Tags) -> impl Iterator<Item = usize> {
+        let under = |tag| self.index.range((tag, 0)..=(tag, usize::MAX)).map(|&(_, number)| number);
+        tags.into_iter().map(under).kmerge().dedup()
     }
 
     #[cold]
-    fn find(&self, tag: Tag, is_it: &dyn Fn(&T) -> bool) -> Option<&T> {
-        self.numbers(tag).map(|number| &self.items[&number].0).find(|item| is_it(item))
+    fn find(&self, tags: Tags, is_it: &dyn Fn(&T) -> bool) -> Option<&T> {
+        self.numbers(tags).map(|number| &self.items[&number].0).find(|item| is_it(item))
     }
 
     #[cold]
-    fn about(&self, tag: Tag) -> Vec<usize> {
-        self.numbers(tag).merge(self.numbers(ANY_ROW)).dedup().collect()
+    fn about(&self, mut tags: Tags) -> Vec<usize> {
+        tags.push(ANY_ROW);
+        self.numbers(tags).collect()
     }
 
     #[cold]
-    fn items_about(&self, tag: Tag) -> Vec<&T> {
-        self.about(tag).iter().map(|number| &self.items[number].0).collect()
+    fn items_about(&self, tags: Tags) -> Vec<&T> {
+        self.about(tags).iter().map(|number| &self.items[number].0).collect()
     }
 
     #[cold]
-    fn push(&mut self, tags: Vec<Tag>, item: T) {
+    fn push(&mut self, tags: Tags, item: T) {
         let number = self.items.last_key_value().map_or(0, |(last, _)| last + 1);
         self.index.extend(tags.iter().map(|&tag| (tag, number)));
         self.items.insert(number, (item, tags));
@@ -177,7 +186,7 @@ impl<T> Indexed<T> {
     }
 }
 
-impl<T: Hash> Hash for ByRow<T> {
+impl<T: Hash, const INLINE: usize> Hash for ByRow<T, INLINE> {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_usize(self.first.len() + self.rest.as_ref().map_or(0, |rest| rest.items.len()));
         self.iter().for_each(|item| item.hash(hasher));
@@ -188,10 +197,14 @@ impl<T: Hash> Hash for ByRow<T> {
 mod tests {
     use super::*;
 
+    fn tags(tag: Tag) -> Tags {
+        smallvec::smallvec![tag]
+    }
+
     /// The numbers below 1,000, each about the row of its last two digits.
     fn numbers() -> ByRow<u64> {
-        let mut list = ByRow::default();
-        (0..1_000).for_each(|number| list.push(number, |number| vec![number % 100]));
+        let mut list = ByRow::<u64>::default();
+        (0..1_000).for_each(|number| list.push(number, |number| tags(number % 100)));
         list
     }
 
@@ -199,7 +212,7 @@ mod tests {
     fn a_search_meets_the_first_few_and_those_that_may_be_about_its_row() {
         let mut met = Vec::new();
         numbers().rfind_map(
-            || 42,
+            || tags(42),
             |&number| {
                 met.push(number);
                 None::<()>
@@ -213,12 +226,12 @@ mod tests {
     #[test]
     fn items_keep_their_order_while_others_leave() {
         let mut list = numbers();
-        list.retain_about(|| 3, |number| *number % 100 != 3);
+        list.retain_about(|| tags(3), |number| *number % 100 != 3);
         while list.pop_if(|&number| number >= 500).is_some() {}
-        list.push(3, |_| vec![3]);
+        list.push(3, |_| tags(3));
         let expected = (0..500).filter(|number| number % 100 != 3).chain([3]).collect_vec();
         assert_eq!(list.iter().copied().collect_vec(), expected);
-        assert_eq!(list.tagged(|| 3).count(), FEW);
+        assert_eq!(list.tagged(|| tags(3)).count(), FEW);
         list.retain(|_| false);
         assert!(list.is_empty());
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::by_row::{ANY_ROW, ByRow, Tag};
+use super::by_row::{ByRow, Tags, any_row};
 use super::read::Read;
 use super::{Position, Reads, Sighting, SmallSet, TrackedTable};
 use crate::fingerprint::Unhashed;
@@ -33,8 +33,8 @@ impl OwnWrite {
         self.old.as_ref().unwrap_or(&self.new)
     }
 
-    fn tag(&self) -> Tag {
-        self.table.tag(self.id, self.row())
+    fn tags(&self) -> Tags {
+        self.table.tags(self.id, self.row())
     }
 
     pub(super) fn is_to(&self, table: usize, sighting: &Sighting) -> bool {
@@ -67,7 +67,7 @@ impl OwnWrite {
         is_settled: impl Fn(&Self) -> bool,
         is_committed: bool,
     ) {
-        let (table, writes) = (read.table, || pending.tagged(|| self.tag()));
+        let (table, writes) = (read.table, || pending.tagged(|| self.tags()));
         let settle = |sighting: &mut Sighting| {
             if !self.is_to(table, sighting) {
                 return;
@@ -83,7 +83,7 @@ impl OwnWrite {
                 (sighting.row, sighting.writes_seen) = (self.row().clone(), earlier);
             }
         };
-        read.sightings.edit_about(|| self.tag(), settle);
+        read.sightings.edit_about(|| self.tags(), settle);
     }
 }
 
@@ -95,36 +95,33 @@ impl Reads {
             write.old = write.old.as_deref().map(|old| project(old).1);
             (write.id, write.new) = project(&write.new);
         }
-        self.all.edit_about(
-            || ANY_ROW,
-            |read| {
-                let is_seen = |read: &Read| {
-                    read.sightings.tagged(|| write.tag()).any(|seen| write.is_to(read.table, seen))
-                };
-                if read.is_open && read.table == write.table.id && !is_seen(read) {
-                    read.add_sighting(Sighting::missed(write.id, write.row().clone()), &write.table);
-                }
-            },
-        );
-        self.pending.push(write, |write| vec![write.tag()]);
+        self.all.edit_about(any_row, |read| {
+            let is_seen = |read: &Read| {
+                read.sightings.tagged(|| write.tags()).any(|seen| write.is_to(read.table, seen))
+            };
+            if read.is_open && read.table == write.table.id && !is_seen(read) {
+                read.add_sighting(Sighting::missed(write.id, write.row().clone()), &write.table);
+            }
+        });
+        self.pending.push(write, |write| write.tags());
     }
 
     /// Whether some read would have found a new row of this table.
     pub fn has_missed_rows_of(&self, table: &TrackedTable) -> bool {
-        self.all.tagged(|| ANY_ROW).any(|read| read.is_open && read.table == table.id)
+        self.all.tagged(any_row).any(|read| read.is_open && read.table == table.id)
     }
 
     /// Only a table with a key has its deletions tracked.
     pub fn deleted(&mut self, table: &TrackedTable, row: &Row) {
         let is_other =
             |(other, gone): &mut (_, Row)| *other != table.id || !table.is_same_row((0, row), (0, gone));
-        self.deleted.retain_about(|| table.tag(0, row), is_other);
-        self.deleted.push((table.id, row.clone()), |_| vec![table.tag(0, row)]);
+        self.deleted.retain_about(|| table.tags(0, row), is_other);
+        self.deleted.push((table.id, row.clone()), |_| table.tags(0, row));
     }
 
     /// The row with the same key as a new one, as it was when the attempt deleted it.
     pub fn predecessor(&self, table: &TrackedTable, row: &[Value]) -> Option<&Row> {
-        let rows = self.deleted.tagged(|| table.tag(0, row)).filter(|(other, _)| *other == table.id);
+        let rows = self.deleted.tagged(|| table.tags(0, row)).filter(|(other, _)| *other == table.id);
         rows.map(|(_, gone)| gone).filter(|gone| table.is_same_row((0, row), (0, gone))).last()
     }
 
@@ -145,8 +142,8 @@ impl Reads {
         for write in here.take_while(|write| is_settled(write)) {
             let settle =
                 |read: &mut Read| write.settle_in(read, &self.pending, is_settled, status.has_committed);
-            self.all.edit_about(|| write.tag(), settle);
-            self.queued.iter_mut().for_each(|queued| queued.edit_about(write.tag(), settle));
+            self.all.edit_about(|| write.tags(), settle);
+            self.queued.iter_mut().for_each(|queued| queued.edit_about(write.tags(), settle));
             count += 1;
         }
         while self.pending.pop_if(is_settled).is_some() {

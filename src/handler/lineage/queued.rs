@@ -3,8 +3,10 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::SmallSet;
-use super::by_row::Tag;
+use super::by_row::{Tag, Tags};
 use super::read::Read;
 use crate::fingerprint::Unhashed;
 use crate::handler::program::Address;
@@ -23,7 +25,7 @@ pub(super) struct Queued {
 
 impl Queued {
     /// Takes the `reads` last first.
-    pub fn new(query: Address, reads: Vec<(usize, Read)>, tags: impl Fn(&Read) -> Vec<Tag>) -> Self {
+    pub fn new(query: Address, reads: Vec<(usize, Read)>, tags: impl Fn(&Read) -> Tags) -> Self {
         let tagged = reads.iter().enumerate();
         let mut places: Vec<_> = tagged
             .flat_map(|(place, (_, read))| tags(read).into_iter().map(move |tag| (tag, place)))
@@ -48,9 +50,12 @@ impl Queued {
         self.reads.pop().map(|(_, read)| read)
     }
 
-    pub fn edit_about(&mut self, tag: Tag, mut edit: impl FnMut(&mut Read)) {
-        let first = self.places.partition_point(|&(other, _)| other < tag);
-        for &(_, place) in self.places[first..].iter().take_while(|&&(other, _)| other == tag) {
+    pub fn edit_about(&mut self, tags: Tags, mut edit: impl FnMut(&mut Read)) {
+        let under = |tag| {
+            let first = self.places.partition_point(|&(other, _)| other < tag);
+            self.places[first..].iter().take_while(move |&&(other, _)| other == tag).map(|&(_, place)| place)
+        };
+        for place in tags.into_iter().map(under).kmerge().dedup() {
             self.reads.get_mut(place).into_iter().for_each(|(_, read)| edit(read));
         }
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::by_row::{ANY_ROW, ByRow, Tag};
+use super::by_row::{ByRow, Tags, any_row};
 use super::{OwnWrite, Position, SmallSet, TrackedTable, Watch};
 use crate::handler::program::{Address, Form, Op, Program};
 use crate::model::RowId;
@@ -33,7 +33,7 @@ pub(super) struct Read {
     pub is_open: bool,
     /// As the statement left them.
     pub variables: Variables,
-    pub sightings: ByRow<Sighting>,
+    pub sightings: ByRow<Sighting, 1>,
     /// The messages that have brought the read to this request.
     pub hops: Vec<Hop>,
 }
@@ -116,14 +116,14 @@ impl Read {
         self.sightings.iter().exactly_one().ok()
     }
 
-    pub fn tag(&self, table: &TrackedTable) -> Tag {
+    pub fn tags(&self, table: &TrackedTable) -> Tags {
         let only = self.only_sighting().filter(|_| self.outlasts_turn && !self.is_open);
-        only.map_or(ANY_ROW, |only| only.tag(table))
+        only.map_or_else(any_row, |only| only.tags(table))
     }
 
     #[inline]
     pub fn add_sighting(&mut self, sighting: Sighting, table: &TrackedTable) {
-        self.sightings.push(sighting, |sighting| vec![sighting.tag(table)]);
+        self.sightings.push(sighting, |sighting| sighting.tags(table));
     }
 
     /// Whether this request made the read, at `address`.
@@ -142,8 +142,8 @@ impl Sighting {
         Self { was_found: false, ..Self::new(0, 0, id, row) }
     }
 
-    pub(super) fn tag(&self, table: &TrackedTable) -> Tag {
-        table.tag(self.id, &self.row)
+    pub(super) fn tags(&self, table: &TrackedTable) -> Tags {
+        table.tags(self.id, &self.row)
     }
 
     /// The row as the request knows it, but for its pending writes.

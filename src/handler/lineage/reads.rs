@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use super::by_row::{ANY_ROW, ByRow};
+use super::by_row::{ByRow, any_row};
 use super::queued::Queued;
 use super::read::{Answer, Hop, Read, Sighting, Variables, copy_of};
 use super::{OwnWrite, SmallSet, TrackedTable, Watch};
@@ -76,7 +76,7 @@ impl Reads {
         let Some(brought) = brought else { return };
         for mut read in brought.all.iter().cloned() {
             read.hops.last_mut().expect("a forwarded read has a hop").variables = at.snapshot(0, &[]);
-            self.all.push(read, |_| vec![ANY_ROW]);
+            self.all.push(read, |_| any_row());
         }
     }
 
@@ -100,7 +100,7 @@ impl Reads {
             read.sightings.edit(|sighting| sighting.absorb(read.table, self.pending.iter()));
             let answers = self.answers.clone();
             read.hops.push(Hop { answers, send: at.address, program: to, variables: Variables::new() });
-            all.push(read, |_| vec![ANY_ROW]);
+            all.push(read, |_| any_row());
         }
         (!all.is_empty()).then(|| Box::new(Self { all, ..Self::default() }))
     }
@@ -139,7 +139,7 @@ impl Reads {
                 if read.outlasts_turn {
                     self.drop_earlier_turn(&read, &watch.table);
                 }
-                self.all.push(read, |read| vec![read.tag(&watch.table)]);
+                self.all.push(read, |read| read.tags(&watch.table));
             }
         }
         Ok(())
@@ -168,8 +168,9 @@ impl Reads {
                 }
             }
         }
-        let tags =
-            |read: &Read| read.sightings.iter().map(|seen| seen.tag(&watches[read.watch].table)).collect();
+        let tags = |read: &Read| {
+            read.sightings.iter().flat_map(|seen| seen.tags(&watches[read.watch].table)).collect()
+        };
         self.queued.retain(|outer| outer.query < at.address);
         self.queued.push(Queued::new(at.address, reads, tags));
         Ok(())
@@ -178,7 +179,7 @@ impl Reads {
     /// Forgets what the last turn of a loop has read at `address`, and the answers since.
     #[inline]
     fn begin_turn(&mut self, program: &Program, address: Address) {
-        self.all.retain_about(|| ANY_ROW, |read| !read.is_made_at(address) || read.outlasts_turn);
+        self.all.retain_about(any_row, |read| !read.is_made_at(address) || read.outlasts_turn);
         if !self.answers.is_empty() && !self.has_earlier_turns(program, address) {
             self.answers.retain(|answer| answer.address <= address);
         }
@@ -196,7 +197,7 @@ impl Reads {
         let is_other_row =
             |old: &Sighting| new.is_none_or(|new| !table.is_same_row((old.id, &old.row), (new.id, &new.row)));
         self.all.retain_about(
-            || new.map_or(ANY_ROW, |new| new.tag(table)),
+            || new.map_or_else(any_row, |new| new.tags(table)),
             |old| {
                 !old.is_made_at(read.address)
                     || old.watch != read.watch
@@ -243,7 +244,7 @@ impl Reads {
         }
         let mut most = 0;
         read.sightings.edit(|sighting| {
-            let writes = self.pending.tagged(|| sighting.tag(table));
+            let writes = self.pending.tagged(|| sighting.tags(table));
             sighting.writes_seen = writes.filter(|write| write.is_to(table.id, sighting)).count();
             most = most.max(sighting.writes_seen);
         });
@@ -265,8 +266,7 @@ impl Reads {
             && let Some(read) = own.take_for(remaining)
         {
             let read = Read { variables: at.snapshot(at.address + 1, &instruction.uses), ..read };
-            self.all
-                .push(read, |read| vec![read.tag(&read.form(at.program).tracking.reads[read.watch].table)]);
+            self.all.push(read, |read| read.tags(&read.form(at.program).tracking.reads[read.watch].table));
         }
     }
 

@@ -92,20 +92,20 @@ impl Reads {
     #[inline]
     fn stale(&self, write: &Write, column: &ColumnWrite) -> Option<Descent<Row>> {
         let (table, Update { id, old, .. }) = (&*write.site.table, write.update);
-        let tag = || table.tag(*id, old);
+        let tags = || table.tags(*id, old);
         // A later look at the column replaces an earlier one as the ground for deciding to write.
         let mut has_looked_again = false;
-        self.all.rfind_map(tag, |read| {
+        self.all.rfind_map(tags, |read| {
             if read.table != table.id || !read.endangers.contains(column.id) {
                 return None;
             }
             let sighting =
-                read.sightings.find(tag, |seen| table.is_same_row((seen.id, &seen.row), (*id, old)));
+                read.sightings.find(tags, |seen| table.is_same_row((seen.id, &seen.row), (*id, old)));
             let known = match sighting {
                 None if !read.is_open => return None,
                 None => None,
                 Some(seen) if self.pending.is_empty() => seen.committed().map(Cow::Borrowed),
-                Some(seen) => seen.known(read.table, self.pending.tagged(|| seen.tag(table))),
+                Some(seen) => seen.known(read.table, self.pending.tagged(|| seen.tags(table))),
             };
             let form = read.form(&write.writer.programs[read.program]);
             let watch = &form.tracking.reads[read.watch];
@@ -190,7 +190,7 @@ impl Question<'_> {
         let (Write { site, update, new, .. }, column) = (self.write, self.column.column);
         self.watch.resets.contains(&(site.number, column))
             && update.old[column] != new[column]
-            && self.read.sightings.tagged(|| site.table.tag(update.id, update.old)).any(|seen| {
+            && self.read.sightings.tagged(|| site.table.tags(update.id, update.old)).any(|seen| {
                 seen.was_found && site.table.is_same_row((seen.id, &seen.row), (update.id, update.old))
             })
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
-use super::by_row::Tag;
+use super::by_row::Tags;
 use crate::model::RowId;
 use crate::plan::Slot;
 use crate::schema::{ColumnId, TableId};
@@ -174,15 +174,14 @@ impl TrackedTable {
         if self.keys.is_empty() { id == other } else { self.keys.iter().any(|key| key.iter().all(agrees)) }
     }
 
-    /// What all versions of a row have in common. With several keys, that is only the table.
+    /// One for each key.
     #[cold]
-    pub(super) fn tag(&self, id: RowId, row: &[Value]) -> Tag {
-        let (id, key) = match &self.keys[..] {
-            [] => (id, Vec::new()),
-            [key] => (0, key.iter().map(|&column| &row[column]).collect_vec()),
-            _ => (0, Vec::new()),
-        };
-        FxBuildHasher.hash_one((key, id, !self.id))
+    pub(super) fn tags(&self, id: RowId, row: &[Value]) -> Tags {
+        if self.keys.is_empty() {
+            return smallvec::smallvec![FxBuildHasher.hash_one((id, !self.id))];
+        }
+        let values = |key: &[ColumnId]| key.iter().map(|&column| &row[column]).collect_vec();
+        self.keys.iter().map(|key| FxBuildHasher.hash_one((values(key), !self.id))).collect()
     }
 
     /// Only these columns of a row, so that a search does not tell states apart by the rest.

@@ -98,8 +98,9 @@ pub fn search(
 
 fn ends_like_a_serial_order(rules: &Rules, schedule: &Schedule) -> bool {
     let rules = Rules { keeps_history: true, ..rules.clone() };
-    let replay = Replay::whole(&rules, schedule, 1);
-    replay.is_ok_and(|mut replay| Yardstick::new(&rules).admits(&mut replay.world))
+    let mut replay = Replay::on_model(&rules, 1, false);
+    replay.follow(schedule).map(|()| replay.finish()).is_ok()
+        && Yardstick::new(&rules).admits(&mut replay.world)
 }
 
 pub fn explore<'e>(

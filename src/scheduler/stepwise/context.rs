@@ -108,6 +108,8 @@ pub(super) struct StepContext<'t> {
     pub settled: Vec<WorkerId>,
     /// Whether a request's inputs are being drawn.
     pub is_beginning: bool,
+    /// The statement that has last lost a deadlock.
+    pub deadlocked_at: Address,
     /// Whether each statement stops at its next chance.
     splits: bool,
     clock_error: i64,
@@ -194,6 +196,7 @@ impl<'t> StepContext<'t> {
             report,
             settled,
             is_beginning,
+            deadlocked_at: Address::MAX,
             splits,
             clock_error,
             lately,

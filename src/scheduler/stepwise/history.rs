@@ -99,12 +99,15 @@ impl StepContext<'_> {
             Event::Answered(answer) if answer.aftermath.lost_updates > 0 => {
                 self.edit_history(|history| history.has_lost_update = true);
             }
+            Event::Deadlocked => self.deadlocked_at = this.handler.address(),
             Event::Retried(ending) => {
                 let condition = ending.condition();
                 let is_a_fault =
                     *ending == Ending::Crashed || condition == Some(Condition::ConnectionFailure);
                 self.report.retried_on.extend(condition.filter(|_| !is_a_fault));
-                if condition == Some(Condition::DeadlockDetected) && rules.retries_leave_marks() {
+                if condition == Some(Condition::DeadlockDetected)
+                    && rules.retries_leave_marks(this.kind, self.deadlocked_at)
+                {
                     let lost = &mut this.memo.get_or_insert_default().deadlocks;
                     *lost = lost.saturating_add(1);
                     self.report.is_beyond_scope |= *lost > DEADLOCKS_FOLLOWED;

@@ -11,6 +11,7 @@ mod context;
 mod history;
 mod influence;
 mod keys;
+mod marks;
 mod moves;
 mod rules;
 mod step;

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::clock::{ClockUse, reading_statements};
+use super::marks::first_mark;
 use super::{Influence, Keys};
 use crate::experiment::Experiment;
-use crate::handler::program::{Op, WORKER};
+use crate::handler::program::{Address, Op, WORKER};
 use crate::handler::{Program, RandomSource};
 use crate::plan::{Plan, Query};
 use crate::runtime::{State, Worker};
@@ -35,6 +36,8 @@ pub struct Rules<'e> {
     /// Whether a script may use up a UUID or a number of a sequence.
     pub makes_ids: bool,
     pub may_retry: Vec<bool>,
+    /// For each kind, the address from which a failed attempt may have left a mark.
+    pub first_marks: Vec<Address>,
     /// Whether the overlap of two autocommit statements can show even if each touches one row.
     pub overlap_shows: bool,
     pub retries: Option<u32>,
@@ -96,6 +99,9 @@ impl<'e> Rules<'e> {
         let triggers = || scenario.requests.iter().map(|request| &request.trigger);
         let tells_apart = experiment.invariants.ledger.tells_workers_apart();
         let influence = Arc::new(Influence::of(experiment));
+        // Only the clock ends a partition.
+        let reads_clock = experiment.calls(Special::reads_clock)
+            || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some());
         Self {
             experiment,
             rung: Rung::of_load(scenario),
@@ -105,6 +111,10 @@ impl<'e> Rules<'e> {
             draws_afresh: false,
             keys: Arc::new(Keys::of(experiment)),
             clock: ClockUse::of(experiment, &influence),
+            first_marks: programs
+                .iter()
+                .map(|program| first_mark(program, &influence, reads_clock))
+                .collect(),
             influence,
             reading_statements: programs
                 .iter()
@@ -112,9 +122,7 @@ impl<'e> Rules<'e> {
                 .collect(),
             makes_ids: makes_ids(experiment),
             may_retry: programs.iter().map(may_retry).collect(),
-            // Only the clock ends a partition.
-            reads_clock: experiment.calls(Special::reads_clock)
-                || scenario.requests.iter().any(|request| request.faults.unreachable_for.is_some()),
+            reads_clock,
             draws_ids: experiment.calls(|function| function == Special::Uuid),
             has_jobs: triggers().any(|trigger| matches!(trigger, Trigger::Every(_))),
             has_timeouts: triggers()
@@ -141,9 +149,11 @@ impl<'e> Rules<'e> {
         Self { reads_clock: rules.reads_clock && (rules.clock.ticks || rules.clock.is_watched), ..rules }
     }
 
-    /// Whether a request that retries for ever would never come back to a state. On a server no state is known again.
-    pub(super) fn retries_leave_marks(&self) -> bool {
-        self.retries.is_none() && (self.makes_ids || self.clock.ticks || self.is_on_server)
+    /// Whether a request that fails at this address for ever would never come back to a state. On a server no
+    /// state is known again.
+    pub(super) fn retries_leave_marks(&self, kind: usize, address: Address) -> bool {
+        let uses_up_ids = self.makes_ids && (address >= self.first_marks[kind] || self.draws_afresh);
+        self.retries.is_none() && (uses_up_ids || self.clock.ticks || self.is_on_server)
     }
 
     /// Begins an idle worker's request at once if nobody can tell, so that a retry is the same state

@@ -3,13 +3,13 @@
 use itertools::Itertools;
 
 use super::Site;
-use super::usage::{TableUse, TableWrite, unique_columns};
+use super::usage::{TableUse, TableWrite, key_columns};
 use crate::experiment::Experiment;
 use crate::handler::program::Op;
 use crate::plan::{Insert, Query};
 use crate::schema::{Column, ColumnId, Index, TableId};
-use crate::sql::Value;
 use crate::sql::expr::{Expr, SequenceId, Special};
+use crate::sql::{Dialect, Value};
 
 /// A sequence counts as endless if its column takes this many more ids.
 const IDS_TO_SPARE: i64 = 10_000;
@@ -39,14 +39,19 @@ pub fn mark_fresh_columns(experiment: &Experiment, tables: &mut [Vec<TableUse>])
                     .iter()
                     .any(|(key, _)| matches!(key, Expr::Column(key) if usage.fresh.contains(&key.column)))
             };
-            usage.has_fresh_keys = table.exclusions.is_empty()
-                && table.indexes.iter().filter(|index| index.unique).all(is_fresh_key);
-            usage.seen.extend(unique_columns(table).filter(|_| !usage.has_fresh_keys));
-            usage.is_log = usage.gains_rows
+            let contested =
+                table.indexes.iter().filter(|index| index.unique && !is_fresh_key(index)).collect_vec();
+            usage.has_fresh_keys = table.exclusions.is_empty() && contested.is_empty();
+            usage.seen.extend(contested.into_iter().flat_map(key_columns));
+            let is_appended_to = usage.gains_rows && !(settings.has_replicas || settings.locks_tables);
+            usage.is_log = is_appended_to
                 && usage.has_fresh_keys
                 && usage.strongest_lock.is_none()
-                && !(usage.shows_order || settings.has_replicas || settings.locks_tables)
-                && !(usage.is_read && experiment.uses_ssi());
+                && !(usage.shows_order || (usage.is_read && experiment.uses_ssi()));
+            // InnoDB's gaps and the pages that a serializable read locks follow the order of the ids.
+            let locks_only_rows = settings.catalog.dialect == Dialect::Postgres && !experiment.uses_ssi();
+            usage.hides_ids = usage.is_log
+                || (is_appended_to && locks_only_rows && usage.updated.is_empty() && !usage.loses_keys);
         }
     }
 }
@@ -103,7 +108,7 @@ pub fn draws(experiment: &Experiment, site: Site) -> Vec<Special> {
     found
 }
 
-/// Whether all the ids that a statement draws go straight into columns of a log that nobody reads.
+/// Whether all the ids that a statement draws go straight into columns that nobody reads.
 pub fn are_unseen(experiment: &Experiment, tables: &[TableUse], site: Site) -> bool {
     let Some(Query::Insert(insert)) = site.form.command.plan().map(|plan| &plan.root) else {
         return draws(experiment, site).is_empty();
@@ -114,8 +119,7 @@ pub fn are_unseen(experiment: &Experiment, tables: &[TableUse], site: Site) -> b
         Some(place) if columns[column].auto_increment.is_none() => insert.rows.column(place).len(),
         _ => 1,
     };
-    let unseen = usage.fresh.difference(&usage.seen).filter(|_| usage.is_log);
-    unseen.map(places_drawn).sum::<usize>() == draws(experiment, site).len()
+    usage.hidden_ids().map(places_drawn).sum::<usize>() == draws(experiment, site).len()
 }
 
 /// Whether a script draws a UUID outside SQL.

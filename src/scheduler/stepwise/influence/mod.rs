@@ -81,12 +81,9 @@ impl Influence {
             let sequences =
                 (0..experiment.settings(database).catalog.sequences.len()).map(is_seen).collect_vec();
             [false, true].map(|compares_outcomes| {
-                let logs = tables.iter().enumerate().map(|(table, usage)| {
-                    let storage = &experiment.databases[database].1;
-                    usage
-                        .is_log
-                        .then(|| storage.as_log(table, usage.shown_columns(compares_outcomes), usage.is_read))
-                });
+                let storage = &experiment.databases[database].1;
+                let logs = tables.iter().enumerate();
+                let logs = logs.map(|(table, usage)| usage.as_log(storage, table, compares_outcomes));
                 Arc::new(Abstraction { logs: logs.collect(), seen_sequences: sequences.clone() })
             })
         });

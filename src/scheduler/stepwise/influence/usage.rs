@@ -7,9 +7,9 @@ use itertools::Itertools;
 use super::Site;
 use super::reads::UsedOutputs;
 use crate::experiment::Experiment;
-use crate::model::Settings;
+use crate::model::{Log, Settings, Storage};
 use crate::plan::{Insert, OnConflict, Plan, Query, Scan, Slot, Source};
-use crate::schema::{Catalog, Column, ColumnId, ForeignKey, Table, TableId};
+use crate::schema::{Catalog, Column, ColumnId, ForeignKey, Index, Table, TableId};
 use crate::sql::expr::{Aggregate, Expr, Special};
 use crate::sql::{Dialect, Isolation, LockStrength};
 
@@ -34,6 +34,9 @@ pub struct TableUse {
     pub has_fresh_keys: bool,
     /// Whether rows are only appended to it, and nobody locks them or depends on their order.
     pub is_log: bool,
+    /// Whether the fresh columns that nobody sees can be left out of a state. So it is in any log, and in
+    /// a table of PostgreSQL's that is only appended to.
+    pub hides_ids: bool,
 }
 
 /// What one `INSERT`, `UPDATE` or `DELETE` does to its table.
@@ -51,11 +54,25 @@ pub struct TableWrite<'p> {
 
 impl TableUse {
     /// The columns by which a log's rows are told apart. `None` if not even their number shows.
-    pub fn shown_columns(&self, compares_outcomes: bool) -> Option<Vec<ColumnId>> {
+    fn shown_columns(&self, compares_outcomes: bool) -> Option<Vec<ColumnId>> {
         let shows = |column: &ColumnId| {
             self.seen.contains(column) || (compares_outcomes && !self.fresh.contains(column))
         };
         (self.is_read || self.is_judged || compares_outcomes).then(|| (0..self.width).filter(shows).collect())
+    }
+
+    pub fn hidden_ids(&self) -> impl Iterator<Item = &ColumnId> {
+        self.fresh.difference(&self.seen).filter(|_| self.hides_ids)
+    }
+
+    /// What a state keeps of the table, unless that is all of it.
+    pub fn as_log(&self, storage: &Storage, table: TableId, compares_outcomes: bool) -> Option<Log> {
+        if self.is_log {
+            return Some(storage.as_log(table, self.shown_columns(compares_outcomes), self.is_read));
+        }
+        self.hidden_ids().next()?;
+        let shown = (0..self.width).filter(|column| !self.hidden_ids().contains(column));
+        Some(storage.as_log(table, Some(shown.collect()), true).keeping_places())
     }
 
     pub fn is_changed(&self) -> bool {
@@ -147,9 +164,12 @@ fn columns_of<'a>(values: impl Iterator<Item = &'a Expr>) -> impl Iterator<Item 
     values.flat_map(Expr::columns).map(|column| column.column)
 }
 
-pub fn unique_columns(table: &Table) -> impl Iterator<Item = ColumnId> {
-    let indexes = table.indexes.iter().filter(|index| index.unique);
-    columns_of(indexes.flat_map(|index| index.keys.iter().map(|(key, _)| key).chain(&index.predicate)))
+fn unique_columns(table: &Table) -> impl Iterator<Item = ColumnId> {
+    table.indexes.iter().filter(|index| index.unique).flat_map(key_columns)
+}
+
+pub fn key_columns(index: &Index) -> impl Iterator<Item = ColumnId> {
+    columns_of(index.keys.iter().map(|(key, _)| key).chain(&index.predicate))
 }
 
 /// By database and table.
