@@ -1,5 +1,6 @@
 //! 128-bit hashes that stand in for whole states, and shared data that remembers its own.
 
+use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::OnceLock;
@@ -10,16 +11,20 @@ use triomphe::Arc;
 pub type Fingerprint = u128;
 
 pub fn fingerprint(value: &(impl Hash + ?Sized)) -> Fingerprint {
-    let mut bytes = Bytes(Vec::with_capacity(USUAL_BYTES));
+    thread_local! {
+        /// There are several, since a part that remembers its hash works it out in the middle of the whole's.
+        static SPARE_BUFFERS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    }
+    let mut bytes = Bytes(SPARE_BUFFERS.with_borrow_mut(Vec::pop).unwrap_or_default());
     value.hash(&mut bytes);
-    xxhash_rust::xxh3::xxh3_128(&bytes.0)
+    let hash = xxhash_rust::xxh3::xxh3_128(&bytes.0);
+    bytes.0.clear();
+    SPARE_BUFFERS.with_borrow_mut(|spare| spare.push(bytes.0));
+    hash
 }
 
 /// Collects a value's bytes: hashing them in one call is several times faster than streaming.
 struct Bytes(Vec<u8>);
-
-/// Room for a world of a dozen workers.
-const USUAL_BYTES: usize = 8000;
 
 impl Hasher for Bytes {
     #[inline]

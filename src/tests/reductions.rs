@@ -69,6 +69,10 @@ const ON_RELATIONS: &[&str] = &[
     "INSERT INTO token VALUES (gen_random_uuid(), :n);",
     "LET t = gen_random_uuid(); INSERT INTO token VALUES (:t, 1); SELECT n FROM token WHERE id = :t;",
     "INSERT INTO audit (n) VALUES (:n);",
+    "INSERT INTO vote (item_id) VALUES (?) ON CONFLICT DO NOTHING; LET n = :n + :rows;",
+    "TRY INSERT INTO vote (item_id) VALUES (?); CATCH unique_violation THEN REJECT 'again'; END TRY;",
+    "SELECT item_id AS n FROM vote LIMIT 1 FOR UPDATE;",
+    "SELECT max(id) AS n FROM vote;",
     "SELECT count(*) AS n FROM entry WHERE item_id = ?;",
     "SELECT coalesce(sum(n), 0) AS n FROM token;",
     "SELECT n FROM entry ORDER BY id DESC LIMIT 1;",
@@ -83,7 +87,24 @@ const RELATIONS: &str = "ALTER TABLE item ADD COLUMN label INT NOT NULL DEFAULT 
     CREATE TABLE entry (id SERIAL PRIMARY KEY, item_id INT, n INT, at TIMESTAMP DEFAULT now(),
         FOREIGN KEY (item_id) REFERENCES item (id) ACTION);
     INSERT INTO entry (item_id, n) VALUES (1, 1);
-    CREATE TABLE token (id UUID PRIMARY KEY, n INT); CREATE TABLE audit (id SERIAL PRIMARY KEY, n INT);";
+    CREATE TABLE token (id UUID PRIMARY KEY, n INT); CREATE TABLE audit (id SERIAL PRIMARY KEY, n INT);
+    CREATE TABLE vote (id SERIAL PRIMARY KEY, item_id INT UNIQUE);";
+
+/// For an `item` of ten rows, most of which only these touch. Row 9 takes no more than 20.
+const IN_BATCHES: &[&str] = &[
+    "FOR EACH SELECT id, n FROM item ORDER BY id DO UPDATE item SET n = :n + 1 WHERE id = :id; END FOR;",
+    "FOR EACH SELECT id FROM item ORDER BY id DESC DO UPDATE item SET n = n * 3 WHERE id = :id; END FOR;",
+    "FOR EACH SELECT id FROM item ORDER BY id FOR UPDATE DO UPDATE item SET n = n + :id WHERE id = :id; END FOR;",
+    "FOR EACH SELECT id FROM item ORDER BY id DO SELECT n + :n AS n FROM item WHERE id = :id FOR SHARE; END FOR;",
+    "SELECT n FROM item ORDER BY id DESC FOR UPDATE;",
+    "SELECT n FROM item WHERE n < 4 ORDER BY id FOR UPDATE SKIP LOCKED; LET n = :rows;",
+    "UPDATE item SET n = n * 3 WHERE n > 1;",
+];
+
+const WITHOUT_WAITING: &[&str] = &[
+    "SELECT n FROM item WHERE id = ? FOR UPDATE NOWAIT;",
+    "SELECT 1 FROM item WHERE id = ? FOR UPDATE SKIP LOCKED; LET n = :n * 2 + :rows;",
+];
 
 const ACROSS_SERVICES: &[&str] = &[
     "SEND note(k = ?, m = :n);",
@@ -255,11 +276,24 @@ fn with_relations() -> impl Strategy<Value = String> {
         match text.contains("'mysql'") {
             true => text
                 .replace("DEFERRABLE INITIALLY DEFERRED", "")
+                .replace("ON CONFLICT DO NOTHING", "ON DUPLICATE KEY UPDATE item_id = item_id")
                 .replace("id UUID", "id CHAR(36)")
                 .replace("gen_random_uuid", "uuid")
                 .replace(" RETURNING id;", "; SELECT LAST_INSERT_ID() AS id;"),
             false => text,
         }
+    })
+}
+
+fn with_a_batch_job() -> impl Strategy<Value = String> {
+    const MORE_ROWS: &str = "INSERT INTO item SELECT g, g FROM generate_series(4, 10) g;
+        ALTER TABLE item ADD CHECK (id <> 9 OR n <= 20);";
+    let requests = scenario([ON_ROWS, WITHOUT_WAITING].concat(), &[""]);
+    (requests, select(IN_BATCHES), any::<bool>()).prop_map(|(text, batch, is_transaction)| {
+        let begin = if is_transaction { "BEGIN;" } else { "" };
+        let text = text.replace("NULL);'''", &format!("NULL); {MORE_ROWS}'''")).replace(":worker", "2");
+        let text = text.lines().filter(|line| !line.starts_with("request.r0")).join("\n");
+        format!("{text}\nrequest.job.script = 'LET n = 0; {begin} {batch} RETURN :n;'")
     })
 }
 
@@ -330,6 +364,11 @@ proptest! {
     #[test]
     fn with_foreign_keys_sequences_and_uuids(text in with_relations()) {
         agree(&text, false)?;
+    }
+
+    #[test]
+    fn with_long_loops_and_private_rows(text in with_a_batch_job()) {
+        agree(&text, true)?;
     }
 }
 

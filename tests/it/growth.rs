@@ -37,6 +37,9 @@ fn long_loops_still_count_their_lost_updates() {
         format!("{each} UPDATE t SET n = :n + 1 WHERE id = :id; END FOR;"),
         format!("BEGIN; {each} UPDATE t SET n = :n + 1 WHERE id = :id; END FOR; COMMIT;"),
         format!(
+            "BEGIN; {each} DELETE FROM t WHERE id = :id; INSERT INTO t VALUES (:id, :n + 1); END FOR; COMMIT;"
+        ),
+        format!(
             "LET sum = 0; {each} LET sum = :sum + :n; END FOR; SLEEP 1s; UPDATE t SET n = :sum + 5 WHERE id = 300;"
         ),
     ];

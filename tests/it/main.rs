@@ -14,6 +14,7 @@ mod growth;
 mod handler_errors;
 mod limits;
 mod lone_worker;
+mod long_loops;
 mod lost_updates;
 mod models;
 mod pages;

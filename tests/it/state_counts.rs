@@ -42,6 +42,32 @@ fn ids_that_an_invariant_reads_are_told_apart() {
     assert_eq!(check("pessimistic", insert, no_gaps)["verdict"], "safe");
 }
 
+/// The two kinds lock the accounts in opposite orders. A vote has a key of its own, so its table is no log.
+#[test]
+fn only_a_retry_that_uses_up_a_seen_id_needs_a_limit() {
+    let is_limited = |before: &str, after: &str| {
+        let script = |first, second| {
+            format!(
+                "'BEGIN; {before} SELECT 1 FROM account WHERE id = {first} FOR UPDATE; \
+                 SELECT 1 FROM account WHERE id = {second} FOR UPDATE; {after} COMMIT;'"
+            )
+        };
+        let scenario = format!(
+            "setup = '''{TABLES} CREATE TABLE vote (id SERIAL PRIMARY KEY, who INT UNIQUE)'''\n\
+             invariant.holds.assert = '(SELECT coalesce(min(id), 1) FROM audit) > 0'\n\
+             strategy.naive.retry_on = ['deadlock_detected']\nrequest.a.script = {}\nrequest.b.script = {}",
+            script(1, 2),
+            script(2, 1)
+        );
+        let result = &Folder::with(&scenario).json("check a.toml -s naive -w 1 --repeat 3")["results"][0];
+        result["scope"].as_str().unwrap().contains("deadlocks")
+    };
+    let audit = "INSERT INTO audit (who) VALUES (NULL);";
+    assert!(is_limited(audit, ""));
+    assert!(!is_limited("", audit));
+    assert!(!is_limited("INSERT INTO vote (who) VALUES (NULL);", ""));
+}
+
 #[test]
 fn a_search_stops_at_its_memory_limit() {
     let scenario = format!(

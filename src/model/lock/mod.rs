@@ -367,14 +367,15 @@ impl Locks {
             owner.held.iter_mut().chain(awaited).for_each(|resource| *resource = renamed(resource));
             owner.held.sort_unstable();
         }
-        let queues = std::mem::take(&mut self.queues).into_iter().map(|(resource, mut queue)| {
+        for queue in self.queues.values_mut() {
             for request in queue.granted.iter_mut().chain(&mut queue.waiting) {
                 request.session = new_id[request.session];
             }
             queue.granted.sort_unstable();
-            (renamed(&resource), queue)
-        });
-        self.queues = queues.collect();
+        }
+        let moved = self.queues.extract_if(|resource, _| renamed(resource) != *resource);
+        let moved: Vec<_> = moved.map(|(resource, queue)| (renamed(&resource), queue)).collect();
+        self.queues.extend(moved);
         self.woken.iter_mut().for_each(|session| *session = new_id[*session]);
     }
 }

@@ -26,15 +26,22 @@ impl World<'_> {
         }
         let detached = workers.extract_if(.., |worker| !worker.is_attached()).collect();
 
-        workers.sort_by_cached_key(|worker| {
-            let Worker { kind, requests_left, state, response, handler, connections, memo, .. } = worker;
-            let sessions =
-                connections.iter().map(|held| databases[held.database].session_signature(held.session));
-            (
-                fingerprint(&(kind, requests_left, state, response, handler, memo)),
-                sessions.fold(0, u64::wrapping_add),
-            )
-        });
+        // Only workers at the same place need their whole states compared.
+        let place = |worker: &Worker| (worker.kind, worker.handler.address(), worker.state as u8);
+        workers.sort_by_key(place);
+        for alike in workers.chunk_by_mut(|one, other| place(one) == place(other)) {
+            alike.sort_by_cached_key(
+                |Worker { requests_left, response, handler, connections, memo, .. }| {
+                    let sessions = connections
+                        .iter()
+                        .map(|held| databases[held.database].session_signature(held.session));
+                    (
+                        fingerprint(&(requests_left, response, handler, memo)),
+                        sessions.fold(0, u64::wrapping_add),
+                    )
+                },
+            );
+        }
         let mut renumbered = vec![Connections::default(); workers.len()];
         for (id, database) in databases.iter_mut().enumerate() {
             let mut order = Vec::new();
