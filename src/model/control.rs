@@ -3,7 +3,7 @@
 use super::Status;
 use super::exec::{Executor, Step, Stop, fail};
 use super::lock::{LockDuration, Mode, Resource};
-use super::session::{Options, Phase};
+use super::session::{Options, Phase, SessionState};
 use crate::schema::TableId;
 use crate::script::{Control, TwoPhase};
 use crate::sql::{Condition, TableLock, Value, WaitPolicy};
@@ -69,7 +69,7 @@ impl Executor<'_, '_> {
             }
             Control::SetConstraints { .. } => {}
             Control::UnlockTables => {
-                if self.locked_tables().next().is_some() {
+                if !self.locked_tables().is_empty() {
                     self.db.commit(session)?;
                     self.unlock_tables();
                 }
@@ -104,21 +104,27 @@ impl Executor<'_, '_> {
     }
 
     #[inline(never)]
-    pub(super) fn lock_tables(&mut self, tables: &[(TableId, TableLock)], nowait: bool) -> Step<Status> {
-        let mut tables = tables.to_vec();
+    pub(super) fn lock_tables(
+        &mut self,
+        named: &[(TableId, TableLock)],
+        locks: &[(TableId, TableLock)],
+        nowait: bool,
+    ) -> Step<Status> {
         let duration = if self.rules().session_owns_table_locks() {
             self.once(|this| this.commit_implicitly())?;
-            tables.sort_by_key(|&(table, _)| &self.catalog.tables[table].name);
             LockDuration::Session
         } else {
             self.require_transaction("LOCK TABLE")?;
             self.transaction().lock_duration()
         };
         let policy = if nowait { WaitPolicy::NoWait } else { WaitPolicy::Wait };
-        for (table, lock) in tables {
+        for &(table, lock) in locks {
             self.once(|this| {
                 this.lock_for(duration, &Resource::Table(table), Mode::table(lock), policy).map(drop)
             })?;
+        }
+        if duration == LockDuration::Session {
+            self.db.sessions[self.session].state.get_or_insert_default().locked_tables = named.to_vec();
         }
         Ok(Status::Done)
     }
@@ -136,18 +142,16 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    /// The tables that MySQL's `LOCK TABLES` holds for this session, and whether for writing.
-    pub(super) fn locked_tables(&self) -> impl Iterator<Item = (TableId, bool)> {
-        self.db.locks.held(self.session).iter().filter_map(|resource| {
-            let Resource::Table(table) = resource else { return None };
-            let mut grants = self.db.locks.grants(resource).iter();
-            let grant = grants
-                .find(|grant| grant.session == self.session && grant.duration == LockDuration::Session)?;
-            Some((*table, grant.mode == Mode::table(TableLock::AccessExclusive)))
-        })
+    pub(super) fn locked_tables(&self) -> &[(TableId, TableLock)] {
+        self.db.sessions[self.session].state.as_ref().map_or(&[], |state| &state.locked_tables)
     }
 
     fn unlock_tables(&mut self) {
+        let state = &mut self.db.sessions[self.session].state;
+        state.take_if(|state| {
+            state.locked_tables.clear();
+            **state == SessionState::default()
+        });
         self.db.locks.release(self.session, |resource, _| matches!(resource, Resource::Table(_)));
     }
 

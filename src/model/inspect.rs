@@ -43,8 +43,12 @@ impl Database<'_> {
                     holdings.push(Holding::Table(table))
                 }
                 Resource::Advisory(_) => holdings.push(Holding::Advisory),
-                Resource::Transaction(_) => {}
+                Resource::Transaction(_) | Resource::TopTransaction(_) => {}
             }
+        }
+        // Its waiters want rows that it may have let go.
+        if self.locks.is_locked(&Resource::TopTransaction(session)) {
+            holdings.extend((0..self.storage.tables.len()).map(Holding::Table));
         }
         holdings
     }
@@ -119,7 +123,8 @@ impl Database<'_> {
     /// What a session has changed or locked, its own transaction apart.
     pub(super) fn resources_of(&self, session: SessionId) -> impl Iterator<Item = Resource> {
         let changes = self.sessions[session].transaction.changes.iter();
-        let held = self.locks.held(session).iter().filter(|held| !matches!(held, Resource::Transaction(_)));
+        let is_own = |held: &Resource| matches!(held, Resource::Transaction(_) | Resource::TopTransaction(_));
+        let held = self.locks.held(session).iter().filter(move |held| !is_own(held));
         changes.map(|change| Resource::Row(change.table, change.row)).chain(held.cloned())
     }
 
@@ -154,6 +159,7 @@ impl Database<'_> {
                 format!("the end of index {}", tables[*table].indexes[*index].name)
             }
             Resource::Transaction(_) => "an uncommitted key".to_owned(),
+            Resource::TopTransaction(_) => "a row of a released savepoint".to_owned(),
             Resource::Advisory(key) => format!("advisory lock ({})", key.iter().join(", ")),
         }
     }

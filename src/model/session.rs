@@ -1,5 +1,6 @@
 //! Connections: what each remembers, and how its waits are watched and ended.
 
+use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::{Database, RowId, SessionId, Time, recycle};
 use crate::fingerprint::Unhashed;
 use crate::schema::{IndexId, TableId};
 use crate::sql::expr::SequenceId;
-use crate::sql::{Condition, Isolation, Value};
+use crate::sql::{Condition, Isolation, TableLock, Value};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Session {
@@ -58,6 +59,8 @@ pub struct SessionState {
     pub next: Options,
     /// The values that the session last drew from sequences, the latest last. `None` is `LAST_INSERT_ID()`.
     pub drawn: Vec<(Option<SequenceId>, i64)>,
+    /// The tables that MySQL's `LOCK TABLES` has named, which are all that the session may use.
+    pub locked_tables: Vec<(TableId, TableLock)>,
 }
 
 /// Settings that a script made itself.
@@ -120,6 +123,8 @@ pub struct Savepoint {
     pub deferred: usize,
     /// Whether the transaction had run a query by then.
     pub has_started: bool,
+    /// The rows that were locked or written under later savepoints, since released.
+    pub inherited: BTreeSet<Resource>,
 }
 
 impl Options {
@@ -156,6 +161,10 @@ impl Transaction {
         lock_structures.clear();
         recycle(savepoints);
         recycle(deferred);
+    }
+
+    pub fn has_inherited(&self, row: &Resource) -> bool {
+        self.savepoints.iter().any(|savepoint| savepoint.inherited.contains(row))
     }
 
     pub fn lock_duration(&self) -> LockDuration {

@@ -1,14 +1,18 @@
 //! Runs a scenario's setup, in which statements that change the schema and statements that change
 //! rows may come in any order.
 
+use rustc_hash::FxHashSet;
+use sqlparser::ast::Statement;
+
+use super::exec::missing_parent;
 use super::index::Entry;
 use super::{Database, Host, Reply, Rules, Settings, Status, Storage, table};
 use crate::fingerprint::Shared;
 use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target, omissions_reached};
-use crate::schema::{Catalog, Reach, SetupStatement, TableId};
+use crate::schema::{Catalog, ColumnId, Identity, Reach, SetupStatement, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
-use crate::sql::{Dialect, Row, SqlError, Value};
+use crate::sql::{Dialect, Row, SqlError, Type, Value};
 
 /// A database under construction.
 #[derive(Clone)]
@@ -52,12 +56,52 @@ impl Setup {
         self.statements_run += 1;
         if !statement.is_data() {
             self.last_change = Some(statement.span);
-            return self.catalog.apply(statement, &|name| variables(name).ok()).map_err(located);
+            let known = self.catalog.last_identity();
+            self.catalog.apply(statement, &|name| variables(name).ok()).map_err(located)?;
+            return self.validate_foreign_keys(statement, known, host).map_err(located);
         }
         self.catch_up(host)?;
         self.fill(statement, variables, host)
             .map(drop)
             .or_else(|error| self.catalog.omit(statement, located(error)))
+    }
+
+    /// Holds a table's rows to the foreign keys that a statement has added, which have identities after `known`.
+    fn validate_foreign_keys(
+        &mut self,
+        statement: &SetupStatement,
+        known: Identity,
+        host: &mut dyn Host,
+    ) -> Result<(), Diagnostic> {
+        let Statement::AlterTable(alter) = &*statement.sql() else { return Ok(()) };
+        let Some(table) = self.catalog.find_table(&alter.name) else { return Ok(()) };
+        let (mut keys, dialect) = (self.catalog.tables[table].foreign_keys.clone(), self.catalog.dialect);
+        keys.retain(|key| statement.validates(key, key.identity > known, dialect));
+        if keys.is_empty() || self.storage.tables.iter().all(|table| table.len() == 0) {
+            return Ok(());
+        }
+        self.catch_up(host)?;
+        let rows = self.storage.rows_of(table);
+        for key in keys {
+            let parent = &self.catalog.tables[key.parent];
+            let values = |row: &Row, columns: &[ColumnId]| -> Option<Vec<Value>> {
+                let types = key.parent_columns.iter().map(|&column| &parent.columns[column].ty);
+                let value = |(ty, &column): (&Type, &ColumnId)| {
+                    ty.search_key(&row[column], dialect).filter(|value| !value.is_null())
+                };
+                types.zip(columns).map(value).collect()
+            };
+            let parents = self.storage.rows_of(key.parent);
+            let parents: FxHashSet<_> =
+                parents.iter().filter_map(|row| values(row, &key.parent_columns)).collect();
+            let is_orphan =
+                |row: &&Row| values(row, &key.columns).is_some_and(|values| !parents.contains(&values));
+            if let Some(orphan) = rows.iter().find(is_orphan) {
+                let error = failed(&missing_parent(&self.catalog, &key, orphan)).at(statement.span);
+                self.catalog.omit_rows(table, error)?;
+            }
+        }
+        Ok(())
     }
 
     /// Runs a statement that reads or writes rows, unless it depends on something that the model left out.

@@ -1,5 +1,7 @@
 //! How transactions begin, change rows, and end.
 
+use std::collections::BTreeSet;
+
 use super::exclusion::Place;
 use super::lock::{LockDuration, Resource};
 use super::session::{Change, Phase, Savepoint, Session, SessionState, Transaction};
@@ -212,7 +214,8 @@ impl Database<'_> {
             savepoints.retain(|savepoint| savepoint.name != name);
         }
         let (changes, deferred) = (changes.len(), deferred.len());
-        savepoints.push(Savepoint { name: name.to_owned(), changes, deferred, has_started: *has_started });
+        let (name, inherited) = (name.to_owned(), BTreeSet::new());
+        savepoints.push(Savepoint { name, changes, deferred, has_started: *has_started, inherited });
     }
 
     pub(super) fn find_savepoint(&self, session: SessionId, name: &str) -> Result<usize, SqlError> {
@@ -228,6 +231,7 @@ impl Database<'_> {
         let transaction = &mut self.sessions[session].transaction;
         transaction.savepoints.truncate(savepoint + 1);
         let Savepoint { changes, deferred, has_started, .. } = transaction.savepoints[savepoint];
+        transaction.savepoints[savepoint].inherited.clear();
         transaction.deferred.truncate(deferred);
         self.undo_to(session, changes);
         if self.rules().has_subtransactions() {
@@ -246,8 +250,30 @@ impl Database<'_> {
     }
 
     pub(super) fn release_savepoint(&mut self, session: SessionId, savepoint: usize) {
+        if savepoint > 0 && self.rules().has_subtransactions() {
+            self.bequeath_rows(session, savepoint);
+        }
         self.sessions[session].transaction.savepoints.truncate(savepoint);
         self.locks.merge_savepoints(session, savepoint as u16);
+    }
+
+    /// Whoever waits for a subtransaction that is released goes on to wait for its whole transaction, and so
+    /// misses a rollback to an earlier savepoint. Without such a savepoint, the two waits are the same.
+    fn bequeath_rows(&mut self, session: SessionId, savepoint: usize) {
+        let Transaction { savepoints, changes, .. } = &mut self.sessions[session].transaction;
+        let kept = LockDuration::Transaction { savepoints: savepoint as u16 };
+        let locked = self.locks.held(session).iter().filter(|resource| {
+            let mut grants = self.locks.grants(resource).iter();
+            matches!(resource, Resource::Row(..))
+                && grants.any(|grant| grant.session == session && grant.duration > kept)
+        });
+        let written = changes[savepoints[savepoint].changes..].iter();
+        let rows: Vec<_> =
+            written.map(|change| Resource::Row(change.table, change.row)).chain(locked.cloned()).collect();
+        for resource in rows.iter().chain([&Resource::Transaction(session)]) {
+            self.locks.wake_waiters(resource);
+        }
+        savepoints[savepoint - 1].inherited.extend(rows);
     }
 
     /// Leaves the transaction as the server does after a statement's error. The statement's changes

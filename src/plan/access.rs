@@ -3,13 +3,14 @@
 
 use itertools::Itertools;
 
-use super::bounds::BoundsReader;
+use super::bounds::{Bound, BoundsReader};
 use super::from::is_volatile;
 use super::planner::Planner;
 use super::{
-    Access, Binder, Direction, Grouping, HashJoin, Relation, Scan, Selection, Slot, SortKey, Source,
+    Access, Binder, Demand, Direction, Grouping, HashJoin, Probe, Relation, Scan, Selection, Slot, SortKey,
+    Source,
 };
-use crate::schema::IndexId;
+use crate::schema::{ColumnId, IndexId};
 use crate::sql::expr::{Aggregate, Comparison, Expr};
 use crate::sql::{Dialect, WaitPolicy};
 
@@ -50,6 +51,9 @@ impl<'b> Binder<'b> {
                 if let Some(index) = access.index {
                     (access.covering, access.pushed_down) =
                         (planner.covers(index), pushed_down(&planner, index));
+                }
+                if self.catalog.dialect == Dialect::Mysql {
+                    access.demands = demands(&planner);
                 }
                 scan.access = access;
             }
@@ -185,6 +189,25 @@ impl<'b> Binder<'b> {
 fn pushed_down(planner: &Planner, index: IndexId) -> Vec<Expr> {
     let needs_no_row = |condition: &&Expr| is_pure(condition) && planner.holds(index, &condition.columns());
     planner.conditions.iter().filter(needs_no_row).cloned().collect()
+}
+
+fn demands(planner: &Planner) -> Vec<Demand> {
+    let demand = |(column, bound): (ColumnId, Bound)| {
+        let (op, value) = match bound {
+            Bound::OneOf(probes) => match &probes[..] {
+                [Probe::Value(value)] => (Comparison::Eq, Some(value.clone())),
+                [Probe::Null] => (Comparison::Eq, None),
+                _ => return None,
+            },
+            Bound::Above(value, true) => (Comparison::GtEq, Some(value.clone())),
+            Bound::Above(value, false) => (Comparison::Gt, Some(value.clone())),
+            Bound::Below(value, true) => (Comparison::LtEq, Some(value.clone())),
+            Bound::Below(value, false) => (Comparison::Lt, Some(value.clone())),
+            Bound::Like(_) | Bound::NotNull => return None,
+        };
+        value.iter().all(is_pure).then_some(Demand { column, op, value })
+    };
+    planner.reader.bounds(planner.conditions).into_iter().filter_map(demand).collect()
 }
 
 /// Whether a condition runs no subquery, and gives the same each time.

@@ -7,6 +7,7 @@ use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Ident};
 
 use super::hints::Hints;
+use super::table_locks::table_locks;
 use super::unmodelled::{other_index, refuse_unmodelled_plans};
 use super::{Optimizer, Output, Plan, Query, QueryBlock, Relation, Relay, Slot, Subquery, walk};
 use crate::limits;
@@ -170,6 +171,7 @@ impl<'a> Binder<'a> {
         if self.catalog.dialect == Dialect::Postgres {
             plan.lazy = plan.cut_short_by_a_limit();
         }
+        plan.table_locks = table_locks(&plan, self.catalog);
         plan.other_index = other_index(&plan, self.catalog);
         plan.divisible = is_divisible(&plan, self.catalog);
         plan

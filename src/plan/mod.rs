@@ -23,6 +23,7 @@ mod planner;
 mod reach;
 mod select;
 mod semijoin;
+mod table_locks;
 mod unmodelled;
 mod variant;
 mod walk;
@@ -40,7 +41,7 @@ pub use walk::UpdateSite;
 
 use crate::schema::{ColumnId, IndexId, TableId};
 use crate::script::{Control, TwoPhase};
-use crate::sql::expr::{Aggregate, ColumnRef, CompareRules, Expr, QueryId};
+use crate::sql::expr::{Aggregate, ColumnRef, CompareRules, Comparison, Expr, QueryId};
 use crate::sql::{LockStrength, TableLock, Type, WaitPolicy};
 
 pub type Slot = usize;
@@ -52,6 +53,8 @@ pub enum Command {
     Control(Control),
     LockTables {
         tables: Vec<(TableId, TableLock)>,
+        /// The locks that this comes to, in the order in which they are taken.
+        locks: Vec<(TableId, TableLock)>,
         nowait: bool,
     },
     TwoPhase(TwoPhase, Expr),
@@ -77,8 +80,10 @@ pub struct Plan {
     pub lazy: Vec<QueryId>,
     /// The [`External`] tables that the statement reads.
     pub externals: Vec<usize>,
-    /// The table locks that the statement takes before it starts.
+    /// The tables that the statement names, each with the lock that it needs there.
     pub tables: Vec<(TableId, TableLock)>,
+    /// All the table locks that the statement takes before it starts, in their order.
+    pub table_locks: Vec<(TableId, TableLock)>,
     pub writes: bool,
     /// Whether the statement neither writes nor asks for a lock.
     pub never_waits: bool,
@@ -197,6 +202,8 @@ pub struct Access {
     pub within: Vec<IndexRange>,
     /// Index condition pushdown: the conditions that InnoDB tests on an entry before it fetches the row.
     pub pushed_down: Vec<Expr>,
+    /// The conditions that MySQL holds against their columns' types. If one cannot be met, it reads nothing.
+    pub demands: Vec<Demand>,
     /// Whether the scan finds one fixed row, whatever else is joined. MySQL reads such a row while it plans.
     pub is_constant: bool,
     /// Whether each range is a list of whole unique keys.
@@ -233,6 +240,15 @@ pub enum Probe {
     Elements(Expr),
     /// A column of each row of a subquery. Probes into the same subquery read the same row.
     Rows(QueryId, usize),
+}
+
+/// What a condition asks of a column.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub column: ColumnId,
+    pub op: Comparison,
+    /// `None` asks for NULL.
+    pub value: Option<Expr>,
 }
 
 /// An equality between a source and the sources before it, which no index answers but a hash table can.

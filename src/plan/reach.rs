@@ -87,12 +87,16 @@ impl Plan {
     pub fn changes(&self, catalog: &Catalog) -> Vec<Change> {
         footprint(self, catalog).0
     }
+
+    /// The changes that the statement itself asks for.
+    pub(super) fn own_changes(&self, catalog: &Catalog) -> impl Iterator<Item = Change> {
+        self.queries().into_iter().flat_map(|query| changes_by(query, catalog))
+    }
 }
 
 /// The changes that a statement may make, and the tables that it may look at, through foreign keys too.
 fn footprint(plan: &Plan, catalog: &Catalog) -> (Vec<Change>, Vec<TableId>) {
-    let mut changes: Vec<Change> =
-        plan.queries().into_iter().flat_map(|query| own_changes(query, catalog)).collect();
+    let mut changes: Vec<Change> = plan.own_changes(catalog).collect();
     let mut used: Vec<TableId> = plan.slots.iter().flatten().copied().collect();
     let mut next = 0;
     while let Some(Change { table, kind, .. }) = changes.get(next).cloned() {
@@ -123,7 +127,7 @@ fn footprint(plan: &Plan, catalog: &Catalog) -> (Vec<Change>, Vec<TableId>) {
     (changes, used)
 }
 
-fn own_changes(query: &Query, catalog: &Catalog) -> Vec<Change> {
+fn changes_by(query: &Query, catalog: &Catalog) -> Vec<Change> {
     let Some(table) = query.target().map(|target| target.table) else { return Vec::new() };
     let update = |assignments: &[Assignment]| {
         let columns = catalog.tables[table].columns.iter().enumerate();

@@ -60,7 +60,7 @@ impl Compiler<'_, '_> {
             Sql::TwoPhase(step, name) => Command::TwoPhase(*step, self.local(name)?),
             Sql::LockTables { tables, nowait } => {
                 let tables = tables.iter().map(|(name, lock)| Ok((catalog.table(name)?, *lock)));
-                Command::LockTables { tables: tables.collect::<Result<_>>()?, nowait: *nowait }
+                Command::lock_tables(tables.collect::<Result<_>>()?, *nowait, catalog)
             }
             Sql::Opaque(statement) => {
                 let inputs = statement.variables().into_iter().map(|name| self.variables.resolve(&name));

@@ -6,8 +6,8 @@ use crate::model::index::{Entry, Key, Part, key_of};
 use crate::model::session::Phase;
 use crate::model::table::View;
 use crate::model::{Cells, RowId};
-use crate::schema::{ColumnId, ForeignKey, IndexId, TableId, Timing};
-use crate::sql::{Condition, LockStrength, Row, Value};
+use crate::schema::{Catalog, ColumnId, ForeignKey, IndexId, TableId, Timing};
+use crate::sql::{Condition, LockStrength, Row, SqlError, Value};
 use sqlparser::ast::ReferentialAction;
 
 /// InnoDB allows 15 levels of cascade, and each nests the journal three deep.
@@ -28,6 +28,13 @@ pub struct Lookup<'a> {
     pub index: Option<IndexId>,
     pub columns: &'a [ColumnId],
     pub key: Key,
+}
+
+pub fn missing_parent(catalog: &Catalog, rule: &ForeignKey, child: &Row) -> SqlError {
+    let values = itertools::join(rule.columns.iter().map(|&column| &child[column]), ", ");
+    let parent = &catalog.tables[rule.parent].name;
+    let message = format!("`{parent}` has no row ({values}) for the foreign key `{}`", rule.name);
+    SqlError::new(Condition::ForeignKeyViolation, message)
 }
 
 impl Executor<'_, '_> {
@@ -176,13 +183,10 @@ impl Executor<'_, '_> {
     pub fn require_parent(&mut self, table: TableId, key: usize, child: &Row) -> Step<()> {
         let rule = &self.catalog.tables[table].foreign_keys[key];
         let Some(lookup) = self.parent_lookup(rule, child, &rule.columns) else { return Ok(()) };
-        if !self.find_related(&lookup, LockStrength::KeyShare, false)?.is_empty() {
+        if self.lock_parent(&lookup, false)? {
             return Ok(());
         }
-        let values = itertools::join(rule.columns.iter().map(|&column| &child[column]), ", ");
-        let parent = &self.catalog.tables[rule.parent].name;
-        let message = format!("`{parent}` has no row ({values}) for the foreign key `{}`", rule.name);
-        fail(Condition::ForeignKeyViolation, message)
+        Err(missing_parent(self.catalog, rule, child).into())
     }
 
     /// Does what the foreign key says when a parent's key goes away.
@@ -192,7 +196,7 @@ impl Executor<'_, '_> {
         let Some(parent) = self.parent_lookup(rule, old, &rule.parent_columns) else { return Ok(()) };
         if action == ReferentialAction::NoAction
             && !self.rules().checks_keys_at_once()
-            && !self.find_related(&parent, LockStrength::KeyShare, true)?.is_empty()
+            && self.lock_parent(&parent, true)?
         {
             return Ok(());
         }
@@ -201,17 +205,28 @@ impl Executor<'_, '_> {
             return Ok(());
         };
         let children = Lookup { table, index: rule.child_index, columns: &rule.columns, key };
-        let strength = if forbids { LockStrength::KeyShare } else { LockStrength::Update };
-        for (id, child) in self.find_related(&children, strength, true)? {
-            if forbids || self.cursor.depth() > MAX_CASCADE_DEPTH {
-                let child = &self.catalog.tables[table].name;
+        let act_on = |this: &mut Self, id, child: Row| {
+            if forbids || this.cursor.depth() > MAX_CASCADE_DEPTH {
+                let child = &this.catalog.tables[table].name;
                 let message = format!("`{child}` still refers to the row through `{}`", rule.name);
                 return fail(Condition::ForeignKeyViolation, message);
             }
-            self.once(|this| {
+            this.once(|this| {
                 let new = this.cascaded_row(table, rule, &child, action, new)?;
-                this.revise(table, id, &Revision { old: child, new, lost_updates: 0 })
-            })?;
+                this.revise(table, id, &Revision { old: child, new, lost_updates: 0 }).map(drop)
+            })
+        };
+        if !self.rules().locks_entries() {
+            let strength = if forbids { LockStrength::KeyShare } else { LockStrength::Update };
+            let found = self.once(|this| this.lock_related_rows(&children, strength, true))?;
+            return found.into_iter().try_for_each(|(id, child)| act_on(self, id, child));
+        }
+        let mut previous = None;
+        while let Some((entry, child)) =
+            self.once(|this| this.lock_related_entry(&children, !forbids, previous))?
+        {
+            act_on(self, entry.row, child)?;
+            previous = Some(entry);
         }
         Ok(())
     }
@@ -262,16 +277,11 @@ impl Executor<'_, '_> {
         columns.iter().zip(given).map(part).collect()
     }
 
-    /// Finds and locks the rows at the other end of a foreign key.
-    fn find_related(
-        &mut self,
-        lookup: &Lookup,
-        strength: LockStrength,
-        sees_newer_rows: bool,
-    ) -> Step<Vec<(RowId, Row)>> {
+    /// Locks the parent of a foreign key, and says whether there is one.
+    fn lock_parent(&mut self, lookup: &Lookup, sees_newer_rows: bool) -> Step<bool> {
         self.once(|this| match this.rules().locks_entries() {
-            true => this.lock_related_entries(lookup, strength == LockStrength::Update),
-            false => this.lock_related_rows(lookup, strength, sees_newer_rows),
+            true => Ok(this.lock_related_entry(lookup, false, None)?.is_some()),
+            false => Ok(!this.lock_related_rows(lookup, LockStrength::KeyShare, sees_newer_rows)?.is_empty()),
         })
     }
 }

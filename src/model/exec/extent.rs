@@ -4,11 +4,12 @@ use itertools::Itertools;
 
 use super::query::check_size;
 use super::{Executor, Step};
+use crate::model::Rules;
 use crate::model::index::{Key, KeyRange, Part};
-use crate::plan::{Direction, IndexRange, Probe, Scan};
-use crate::schema::{IndexId, TableId};
-use crate::sql::expr::QueryId;
-use crate::sql::{Row, Value};
+use crate::plan::{Demand, Direction, IndexRange, Probe, Scan};
+use crate::schema::{Column, IndexId, TableId};
+use crate::sql::expr::{Comparison, QueryId};
+use crate::sql::{Row, Type, Value};
 
 /// One row of a subquery.
 type Given = (QueryId, Row);
@@ -43,6 +44,25 @@ impl Executor<'_, '_> {
         match self.ranges(scan, index)? {
             Some(ranges) => Ok(Extent::Ranges(index, ranges)),
             None => Ok(self.everything(scan)),
+        }
+    }
+
+    /// Whether a column's type alone rules a condition out, as with `id = 1.5`, or `n < 0` if `n` is unsigned.
+    pub fn is_impossible(&mut self, table: TableId, Demand { column, op, value }: &Demand) -> bool {
+        let (Column { ty, not_null, .. }, dialect) =
+            (&self.catalog.tables[table].columns[*column], self.catalog.dialect);
+        let Some(value) = value else { return *not_null };
+        if !matches!(ty, Type::Int(_) | Type::Decimal { .. } | Type::Date) {
+            return false;
+        }
+        let key = value.with_value(self, |value| ty.search_key(value, dialect));
+        let Some(key) = key.ok().flatten().filter(|key| !key.is_null()) else { return false };
+        match (op, ty) {
+            (Comparison::Eq, _) => !ty.assign(key.clone(), dialect).is_ok_and(|stored| ty.key(stored) == key),
+            (_, Type::Int(ty)) => key
+                .as_int()
+                .is_some_and(|key| ![ty.min(), ty.max()].iter().any(|end| op.holds(end.cmp(&key.into())))),
+            _ => false,
         }
     }
 
@@ -128,6 +148,12 @@ impl Executor<'_, '_> {
             let (_, ty) = definition.entry_of(index, dialect).flat_map(|index| &index.keys).nth(place)?;
             ty.search_key(value, dialect)
         };
+        let is_out_of_range = |place: usize, key: &Value| {
+            let ty = definition.indexes[index].keys.get(place).map(|(_, ty)| ty);
+            Rules(dialect).locks_entries()
+                && !key.is_null()
+                && matches!(ty, Some(ty @ Type::Int(_)) if ty.assign(key.clone(), dialect).is_err())
+        };
         let mut prefixes = vec![Key::new()];
         for (place, probes) in stretch.equal.iter().enumerate() {
             let mut parts = Vec::new();
@@ -135,7 +161,9 @@ impl Executor<'_, '_> {
                 let Some(values) = self.values_of(probe, given)? else { return Ok(None) };
                 for value in values.iter().filter(|value| !value.is_null() || matches!(probe, Probe::Null)) {
                     let Some(key) = search_key(place, value) else { return Ok(None) };
-                    parts.push(Part::new(key, self.rules()).turned(self.descends(table, index, place)));
+                    if !is_out_of_range(place, &key) {
+                        parts.push(Part::new(key, self.rules()).turned(self.descends(table, index, place)));
+                    }
                 }
             }
             parts.sort_unstable();

@@ -70,6 +70,7 @@ recordable! {
     Row(Option<Row>),
     Entry(Option<Entry>),
     Rows(Vec<(RowId, Row)>),
+    Related(Option<(Entry, Row)>),
     Visit(super::innodb::Visit),
     Id(Option<RowId>),
     Placed(super::write::Placed),
@@ -93,7 +94,13 @@ impl Executor<'_, '_> {
             .journal
             .push(JournalEntry { depth: self.cursor.depth, result: result.clone().record() });
         self.cursor.next += 1;
+        self.progress.waited = false;
         Ok(result)
+    }
+
+    /// Whether the statement has yet to get past the place where it last stopped.
+    pub fn is_replaying(&self) -> bool {
+        self.progress.waited || self.cursor.next < self.progress.journal.len()
     }
 
     /// As [`Executor::once`] followed by `rest`, where nothing follows `rest` within the enclosing

@@ -24,7 +24,7 @@ use std::sync::LazyLock;
 
 use triomphe::Arc;
 
-pub use constraints::Check;
+pub use constraints::{Check, missing_parent};
 use workspace::Current;
 pub use workspace::{Progress, Workspace};
 
@@ -204,7 +204,7 @@ impl<'a, 's> Executor<'a, 's> {
         match command {
             Command::Data(_) => self.data(count),
             Command::Control(control) => self.control(control),
-            Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait),
+            Command::LockTables { tables, locks, nowait } => self.lock_tables(tables, locks, *nowait),
             Command::Opaque(_) | Command::Application => {
                 unreachable!("an opaque experiment runs only on a server")
             }
@@ -231,7 +231,7 @@ impl<'a, 's> Executor<'a, 's> {
             return fail(Condition::ReadOnlySqlTransaction, "the transaction is read-only");
         }
         if self.db.settings.locks_tables {
-            self.lock_used_tables()?;
+            self.once(Self::lock_used_tables)?;
         }
         if self.rules().always_takes_snapshot() {
             self.view();
@@ -266,14 +266,17 @@ impl<'a, 's> Executor<'a, 's> {
         if self.rules().always_takes_snapshot() && self.isolation() >= Isolation::RepeatableRead {
             self.view();
         }
-        let locked: Vec<_> = self.locked_tables().collect();
+        let locked = self.locked_tables();
+        if locked.is_empty() {
+            return self.plan.table_locks.iter().try_for_each(|&(table, lock)| {
+                self.lock(&Resource::Table(table), Mode::table(lock), WaitPolicy::Wait).map(drop)
+            });
+        }
         for &(table, lock) in &self.plan.tables {
-            let is_enough = |&(other, writable): &(_, bool)| {
-                other == table && (writable || lock < TableLock::RowExclusive)
+            let is_enough = |&(other, held): &(_, TableLock)| {
+                other == table && (held == TableLock::AccessExclusive || lock < TableLock::RowExclusive)
             };
-            if locked.is_empty() {
-                self.lock(&Resource::Table(table), Mode::table(lock), WaitPolicy::Wait)?;
-            } else if !locked.iter().any(is_enough) {
+            if !locked.iter().any(is_enough) {
                 let message =
                     format!("`LOCK TABLES` does not cover this use of `{}`", self.catalog.tables[table].name);
                 return fail(Condition::ObjectNotInPrerequisiteState, message);

@@ -236,6 +236,13 @@ impl Locks {
         });
     }
 
+    /// Has all that wait for a resource ask again.
+    pub fn wake_waiters(&mut self, resource: &Resource) {
+        while let Some(waiter) = self.queues.get(resource).and_then(|queue| queue.waiting.front()) {
+            self.cancel_wait(waiter.session);
+        }
+    }
+
     /// Forgets that a session was woken, because it is being closed.
     pub fn forget_woken(&mut self, session: SessionId) {
         self.woken.retain(|&woken| woken != session);
@@ -293,11 +300,7 @@ impl Locks {
     pub fn hand_over(&mut self, session: SessionId, heir: SessionId) {
         for resource in std::mem::take(&mut self.owners[session].held) {
             let mut queue = self.queues.remove(&resource).expect("a lock that is held has a queue");
-            let resource = if resource == Resource::Transaction(session) {
-                Resource::Transaction(heir)
-            } else {
-                resource
-            };
+            let resource = resource.renumbered(|_| heir);
             let own = queue
                 .granted
                 .iter_mut()
@@ -357,10 +360,7 @@ impl Locks {
 
     /// Gives the sessions new numbers, and puts whatever has no order of its own into one.
     pub fn renumber(&mut self, order: &[SessionId], new_id: &[SessionId]) {
-        let renamed = |resource: &Resource| match resource {
-            Resource::Transaction(session) => Resource::Transaction(new_id[*session]),
-            other => other.clone(),
-        };
+        let renamed = |resource: &Resource| resource.renumbered(|session| new_id[session]);
         self.owners = order.iter().map(|&old| std::mem::take(&mut self.owners[old])).collect();
         for owner in &mut self.owners {
             let awaited = owner.awaited.iter_mut().map(|(resource, _)| resource);

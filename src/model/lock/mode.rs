@@ -20,12 +20,23 @@ pub enum Resource {
     End(TableId, Option<IndexId>),
     /// PostgreSQL waits for a whole transaction when it meets a key that it may yet commit.
     Transaction(SessionId),
+    /// The same wait where no rollback to a savepoint ends it: for the work of a savepoint that was released.
+    TopTransaction(SessionId),
     Advisory(Arc<Vec<Value>>),
 }
 
 impl Resource {
     pub fn is_on_rows(&self) -> bool {
         !matches!(self, Self::Table(_) | Self::Advisory(_))
+    }
+
+    /// The same resource once the sessions have other numbers.
+    pub fn renumbered(&self, new_id: impl Fn(SessionId) -> SessionId) -> Self {
+        match *self {
+            Self::Transaction(session) => Self::Transaction(new_id(session)),
+            Self::TopTransaction(session) => Self::TopTransaction(new_id(session)),
+            _ => self.clone(),
+        }
     }
 }
 

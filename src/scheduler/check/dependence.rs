@@ -48,6 +48,8 @@ pub struct Dependence<'e> {
     judged: u128,
     entangled: u128,
     pub rivals: Arc<Rivals>,
+    /// On PostgreSQL, whoever waits for a savepoint that is released can fare worse than one who asks later.
+    releases_savepoints: bool,
 }
 
 /// What one step has touched.
@@ -86,6 +88,9 @@ impl<'e> Dependence<'e> {
                 .fold(0, |bits, (_, database, table)| bits | table_bits[database][table].all()),
             judged: if is_judged { STANDING_INVARIANTS } else { 0 },
             entangled: if experiment.uses_ssi() { SERIALIZABLE } else { 0 },
+            releases_savepoints: experiment.scenario.dialect == Dialect::Postgres
+                && Site::all(experiment)
+                    .any(|site| matches!(site.form.command, Command::Control(Control::Release(_)))),
             table_bits,
             accesses,
             reachability: programs
@@ -356,7 +361,8 @@ impl<'e> Dependence<'e> {
     pub fn sole_blocker(&self, world: &World, id: WorkerId, has_yet_to_ask: bool) -> Option<WorkerId> {
         let worker = &world.runtime.workers[id];
         let (accesses, _) = self.statement(worker.kind, &worker.handler)?;
-        let is_sure = (accesses.only_locks || !has_yet_to_ask) && world.options(id).is_empty();
+        let is_sure = ((accesses.only_locks && !self.releases_savepoints) || !has_yet_to_ask)
+            && world.options(id).is_empty();
         let connection =
             world.runtime.connection(id).filter(|_| worker.state == State::Blocked && is_sure)?;
         let model = &world.runtime.backend.databases[connection.database];

@@ -56,6 +56,11 @@ impl Catalog {
         outcome.or_else(|error| self.omit(statement, error.at(statement.span)))
     }
 
+    /// Whatever is made from now on has a higher identity.
+    pub fn last_identity(&self) -> Identity {
+        self.definitions.last_identity
+    }
+
     fn takes_something_away(&self, sql: &Statement) -> bool {
         use AlterTableOperation::{AddColumn, AddConstraint, AlterColumn};
         match sql {

@@ -19,14 +19,14 @@ use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use sqlparser::ast::{Ident, ObjectName, Statement};
+use sqlparser::ast::{AlterTableOperation, Ident, ObjectName, Statement, TableConstraint};
 use sqlparser::tokenizer::TokenWithSpan;
 
 pub(super) use alteration::{Alteration, IdentityChange, SequenceChange};
 pub use confine::is_implied;
 pub(super) use trim::TableOption;
 
-use super::Words;
+use super::{ForeignKey, Words};
 use crate::script::lexer::{Lexeme, lex};
 use crate::script::{Piece, parse_tokens, split, sql_text, tokenize};
 use crate::source::{Diagnostic, Snippet, Span};
@@ -48,6 +48,8 @@ pub struct SetupStatement {
     /// The user's text, without the rows of a `COPY`.
     pub(super) written: Arc<str>,
     pub(super) is_from_dump: bool,
+    /// Whether MySQL's `foreign_key_checks` is off.
+    ignores_foreign_keys: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +77,7 @@ impl SetupStatement {
             unread: None,
             written: Arc::default(),
             is_from_dump: false,
+            ignores_foreign_keys: false,
         }
     }
 
@@ -115,6 +118,21 @@ impl SetupStatement {
             **sql,
             Statement::Query(_) | Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_)
         )
+    }
+
+    /// Whether the rows so far must keep a foreign key that `is_new`, or else one that the statement validates.
+    /// The server that wrote a dump has seen to its rows.
+    pub fn validates(&self, key: &ForeignKey, is_new: bool, dialect: Dialect) -> bool {
+        let Statement::AlterTable(alter) = &*self.sql() else { return false };
+        let validates = |operation: &AlterTableOperation| match operation {
+            AlterTableOperation::AddConstraint { constraint: TableConstraint::ForeignKey(_), not_valid } => {
+                is_new && !not_valid
+            }
+            AlterTableOperation::AddColumn { .. } => is_new,
+            AlterTableOperation::ValidateConstraint { name } => dialect.refers_to(name, &key.name),
+            _ => false,
+        };
+        !self.is_from_dump && !self.ignores_foreign_keys && alter.operations.iter().any(validates)
     }
 
     /// The statement without a semicolon.
@@ -160,6 +178,7 @@ pub fn parse_setup(snippet: &Snippet, dialect: Dialect) -> Result<Vec<SetupState
         let blank = SetupStatement {
             written: text.text.as_str().into(),
             is_from_dump: session.is_dump,
+            ignores_foreign_keys: session.modes.ignores_foreign_keys,
             ..SetupStatement::new(alteration::alter_table(Ident::new(""), Vec::new()).into(), span)
         };
         let read = tokens.and_then(|tokens| read(tokens, text, rows, &blank, &session, dialect));

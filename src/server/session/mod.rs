@@ -255,7 +255,7 @@ impl<'s> Session<'s> {
                 self.opaque(prepared(self.sandbox, *kind, handler), command, handler, values)
             }
             Command::Control(control) => self.control(control, self.sandbox.scripts.needs[*kind]).map(done),
-            Command::LockTables { tables, nowait } => self.lock_tables(tables, *nowait).map(done),
+            Command::LockTables { tables, nowait, .. } => self.lock_tables(tables, *nowait).map(done),
             Command::Application => unreachable!("an application has connections of its own"),
             Command::TwoPhase(step, _) => self.two_phase(*step, &values[0]).map(done),
         }

@@ -79,6 +79,10 @@ impl IntType {
         (1 << (self.bits - u8::from(!self.unsigned))) - 1
     }
 
+    pub fn min(self) -> i128 {
+        if self.unsigned { 0 } else { -self.max() - 1 }
+    }
+
     #[inline]
     pub(super) fn holds(self, int: i64) -> bool {
         let above = int >> (self.bits - u8::from(!self.unsigned)).min(63);
@@ -87,7 +91,7 @@ impl IntType {
 
     /// `int` as a value, if this type holds it.
     pub(super) fn value(self, int: i128) -> Option<Value> {
-        let min = if self.unsigned { 0 } else { -self.max() - 1 };
+        let min = self.min();
         number::from_wide(int).filter(|_| (min..=self.max()).contains(&int))
     }
 }

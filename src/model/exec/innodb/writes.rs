@@ -139,35 +139,38 @@ impl Executor<'_, '_> {
             .try_for_each(|(key, _)| self.require_parent(table, key, row))
     }
 
-    /// A foreign key's own search, which locks the gap if it finds nothing. It stops at the first
-    /// row unless it `changes` them all.
-    pub fn lock_related_entries(&mut self, lookup: &Lookup, changes: bool) -> Step<Vec<(RowId, Row)>> {
+    /// A foreign key's own search: locks the first row after `previous`, or the gap if there is none. A cascade
+    /// `changes` that row before it looks for the next.
+    pub fn lock_related_entry(
+        &mut self,
+        lookup: &Lookup,
+        changes: bool,
+        mut previous: Option<Entry>,
+    ) -> Step<Option<(Entry, Row)>> {
         let index = lookup.index.expect("InnoDB indexes both ends of a foreign key");
         let descending = &self.catalog.tables[lookup.table].indexes[index].descending;
         let key = lookup.key.iter().zip(descending).map(|(part, &down)| part.clone().turned(down));
         let (tree, range) = (Tree(lookup.table, Some(index)), KeyRange::prefix(key.collect()));
         self.transaction().checks_a_key = true;
         self.take_intention_lock(lookup.table, Mode::SHARED);
-        let (mut found, mut previous) = (Vec::new(), None);
         loop {
             let next = self.db.table(lookup.table).indexes[index].next(&range, previous.as_ref()).cloned();
             let Some(entry) = next.clone().filter(|entry| range.contains(&entry.key)) else {
                 if self.locks_gaps() {
                     self.lock_entry(tree, next.as_ref(), Mode::SHARED.gap(), WaitPolicy::Wait)?;
                 }
-                return Ok(found);
+                return Ok(None);
             };
             let row = self.live_row(tree, &entry);
             let mode =
                 if row.is_none() && self.locks_gaps() { Mode::SHARED.next_key() } else { Mode::SHARED };
             self.lock_entry(tree, Some(&entry), mode, WaitPolicy::Wait)?;
             if let Some(row) = row {
-                found.push((entry.row, row));
-                if !changes {
-                    return Ok(found);
+                if changes {
+                    self.take_intention_lock(lookup.table, Mode::EXCLUSIVE);
+                    self.lock_clustered(lookup.table, entry.row, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
                 }
-                self.take_intention_lock(lookup.table, Mode::EXCLUSIVE);
-                self.lock_clustered(lookup.table, entry.row, Mode::EXCLUSIVE, WaitPolicy::Wait)?;
+                return Ok(Some((entry, row)));
             }
             previous = Some(entry);
         }

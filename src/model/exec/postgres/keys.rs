@@ -8,7 +8,7 @@ use crate::model::exec::constraints::{Check, Lookup};
 use crate::model::exec::extent::Extent;
 use crate::model::exec::{Executor, Step};
 use crate::model::index::{Entry, KeyRange, Part, key_of, unique_part};
-use crate::model::lock::{LockDuration, Mode, Request, Resource};
+use crate::model::lock::{Mode, Resource};
 use crate::model::table::View;
 use crate::plan::{Insert, OnConflict};
 use crate::schema::{IndexId, Table, TableId, Timing};
@@ -101,12 +101,11 @@ impl Executor<'_, '_> {
 
     /// Waits while it is up to another transaction whether a conflict stands.
     pub fn await_writer(&mut self, table: TableId, conflict: Option<RowId>) -> Step<Option<RowId>> {
-        let writer = conflict.and_then(|id| self.db.table(table).chain(id).writer());
-        if let Some(session) = writer.filter(|&writer| writer != self.session) {
-            let resource = Resource::Transaction(session);
-            let duration = LockDuration::Transaction { savepoints: 0 };
-            self.db.locks.record(&resource, Request { session, mode: Mode::EXCLUSIVE, duration });
-            self.lock(&resource, Mode::AWAIT_END, WaitPolicy::Wait)?;
+        if let Some(id) = conflict
+            && let Some(writer) =
+                self.db.table(table).chain(id).writer().filter(|&other| other != self.session)
+        {
+            self.await_transaction(writer, &Resource::Row(table, id))?;
         }
         Ok(conflict)
     }

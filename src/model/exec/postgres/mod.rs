@@ -11,7 +11,7 @@ pub use keys::is_arbiter;
 use smallvec::SmallVec;
 
 use super::{Executor, Step};
-use crate::model::lock::{Answer, Mode, Request, Resource};
+use crate::model::lock::{Answer, LockDuration, Mode, Request, Resource};
 use crate::model::table::{Stamp, View};
 use crate::model::{Cells, RowId, SessionId};
 use crate::plan::{Modify, Selection};
@@ -195,7 +195,28 @@ impl Executor<'_, '_> {
         if writes_now && !self.db.locks.is_locked(&resource) {
             return Ok(Answer::Granted);
         }
-        self.lock(&resource, Mode::row(strength), policy)
+        let mode = Mode::row(strength);
+        let is_heir = |grant: &&Request| {
+            grant.session != self.session
+                && mode.waits_for(grant.mode)
+                && self.db.sessions[grant.session].transaction.has_inherited(&resource)
+        };
+        match self.db.locks.grants(&resource).iter().find(is_heir) {
+            Some(heir) if policy == WaitPolicy::Wait => self.await_transaction(heir.session, &resource),
+            _ => self.lock(&resource, mode, policy),
+        }
+    }
+
+    /// Waits for the transaction that has written or locked a row.
+    #[inline(never)]
+    fn await_transaction(&mut self, session: SessionId, row: &Resource) -> Step<Answer> {
+        let resource = match self.db.sessions[session].transaction.has_inherited(row) {
+            true => Resource::TopTransaction(session),
+            false => Resource::Transaction(session),
+        };
+        let duration = LockDuration::Transaction { savepoints: 0 };
+        self.db.locks.record(&resource, Request { session, mode: Mode::EXCLUSIVE, duration });
+        self.lock(&resource, Mode::AWAIT_END, WaitPolicy::Wait)
     }
 
     /// Enters in the lock table the locks that a writer's uncommitted versions stand for.

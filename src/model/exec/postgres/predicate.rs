@@ -67,8 +67,11 @@ impl Executor<'_, '_> {
         view: View,
         by_index: bool,
     ) -> Result<(), SqlError> {
+        if let Err(failure) = self.db.ssi.check_doomed(reader) {
+            // The server reads no row a second time, so only a new one can fail the statement.
+            return if self.is_replaying() { Ok(()) } else { Err(failure) };
+        }
         let db = &mut *self.db;
-        db.ssi.check_doomed(reader)?;
         let chain = db.storage.tables[table].chain(id);
         for version in &chain.0[chain.committed_by(view.snapshot)..] {
             let writer = match version.stamp {
