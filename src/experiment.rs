@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use crate::analysis::{Finding, Invariants, LOST_UPDATE};
 use crate::handler::{self, Compiled, LostUpdates, Program};
-use crate::model::{Settings, Setup, Storage};
+use crate::model::{Settings, Setup, Storage, lay_out_pages};
 use crate::plan::{Chosen, Command, Optimizer, Plan, Variant};
 use crate::refusal::refuse_omissions;
 use crate::scenario::{Base, Overrides, Scenario, ScenarioFile, Strategy, Trigger};
@@ -172,11 +172,25 @@ impl Experiment {
                 }
             };
         drop(optimizers);
-        let chosen = variant.chosen();
         let (scenario, strategy) = (scenario.clone(), strategy.clone());
-        let mut experiment =
-            Self { scenario, strategy, rewrite, databases, programs, effects, invariants, notes, chosen };
+        let mut experiment = Self {
+            scenario,
+            strategy,
+            rewrite,
+            databases,
+            programs,
+            effects,
+            invariants,
+            notes,
+            chosen: Chosen::default(),
+        };
         experiment.configure_databases();
+        if experiment.uses_ssi() {
+            for (id, (settings, storage)) in experiment.databases.iter_mut().enumerate() {
+                lay_out_pages(settings, storage, &plans_on(&experiment.programs, id).collect_vec(), &variant);
+            }
+        }
+        experiment.chosen = variant.chosen();
         Ok(Ok(experiment))
     }
 
@@ -351,6 +365,11 @@ fn levels_asked_for(programs: &[Program]) -> impl Iterator<Item = Isolation> {
     })
 }
 
+fn plans_on(programs: &[Program], database: usize) -> impl Iterator<Item = &Plan> {
+    let forms = programs.iter().flat_map(Program::forms).filter(move |&(other, _)| other == database);
+    forms.filter_map(|(_, form)| form.command.plan())
+}
+
 /// What each database's plans are chosen from.
 fn optimizers<'a>(
     scenario: &Scenario,
@@ -360,10 +379,18 @@ fn optimizers<'a>(
     variant: &'a Variant,
 ) -> Vec<Optimizer<'a>> {
     let optimizers = scenario.databases.iter().enumerate().map(|(id, database)| {
-        let (_, storage) = &databases[database.follows.map_or(id, |(primary, _)| primary)];
+        let primary = database.follows.map_or(id, |(primary, _)| primary);
+        let (settings, storage) = &databases[primary];
+        let changes = plans_on(programs, primary).flat_map(|plan| plan.changes(&settings.catalog)).collect();
         let mut levels = levels_asked_for(programs).chain([strategy.isolation.unwrap_or(database.isolation)]);
         let is_serializable = levels.contains(&Isolation::Serializable);
-        Optimizer { rows: Box::new(|table| storage.rows_of(table)), variant, is_serializable }
+        Optimizer {
+            rows: Box::new(|table| storage.rows_of(table)),
+            changes,
+            small_tables: &settings.small_tables,
+            variant,
+            is_serializable,
+        }
     });
     optimizers.collect()
 }

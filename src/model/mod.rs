@@ -15,6 +15,7 @@ mod exec;
 mod hash_index;
 mod index;
 mod inspect;
+mod layout;
 mod lock;
 mod page;
 mod purge;
@@ -33,6 +34,7 @@ use triomphe::{Arc, UniqueArc};
 
 pub use abstraction::{Abstraction, Log};
 pub use inspect::Holding;
+pub use layout::lay_out_pages;
 pub use lock::Resource;
 pub use replica::Commit;
 use rules::Rules;
@@ -71,8 +73,12 @@ pub struct Settings {
     pub indexed_columns: Vec<Vec<ColumnId>>,
     /// For each table, the columns that a foreign key could refer to.
     key_columns: Vec<Vec<ColumnId>>,
-    /// For each table, how many rows the setup left in it.
-    loaded_rows: Vec<usize>,
+    /// The tables that PostgreSQL's planner knows to be so small that it scans them even for one row.
+    pub small_tables: Vec<TableId>,
+    /// For each table, its heap pages. Only the serializable level lays them out.
+    heaps: Vec<page::Heap>,
+    /// The size of a page, in percent of the estimate.
+    page_scale: usize,
 }
 
 impl Settings {
@@ -88,7 +94,9 @@ impl Settings {
             shows_storage_order: vec![true; catalog.tables.len()],
             indexed_columns: catalog.tables.iter().map(indexed_columns).collect(),
             key_columns: catalog.tables.iter().map(key_columns).collect(),
-            loaded_rows: vec![0; catalog.tables.len()],
+            heaps: vec![page::Heap::default(); catalog.tables.len()],
+            page_scale: 100,
+            small_tables: Vec::new(),
             catalog,
         }
     }
@@ -97,8 +105,10 @@ impl Settings {
 fn indexed_columns(table: &schema::Table) -> Vec<ColumnId> {
     let parts =
         table.indexes.iter().flat_map(|index| index.keys.iter().map(|(key, _)| key).chain(&index.predicate));
-    let parts = parts.chain(table.exclusions.iter().map(|exclusion| &exclusion.conflict));
-    parts.flat_map(Expr::columns).map(|column| column.column).collect()
+    let included = table.indexes.iter().flat_map(|index| &index.included);
+    let of_others = table.other_indexes.iter().flat_map(|index| &index.columns);
+    let in_parts = parts.flat_map(Expr::columns).map(|column| column.column);
+    in_parts.chain(included.chain(of_others).copied()).collect()
 }
 
 fn key_columns(table: &schema::Table) -> Vec<ColumnId> {

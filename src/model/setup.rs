@@ -1,15 +1,16 @@
 //! Runs a scenario's setup, in which statements that change the schema and statements that change
 //! rows may come in any order.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use sqlparser::ast::Statement;
+use sqlparser::ast::{ObjectName, Statement};
 
 use super::exec::missing_parent;
-use super::index::Entry;
+use super::layout::is_cheap_to_scan;
 use super::{Database, Host, Reply, Rules, Settings, Status, Storage, table};
 use crate::fingerprint::Shared;
 use crate::plan::{Binder, Command, Insert, OnConflict, Plan, Query, Target, omissions_reached};
-use crate::schema::{Catalog, ColumnId, Identity, Reach, SetupStatement, TableId};
+use crate::schema::{self, Catalog, ColumnId, Identity, Reach, SetupStatement, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::Expr;
 use crate::sql::{Dialect, Row, SqlError, Type, Value};
@@ -23,6 +24,8 @@ pub struct Setup {
     storage: Storage,
     /// Set while the catalog is ahead, to the place of the statement that last changed it.
     last_change: Option<Option<Span>>,
+    /// The tables that had rows when an index was built on them, which tells PostgreSQL's planner their size.
+    measured: Vec<Identity>,
     statements_run: u64,
 }
 
@@ -34,6 +37,7 @@ impl Setup {
             catalog,
             storage: Storage::default(),
             last_change: None,
+            measured: Vec::new(),
             statements_run: 0,
         }
     }
@@ -54,6 +58,10 @@ impl Setup {
     ) -> Result<(), Diagnostic> {
         let located = |error: Diagnostic| error.at(statement.span);
         self.statements_run += 1;
+        // The rows that are there already stay on their pages.
+        if statement.sets_fill_factor().is_some_and(|table| self.has_rows(table)) {
+            return Ok(());
+        }
         if !statement.is_data() {
             self.last_change = Some(statement.span);
             let known = self.catalog.last_identity();
@@ -64,6 +72,14 @@ impl Setup {
         self.fill(statement, variables, host)
             .map(drop)
             .or_else(|error| self.catalog.omit(statement, located(error)))
+    }
+
+    fn has_rows(&self, table: &ObjectName) -> bool {
+        let Some(table) = self.catalog.find_table(table).map(|id| &self.catalog.tables[id]) else {
+            return false;
+        };
+        let mut stored = self.settings.catalog.tables.iter().zip(&self.storage.tables);
+        stored.any(|(old, rows)| old.identity == table.identity && rows.len() > 0)
     }
 
     /// Holds a table's rows to the foreign keys that a statement has added, which have identities after `known`.
@@ -77,7 +93,7 @@ impl Setup {
         let Some(table) = self.catalog.find_table(&alter.name) else { return Ok(()) };
         let (mut keys, dialect) = (self.catalog.tables[table].foreign_keys.clone(), self.catalog.dialect);
         keys.retain(|key| statement.validates(key, key.identity > known, dialect));
-        if keys.is_empty() || self.storage.tables.iter().all(|table| table.len() == 0) {
+        if keys.is_empty() || !self.has_rows(&alter.name) {
             return Ok(());
         }
         self.catch_up(host)?;
@@ -144,12 +160,11 @@ impl Setup {
     pub fn finish(mut self, host: &mut dyn Host) -> Result<(Settings, Storage), Diagnostic> {
         self.catalog.finish()?;
         self.catch_up(host)?;
-        self.settings.loaded_rows = self.storage.tables.iter().map(|table| table.len()).collect();
+        let is_small = |&id: &TableId| is_cheap_to_scan(&self.catalog.tables[id], &self.storage.rows_of(id));
+        let measured = self.catalog.tables.iter().positions(|table| self.measured.contains(&table.identity));
+        self.settings.small_tables = measured.filter(is_small).collect();
         for index in self.storage.tables.iter_mut().flat_map(|table| table.edit().indexes.iter_mut()) {
             index.edit().by_hash.leave_room();
-            if Rules(self.catalog.dialect).uses_ssi() {
-                index.edit().make_room(&Entry::default());
-            }
         }
         Ok((self.settings, self.storage))
     }
@@ -178,6 +193,11 @@ impl Setup {
                     table = old.storage.tables[old_id].clone();
                     old.stored_rows(old_id).for_each(|row| self.storage.count_past(definition, row));
                 } else if old.table(old_id).len() > 0 {
+                    let indexes = |table: &schema::Table| table.indexes.len() + table.other_indexes.len();
+                    self.measured.extend(
+                        (indexes(definition) > indexes(&before.tables[old_id]))
+                            .then_some(definition.identity),
+                    );
                     refills.push(self.refill(id, &old, old_id));
                 }
             }

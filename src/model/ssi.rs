@@ -36,6 +36,8 @@ pub enum PredicateLock {
     Row(TableId, PageId, RowId),
     Index(TableId, IndexId),
     IndexPage(TableId, IndexId, PageId),
+    /// All of one of the table's `other_indexes`. Where its pages part is not known.
+    Gist(TableId, usize),
 }
 
 impl PredicateLock {
@@ -45,7 +47,7 @@ impl PredicateLock {
             Self::Row(table, page, _) => Some(Self::HeapPage(table, page)),
             Self::HeapPage(table, _) => Some(Self::Table(table)),
             Self::IndexPage(table, index, _) => Some(Self::Index(table, index)),
-            Self::Table(_) | Self::Index(..) => None,
+            Self::Table(_) | Self::Index(..) | Self::Gist(..) => None,
         };
         std::iter::successors(parent(&self), parent)
     }

@@ -15,7 +15,13 @@ use crate::sql::expr::{Aggregate, Comparison, Expr};
 use crate::sql::{Dialect, WaitPolicy};
 
 impl<'b> Binder<'b> {
-    pub(super) fn choose_access(&self, selection: &mut Selection, mut grouping: Option<&mut Grouping>) {
+    /// `picks_rows` tells that only the first rows are kept, and that a script can tell which they were.
+    pub(super) fn choose_access(
+        &self,
+        selection: &mut Selection,
+        mut grouping: Option<&mut Grouping>,
+        picks_rows: bool,
+    ) {
         let slots: Vec<Slot> = selection.sources.iter().map(|source| source.slot).collect();
         let order_is_lost = grouping.as_ref().is_some_and(|grouping| {
             grouping.keys.is_empty() && !grouping.aggregates.iter().any(Aggregate::depends_on_order)
@@ -34,9 +40,10 @@ impl<'b> Binder<'b> {
                         (varying.cloned().collect(), selection.limit.as_ref().map(likely_limit));
                     is_sorted |= planner.order.is_empty();
                 }
-                let order_shows =
-                    (self.order_shows || scan.lock.is_some()) && grouping.is_none() && !is_sorted_later;
-                let mut access = self.choose_path(&planner, order_shows);
+                let order_shows = (self.order_shows || picks_rows || scan.lock.is_some())
+                    && grouping.is_none()
+                    && !is_sorted_later;
+                let mut access = self.choose_path(&mut planner, order_shows);
                 is_sorted |= access.direction.is_some() && !planner.order.is_empty();
                 let is_fixed = place == lead && access.is_single_row();
                 lead += usize::from(is_fixed);
@@ -71,11 +78,14 @@ impl<'b> Binder<'b> {
         }
     }
 
-    fn choose_path(&self, planner: &Planner, order_shows: bool) -> Access {
-        let Some(optimizer) = self.optimizer.filter(|_| planner.plan_shows) else { return planner.best() };
+    fn choose_path(&self, planner: &mut Planner, order_shows: bool) -> Access {
+        let Some(optimizer) = self.optimizer.filter(|_| planner.plan_shows || order_shows) else {
+            return planner.best();
+        };
         let paths = match self.catalog.dialect {
             Dialect::Postgres => self.postgres_paths(planner, order_shows),
-            Dialect::Mysql => planner.close_paths(&self.rows_of_setup(planner.id)),
+            Dialect::Mysql if planner.plan_shows => planner.close_paths(&self.rows_of_setup(planner.id)),
+            Dialect::Mysql => planner.paths_of_other_orders(&self.rows_of_setup(planner.id)),
         };
         optimizer.variant.choose(paths.into_iter().map(|path| (planner.describe(&path), path)))
     }
@@ -156,7 +166,9 @@ impl<'b> Binder<'b> {
 
     fn hash_join(&self, source: &Source, later: &[Slot]) -> Option<HashJoin> {
         let is_same_each_time = match &source.relation {
-            Relation::Table(scan) => scan.access.index.is_none() && scan.access.merged.is_empty(),
+            Relation::Table(Scan { access, .. }) => {
+                access.index.is_none() && access.merged.is_empty() && access.gist.is_none()
+            }
             Relation::Query(query) => !self.subqueries[*query].is_correlated(),
             Relation::External(_) => true,
             Relation::Series(_) | Relation::Unnest { .. } => false,
@@ -211,7 +223,7 @@ fn demands(planner: &Planner) -> Vec<Demand> {
 }
 
 /// Whether a condition runs no subquery, and gives the same each time.
-fn is_pure(condition: &Expr) -> bool {
+pub(super) fn is_pure(condition: &Expr) -> bool {
     let mut is_pure = !is_volatile(condition);
     condition.visit(&mut |node| is_pure &= !matches!(node, Expr::Subquery(..)));
     is_pure

@@ -7,8 +7,9 @@ use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Ident};
 
 use super::hints::Hints;
+use super::other_index::unmodelled_index;
 use super::table_locks::table_locks;
-use super::unmodelled::{other_index, refuse_unmodelled_plans};
+use super::unmodelled::refuse_unmodelled_plans;
 use super::{Optimizer, Output, Plan, Query, QueryBlock, Relation, Relay, Slot, Subquery, walk};
 use crate::limits;
 use crate::schema::{Catalog, TableId, is_implied};
@@ -172,7 +173,7 @@ impl<'a> Binder<'a> {
             plan.lazy = plan.cut_short_by_a_limit();
         }
         plan.table_locks = table_locks(&plan, self.catalog);
-        plan.other_index = other_index(&plan, self.catalog);
+        plan.unmodelled_index = unmodelled_index(&plan, self.catalog);
         plan.divisible = is_divisible(&plan, self.catalog);
         plan
     }

@@ -44,6 +44,17 @@ impl BoundsReader<'_, '_> {
         conditions.iter().flat_map(of_one).collect()
     }
 
+    /// The columns that the conditions set equal to one value.
+    pub fn fixed(&self, conditions: &[Expr]) -> Vec<ColumnId> {
+        let is_one_value =
+            |bound: &Bound| matches!(bound, Bound::OneOf(probes) if matches!(probes[..], [Probe::Value(_)]));
+        self.bounds(conditions)
+            .into_iter()
+            .filter(|(_, bound)| is_one_value(bound))
+            .map(|(column, _)| column)
+            .collect()
+    }
+
     fn bound<'c>(&self, condition: &'c Expr) -> Option<(ColumnId, Bound<'c>)> {
         let is_known = |value: &Expr| self.is_known(value);
         let one_of = |column, probe| Some((column, Bound::OneOf(vec![probe])));

@@ -63,6 +63,22 @@ impl Planner<'_, '_> {
         close
     }
 
+    /// The path by rule, and each close one that gives rows in another order, which is all that a plain read shows.
+    pub fn paths_of_other_orders(&mut self, rows: &[Row]) -> Vec<Access> {
+        let by_rule = self.best();
+        self.plan_shows = true;
+        // Entries with one key are in the order of the primary key, as the table is.
+        let order = |path: &Access| {
+            path.index.filter(|&index| {
+                let index = &self.table.indexes[index];
+                let has_one_key =
+                    matches!(&path.ranges[..], [range] if range.fixed().count() >= index.keys.len());
+                !index.primary && !has_one_key
+            })
+        };
+        std::iter::once(by_rule).chain(self.close_paths(rows)).unique_by(order).collect()
+    }
+
     /// The two narrowest look-ups at once, if the second spares the first some rows. MySQL then locks the rows of both.
     fn intersection(&self, paths: &[Access], estimates: &[Estimate], rows: usize) -> Option<Access> {
         const ROWS_SPARED: f64 = 2.0;

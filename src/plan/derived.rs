@@ -30,7 +30,7 @@ impl Binder<'_> {
                 inner.filter.push(condition);
             }
         }
-        self.choose_access(&mut select.selection, None);
+        self.choose_access(&mut select.selection, None, false);
         self.subqueries[*id].query = Query::Select(select);
     }
 

@@ -19,11 +19,13 @@ mod join_order;
 mod modify;
 mod opaque;
 mod open_order;
+mod other_index;
 mod planner;
 mod reach;
 mod select;
 mod semijoin;
 mod table_locks;
+mod ties;
 mod unmodelled;
 mod variant;
 mod walk;
@@ -48,6 +50,10 @@ pub type Slot = usize;
 
 /// Any statement that a database takes.
 #[derive(Clone, Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most commands are plans, and each step would have to follow the box"
+)]
 pub enum Command {
     Data(Plan),
     Control(Control),
@@ -92,7 +98,7 @@ pub struct Plan {
     /// Whether the statement does more than touch one row, so that other sessions can run in the middle of it.
     pub divisible: bool,
     /// An index that a server may search and the model lacks. It decides what SSI locks.
-    pub other_index: Option<String>,
+    pub unmodelled_index: Option<String>,
 }
 
 /// While `via` holds a row that a query made, `to` holds the table row that the query had in `from`.
@@ -145,6 +151,8 @@ pub struct Selection {
     pub filter: Vec<Expr>,
     /// The sort keys, or none if the access path gives the order already.
     pub order: Vec<SortKey>,
+    /// Whether rows that the sort keys do not tell apart come last to first.
+    pub reverses_ties: bool,
     /// How many of the last sources are joined only after the sort, so that a limit spares them.
     pub joined_late: usize,
     pub limit: Option<Expr>,
@@ -196,6 +204,10 @@ pub struct Access {
     pub ranges: Vec<IndexRange>,
     /// MySQL's index merge, in place of one index: scans that together find at least the rows wanted.
     pub merged: Vec<Scan>,
+    /// A search that takes the place of a scan of the whole table, at serializable.
+    pub gist: Option<Box<GistSearch>>,
+    /// Whether PostgreSQL scans the table because it is small, whatever indexes it has.
+    pub ignores_indexes: bool,
     /// The sides of the `OR` that name no column, as in `:id IS NULL OR id = :id`. If one is true, all rows are read.
     pub waivers: Vec<Expr>,
     /// Further ranges on the same keys. An entry is read only if it also lies in each of them.
@@ -240,6 +252,14 @@ pub enum Probe {
     Elements(Expr),
     /// A column of each row of a subquery. Probes into the same subquery read the same row.
     Rows(QueryId, usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct GistSearch {
+    /// The position among the table's `other_indexes`.
+    pub index: usize,
+    /// The conditions that the index answers.
+    pub conditions: Vec<Expr>,
 }
 
 /// What a condition asks of a column.

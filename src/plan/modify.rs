@@ -85,7 +85,10 @@ impl Binder<'_> {
         let (target, columns) = self.target(table, slot, clauses.returning)?;
         self.close_block();
         self.arrange(&mut selection);
-        self.choose_access(&mut selection, None);
+        let order = selection.order.clone();
+        let picks_rows = selection.limit.is_some();
+        self.choose_access(&mut selection, None, picks_rows);
+        self.break_ties(&mut selection, order, None, picks_rows);
         self.correlate(&mut selection);
 
         let definition = &self.catalog.tables[table];

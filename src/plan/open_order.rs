@@ -2,7 +2,8 @@
 //! which it meets them, so each of these orders is a variant.
 
 use super::planner::Planner;
-use super::{Access, Binder, Direction, Probe, SortKey};
+use super::{Access, Binder, Direction, Optimizer, Probe, SortKey};
+use crate::schema::TableId;
 use crate::sql::expr::Expr;
 use crate::sql::{Dialect, Type};
 
@@ -10,6 +11,18 @@ use crate::sql::{Dialect, Type};
 const ROWS_BEFORE_ANALYSIS: usize = 50;
 /// From this share of a table's rows on, a sequential scan may be cheaper than an index.
 const SHARE_FOR_A_SCAN: f64 = 0.25;
+
+impl Optimizer<'_> {
+    /// Whether the planner passes over a small table's indexes. One choice serves all such tables.
+    fn scans_all_of(&self, table: TableId) -> bool {
+        let ways = [
+            ("uses the indexes of small tables", false),
+            ("scans the tables that it knows to be small", true),
+        ];
+        self.small_tables.contains(&table)
+            && self.variant.choose(ways.map(|(way, scans)| (way.to_owned(), scans)))
+    }
+}
 
 impl Binder<'_> {
     /// The order of rows that went through a hash table. Both directions together put any two rows in both
@@ -52,10 +65,31 @@ impl Binder<'_> {
         keys.iter().cloned().map(sort_key).collect()
     }
 
-    /// The ways in which PostgreSQL may read what an index finds. A sequential or a bitmap scan meets rows as
-    /// they are stored, and an index scan in the order of their keys.
+    /// The ways in which PostgreSQL may read a table.
     pub(super) fn postgres_paths(&self, planner: &Planner, order_shows: bool) -> Vec<Access> {
         let best = planner.best();
+        let serializable = self.optimizer.filter(|optimizer| optimizer.is_serializable);
+        if serializable.is_some_and(|optimizer| optimizer.scans_all_of(planner.id)) {
+            return vec![Access { ignores_indexes: true, ..Access::default() }];
+        }
+        if best.is_single_row() || serializable.is_none() {
+            return self.btree_paths(planner, best, order_shows);
+        }
+        let mut paths = planner.gist_paths();
+        if best.index.is_some() {
+            return [self.btree_paths(planner, best, order_shows), paths].concat();
+        }
+        if paths.iter().all(|path| planner.may_lack_operator(path))
+            || self.rows_of_setup(planner.id).len() > ROWS_BEFORE_ANALYSIS
+        {
+            paths.push(best);
+        }
+        paths
+    }
+
+    /// The ways to read what an index finds. A sequential or a bitmap scan meets rows as they are stored, and an
+    /// index scan in the order of their keys.
+    fn btree_paths(&self, planner: &Planner, best: Access, order_shows: bool) -> Vec<Access> {
         let Some(index) = best.index.filter(|_| !best.is_single_row() && best.direction.is_none()) else {
             return vec![best];
         };

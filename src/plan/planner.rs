@@ -124,6 +124,8 @@ impl Planner<'_, '_> {
         let table = &self.table.name;
         let parts = path.merged.iter().map(|scan| &scan.access).chain([path]);
         let indexes = parts.filter_map(|part| part.index).map(|index| &self.table.indexes[index].name);
+        let indexes =
+            indexes.chain(path.gist.iter().map(|search| &self.table.other_indexes[search.index].name));
         let indexes = indexes.unique().map(|name| format!("`{name}`")).join(" and ");
         match path.direction {
             _ if indexes.is_empty() => format!("scans all of `{table}`"),
@@ -201,7 +203,7 @@ impl Planner<'_, '_> {
     }
 
     /// Whether constants fix all that a partial index's predicate reads, and make it true.
-    fn implies(&self, bounds: &[(ColumnId, Bound)], predicate: &Expr) -> bool {
+    pub fn implies(&self, bounds: &[(ColumnId, Bound)], predicate: &Expr) -> bool {
         let constant = |(_, bound): &(ColumnId, Bound)| match bound {
             Bound::OneOf(probes) => match &probes[..] {
                 [Probe::Value(Expr::Const(value))] => Some(value.clone()),
@@ -254,7 +256,7 @@ impl Planner<'_, '_> {
         })
     }
 
-    fn sorts_by(&self, key: &SortKey, column: ColumnId) -> bool {
+    pub fn sorts_by(&self, key: &SortKey, column: ColumnId) -> bool {
         key.value == Expr::Column(ColumnRef { slot: self.slot, column })
             && key.ty == self.table.columns[column].ty
     }

@@ -181,7 +181,16 @@ impl Binder<'_> {
         } else if let Some(having) = having {
             selection.sources.last_mut().map_or(&mut selection.filter, |last| &mut last.filter).push(having);
         }
-        self.choose_access(&mut selection, grouping.as_mut());
+        let order = selection.order.clone();
+        let is_cut = selection.limit.is_some()
+            || selection.offset.is_some()
+            || matches!(select.distinct, Some(ast::Distinct::On(_)));
+        let is_same_for_ties = |(_, output): &Item| {
+            output.expr.columns().is_empty() || order.iter().any(|key| key.value == output.expr)
+        };
+        let picks_rows = is_cut && !(locks.is_empty() && items.iter().all(is_same_for_ties));
+        self.choose_access(&mut selection, grouping.as_mut(), picks_rows);
+        self.break_ties(&mut selection, order, grouping.as_ref(), picks_rows);
         self.correlate(&mut selection);
         if clauses.is_none_or(|clauses| clauses.order_by.is_none()) {
             let keys = distinct.as_ref().or(grouping.as_ref().map(|grouping| &grouping.keys));

@@ -49,7 +49,7 @@ impl Binder<'_> {
         }
         let before = inner.scan()?.access.merit();
         inner.filter.push(is_it);
-        self.choose_access(&mut select.selection, None);
+        self.choose_access(&mut select.selection, None, false);
         if select.selection.sources[0].scan()?.access.merit() <= before {
             return None;
         }

@@ -9,7 +9,7 @@ use super::{Plan, Query, Select, Selection, Source};
 use crate::schema::{Catalog, ColumnId, Index};
 use crate::source::Diagnostic;
 use crate::sql::Dialect;
-use crate::sql::expr::{ColumnRef, Expr};
+use crate::sql::expr::Expr;
 
 pub fn refuse_unmodelled_plans(plan: &Plan, catalog: &Catalog) -> Result<()> {
     if compares_in_unknown_order(plan) {
@@ -55,17 +55,6 @@ fn compares_in_unknown_order(plan: &Plan) -> bool {
     let mut extremes =
         groupings.flat_map(|grouping| &grouping.aggregates).filter_map(|total| total.extreme());
     compares || extremes.any(|(value, _)| !value.ty.has_known_order())
-}
-
-/// The name of an index that is no B-tree, and that a server may search for this statement.
-pub fn other_index(plan: &Plan, catalog: &Catalog) -> Option<String> {
-    plan.sources().find_map(|source| {
-        let scan = source.scan().filter(|scan| !scan.access.is_single_row())?;
-        let tested = source.conditions().flat_map(Expr::columns).collect_vec();
-        let is_tested = |&column: &ColumnId| tested.contains(&ColumnRef { slot: source.slot, column });
-        let mut indexes = catalog.tables[scan.table].other_indexes.iter();
-        indexes.find(|(_, columns)| columns.iter().any(is_tested)).map(|(name, _)| name.clone())
-    })
 }
 
 /// Whether MySQL may read a few entries of an index where the model reads all: a loose index scan.

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 
 use itertools::Itertools;
 
+use super::Change;
 use crate::schema::TableId;
 use crate::sql::Row;
 
@@ -12,6 +13,10 @@ use crate::sql::Row;
 pub struct Optimizer<'a> {
     /// The rows that the setup left in a table.
     pub rows: Box<dyn Fn(TableId) -> Vec<Row> + 'a>,
+    /// What the scripts may do to those rows.
+    pub changes: Vec<Change>,
+    /// The tables that PostgreSQL knows to be small.
+    pub small_tables: &'a [TableId],
     pub variant: &'a Variant,
     /// Whether plain reads may run at serializable, where they lock or are remembered.
     pub is_serializable: bool,
@@ -45,7 +50,7 @@ impl Variant {
 
     /// Takes one of some ways, each with its description, of which the first is the likeliest. The same
     /// choice is always made alike, as it is on a server.
-    pub(super) fn choose<T>(&self, ways: impl IntoIterator<Item = (String, T)>) -> T {
+    pub fn choose<T>(&self, ways: impl IntoIterator<Item = (String, T)>) -> T {
         let (ways, mut values): (Vec<_>, Vec<_>) = ways.into_iter().unique_by(|(way, _)| way.clone()).unzip();
         let mut choices = self.choices.borrow_mut();
         let earlier = choices.iter().find(|choice| choice.ways == ways).map(|choice| choice.taken);

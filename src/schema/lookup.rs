@@ -6,7 +6,7 @@ use sqlparser::ast::{Ident, ObjectName};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
-use super::{Catalog, ColumnId, EnumType, Index, IndexId, Table, TableId};
+use super::{Catalog, ColumnId, EnumType, Index, IndexId, OtherIndex, Table, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, SequenceId};
 use crate::sql::{Dialect, Type, Value};
@@ -171,6 +171,13 @@ impl Index {
             _ => None,
         };
         self.keys.iter().map(column).collect()
+    }
+}
+
+impl OtherIndex {
+    /// Whether a row has an entry, which a partial index may deny it.
+    pub fn holds(&self, row: &[Value]) -> bool {
+        self.predicate.iter().all(|predicate| predicate.eval_on(&[row]) == Ok(Value::Bool(true)))
     }
 }
 

@@ -44,8 +44,10 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The indexes, in the order in which the server maintains them. On MySQL the clustered index is first.
     pub indexes: Vec<Index>,
-    /// The indexes that are no B-tree, which the model does not keep, by name and with their columns.
-    pub other_indexes: Vec<(String, Vec<ColumnId>)>,
+    /// PostgreSQL's indexes that are no B-tree, those of exclusion constraints too.
+    pub other_indexes: Vec<OtherIndex>,
+    /// How much of each of PostgreSQL's pages is filled, in percent, if the setup says.
+    pub fill_factor: Option<u8>,
     pub checks: Vec<Check>,
     pub exclusions: Vec<Exclusion>,
     pub foreign_keys: Vec<ForeignKey>,
@@ -84,7 +86,22 @@ pub struct Index {
     pub nulls_distinct: bool,
     /// The `WHERE` of a partial index.
     pub predicate: Option<Expr>,
+    /// The columns of `INCLUDE`.
+    pub included: Vec<ColumnId>,
+    pub fill_factor: Option<u8>,
     pub timing: Timing,
+}
+
+/// An index whose entries the model does not keep. Only the serializable level can tell that it is there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherIndex {
+    pub name: String,
+    /// Whether it is a GiST index, whose searches the model follows.
+    pub is_gist: bool,
+    pub keys: Vec<(Expr, Type)>,
+    pub predicate: Option<Expr>,
+    /// Every column that its entries depend on.
+    pub columns: Vec<ColumnId>,
 }
 
 /// When a constraint is checked.

@@ -37,8 +37,8 @@ fn json_keeps_every_digit_of_a_decimal() {
 
 #[test]
 fn an_index_that_is_no_b_tree_is_refused_only_where_a_serializable_search_reaches_it() {
-    let setup =
-        "CREATE TABLE t (id INT PRIMARY KEY, site INT, n INT); CREATE INDEX sites ON t USING hash (site);";
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, site INT, n INT); INSERT INTO t VALUES (1, 7, 0);
+                 CREATE INDEX sites ON t USING hash (site);";
     let at = |level, condition| {
         refusal(setup, &format!("BEGIN ISOLATION LEVEL {level}; SELECT n FROM t WHERE {condition}; COMMIT;"))
     };
@@ -46,6 +46,55 @@ fn an_index_that_is_no_b_tree_is_refused_only_where_a_serializable_search_reache
     assert_eq!(at("SERIALIZABLE", "id = 1 AND site = 7"), None);
     assert_eq!(at("SERIALIZABLE", "n = 7"), None);
     assert_eq!(at("REPEATABLE READ", "site = 7"), None);
+}
+
+#[test]
+fn an_index_of_another_kind_is_refused_only_where_a_search_tests_its_key() {
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, name TEXT, code TEXT, data JSONB, span INT4RANGE, is_gone BOOL);
+                 CREATE INDEX by_data ON t USING gin (data jsonb_path_ops) WHERE NOT is_gone;
+                 CREATE INDEX by_name ON t USING gist (lower(name) gist_trgm_ops, to_tsvector('simple', name));
+                 CREATE INDEX by_span ON t USING spgist (span);
+                 CREATE INDEX ON t USING gin (code gin_trgm_ops); CREATE INDEX ON t (code);";
+    let refused = |condition| {
+        refusal(
+            setup,
+            &format!("BEGIN ISOLATION LEVEL SERIALIZABLE; DELETE FROM t WHERE {condition}; COMMIT;"),
+        )
+    };
+    for (condition, index) in
+        [("data @> '[1]'", "by_data"), ("lower(name) LIKE '%a%'", "by_name"), ("span @> 1", "by_span")]
+    {
+        assert!(refused(condition).is_some_and(|error| error.contains(index)), "{condition}");
+    }
+    assert_eq!(refused("data ->> 'kind' = 'a' AND name = 'a' AND NOT is_gone"), None);
+    assert_eq!(refused("code = 'a'"), None);
+}
+
+/// PostgreSQL 15 and MySQL 8.4 take and refuse the same setups.
+#[test]
+fn a_foreign_key_that_the_setup_adds_must_hold_for_its_rows() {
+    let add = "ALTER TABLE child ADD CONSTRAINT owner FOREIGN KEY (parent_id) REFERENCES parent (id)";
+    let validate = "ALTER TABLE child VALIDATE CONSTRAINT owner";
+    for (model, parent, change, is_taken) in [
+        ("postgres", "1", add.to_owned(), true),
+        ("postgres", "NULL", add.to_owned(), true),
+        ("postgres", "2", add.to_owned(), false),
+        ("postgres", "2", format!("{add}; INSERT INTO parent VALUES (2)"), false),
+        ("postgres", "2", format!("{add} NOT VALID"), true),
+        ("postgres", "2", format!("{add} NOT VALID; {validate}"), false),
+        ("postgres", "2", format!("{add} NOT VALID; INSERT INTO parent VALUES (2); {validate}"), true),
+        ("postgres", "1", "ALTER TABLE child ADD other INT DEFAULT 2 REFERENCES parent".to_owned(), false),
+        ("mysql", "2", add.to_owned(), false),
+        ("mysql", "2", format!("SET foreign_key_checks = 0; {add}"), true),
+    ] {
+        let setup = format!(
+            "CREATE TABLE parent (id INT PRIMARY KEY); CREATE TABLE child (id INT PRIMARY KEY, parent_id INT);
+             INSERT INTO parent VALUES (1); INSERT INTO child VALUES (1, {parent}); {change};"
+        );
+        let ended = lone_worker(&setup, "SELECT 1;").racelab(&format!("check a.toml --model {model}"));
+        assert_eq!(ended.code == 0, is_taken, "{change}: {}", ended.stderr);
+        assert_eq!(ended.stderr.contains("`parent` has no row (2)"), !is_taken, "{change}: {}", ended.stderr);
+    }
 }
 
 #[test]

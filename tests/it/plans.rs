@@ -56,3 +56,48 @@ fn a_plan_that_the_model_lacks_is_refused_with_the_flag_for_a_server() {
         assert_eq!(ended.code == 0, !is_refused, "{query}: {}", ended.stderr);
     }
 }
+
+fn check(scenario: &str) -> serde_json::Value {
+    let ended =
+        Folder::with(&format!("strategies = ['naive']\n{scenario}")).racelab("check a.toml --format json");
+    serde_json::from_str::<serde_json::Value>(&ended.stdout).expect(&ended.stderr)["results"][0].take()
+}
+
+/// A leaf page takes 366 integer keys by the estimate, and 420 if it is 15% larger.
+#[test]
+fn keys_near_the_edge_of_a_page_are_also_tried_on_one_page() {
+    let with_gap = |gap: u32| {
+        check(&format!(
+            "database.isolation = 'serializable'\nload.workers = 2
+             setup = 'CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t SELECT g * 2 FROM generate_series(1, 2000) g'
+             request.a.script = '''LET id = 721 + (:worker - 1) * {gap} * 2;
+               BEGIN; SELECT 1 FROM t WHERE id = :id; IF :rows = 0 THEN INSERT INTO t VALUES (:id); END IF; COMMIT;'''"
+        ))
+    };
+    let near = with_gap(20);
+    assert_eq!(near["violations"][0], "serialization_failure");
+    assert!(near["notes"].to_string().contains("rows on a page"), "{near}");
+    assert_eq!(with_gap(500)["verdict"], "safe");
+}
+
+/// The invariant holds only if a request takes row 1, which is the first of the two by every order below.
+#[test]
+fn ties_are_tried_both_ways_only_where_there_can_be_some() {
+    for (model, rows, change, order, verdict) in [
+        ("postgres", "(1, 5, 0), (2, 5, 0)", "", "k", "broken"),
+        ("postgres", "(1, 5, 0), (2, 5, 0)", "; CREATE INDEX ON t (k)", "k", "broken"),
+        ("postgres", "(1, 5, 0), (2, 5, 0)", "", "k, id", "safe"),
+        ("postgres", "(1, 5, 0), (2, 6, 0)", "", "k", "safe"),
+        ("mysql", "(1, 5, 0), (2, 5, 0)", "", "k", "broken"),
+        ("mysql", "(1, 5, 0), (2, 5, 0)", "", "k, id", "safe"),
+    ] {
+        let result = check(&format!(
+            "database.model = '{model}'\nload.workers = 1
+             setup = 'CREATE TABLE t (id INT PRIMARY KEY, k INT, n INT); INSERT INTO t VALUES {rows}{change}'
+             request.a.script = 'SELECT id FROM t ORDER BY {order} LIMIT 1; UPDATE t SET n = 1 WHERE id = :id;'
+             invariant.first.assert = '(SELECT n FROM t WHERE id = 1) = 1'"
+        ));
+        assert_eq!(result["verdict"], verdict, "{model}: {rows}{change} by {order}");
+        assert_eq!(result["notes"].to_string().contains("last to first"), verdict == "broken");
+    }
+}

@@ -236,7 +236,7 @@ impl<'a, 's> Executor<'a, 's> {
         if self.rules().always_takes_snapshot() {
             self.view();
         }
-        if let (Some(index), Some(_)) = (&plan.other_index, self.transaction().serial) {
+        if let (Some(index), Some(_)) = (&plan.unmodelled_index, self.transaction().serial) {
             let what = format_args!("what a serializable search locks in `{index}`, which is no B-tree");
             return fail(
                 Condition::FeatureNotSupported,

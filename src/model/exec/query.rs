@@ -177,6 +177,9 @@ impl Executor<'_, '_> {
         }
         let keys_of = |row: usize| &keys[row * selection.order.len()..];
         let mut order: Vec<usize> = (0..count).collect();
+        if selection.reverses_ties {
+            order.reverse();
+        }
         order.sort_by(|&a, &b| compare(&selection.order, keys_of(a), keys_of(b)));
         let width = selection.slots.len();
         for row in order {

@@ -8,8 +8,6 @@ use super::{Current, Executor, Step, fail};
 use crate::limits;
 use crate::model::RowId;
 use crate::model::index::{Entry, Key, KeyRange, key_of};
-use crate::model::page::heap_page;
-use crate::model::ssi::SsiId;
 use crate::model::table::View;
 use crate::plan::{Direction, Relation, Scan, Slot, Source};
 use crate::schema::{IndexId, TableId};
@@ -77,7 +75,7 @@ impl Executor<'_, '_> {
     }
 
     #[inline(always)]
-    fn offer(&mut self, id: RowId, row: Row, filter: Filter, visit: Visitor<Self>) -> Step<bool> {
+    pub fn offer(&mut self, id: RowId, row: Row, filter: Filter, visit: Visitor<Self>) -> Step<bool> {
         self.frame[filter.slot] = Current { row: Some(row), id };
         Ok(!self.matches(filter)? || visit(self)?)
     }
@@ -174,12 +172,15 @@ impl Executor<'_, '_> {
         {
             return self.follow_index(scan, *index, ranges, filter, visit);
         }
-        self.lock_predicate(scan.table, &extent);
         let by_index = !matches!(extent, Extent::Everything);
         let ids = self.candidates(scan.table, &extent, view);
         if let (Some(reader), false) = (self.transaction().serial, by_index) {
-            return self.scan_pages(reader, scan.table, &ids, filter, visit);
+            return match &scan.access.gist {
+                Some(search) => self.search_gist(reader, scan.table, search, &ids, filter, visit),
+                None => self.scan_pages(reader, scan.table, &ids, filter, visit),
+            };
         }
+        self.lock_predicate(scan.table, &extent);
         for id in ids {
             if !self.offer_stored(scan.table, id, view, by_index, filter, visit)? {
                 return Ok(false);
@@ -188,31 +189,8 @@ impl Executor<'_, '_> {
         Ok(true)
     }
 
-    /// A sequential scan meets all the conflicts on a page before it yields the first row.
-    fn scan_pages(
-        &mut self,
-        reader: SsiId,
-        table: TableId,
-        ids: &[RowId],
-        filter: Filter,
-        visit: Visitor<Self>,
-    ) -> Step<bool> {
-        let (view, definition) = (self.view(), &self.catalog.tables[table]);
-        for page in ids.chunk_by(|&one, &other| heap_page(definition, one) == heap_page(definition, other)) {
-            page.iter().try_for_each(|&id| self.check_conflicts_out(reader, table, id, view, false))?;
-            for &id in page {
-                if let Some(row) = self.db.table(table).chain(id).visible_row(view).cloned()
-                    && !self.offer(id, row, filter, visit)?
-                {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
     #[inline(always)]
-    fn offer_stored(
+    pub fn offer_stored(
         &mut self,
         table: TableId,
         id: RowId,

@@ -28,7 +28,7 @@ pub struct Progress {
     /// Whether the statement pins the snapshot itself, and not through its transaction.
     pub(super) pins_snapshot: bool,
     pub(super) has_stopped: bool,
-    /// Whether the statement stopped for a lock, which may have been granted since, and has finished no work after that.
+    /// Whether the statement stopped for a lock, and has finished no work since. The lock may be granted.
     pub(super) waited: bool,
     /// `GET_LOCK`'s own time limit.
     pub own_timeout: Option<Option<Duration>>,

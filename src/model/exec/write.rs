@@ -285,6 +285,11 @@ impl Executor<'_, '_> {
                 }
             }
         }
+        if let (Some(writer), Placed::At(_), [_, ..]) =
+            (self.transaction().serial, placed, &definition.other_indexes[..])
+        {
+            self.once(|this| this.check_gist_conflicts_in(writer, table, new))?;
+        }
         Ok(placed)
     }
 

@@ -236,7 +236,7 @@ impl Locks {
         });
     }
 
-    /// Has all that wait for a resource ask again.
+    /// Wakes all who wait for a resource, without the lock, so that they ask again.
     pub fn wake_waiters(&mut self, resource: &Resource) {
         while let Some(waiter) = self.queues.get(resource).and_then(|queue| queue.waiting.front()) {
             self.cancel_wait(waiter.session);

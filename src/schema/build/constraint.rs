@@ -1,5 +1,7 @@
 //! Adding and renaming keys, indexes, checks and exclusions.
 
+use std::ops::ControlFlow;
+
 use itertools::Itertools;
 use sqlparser::ast::{
     self, BinaryOperator, ConstraintCharacteristics, ConstraintUsingIndex, CreateIndex, DeferrableInitial,
@@ -12,7 +14,7 @@ use super::{Builder, Result, already_exists, place_of};
 use crate::schema::lookup::{local_name, same_name, unknown};
 use crate::schema::{TableId, Timing};
 use crate::source::{Diagnostic, Span};
-use crate::sql::Dialect;
+use crate::sql::{Dialect, traverse};
 
 impl Builder<'_> {
     pub(super) fn add_constraint(&mut self, table: TableId, constraint: &TableConstraint) -> Result {
@@ -56,20 +58,44 @@ impl Builder<'_> {
         {
             return Ok(());
         }
-        let kind = if sql.unique { KeyKind::Unique } else { KeyKind::Plain };
-        let mut key = self.key(table, kind, &sql.columns, &sql.include)?;
-        key.nulls_distinct = sql.nulls_distinct != Some(false);
-        key.predicate =
-            sql.predicate.as_ref().map(|sql| self.pure_formula(table, sql, "an index")).transpose()?;
+        let is_btree = matches!(sql.using, None | Some(IndexType::BTree));
+        let (key, is_whole) = match self.index_key(table, sql) {
+            Err(_) if !is_btree => (self.rest_of_key(table, sql), false),
+            key => (key?, sql.columns.iter().all(|part| part.operator_class.is_none())),
+        };
         let name = sql.name.as_ref().map(|name| local_name(name, self.dialect)).transpose()?;
         if self.dialect == Dialect::Mysql {
             return self.add_key(table, name, key, None);
         }
         let rule = Rule::Key(key);
         let unnamed = Ident::with_quote('"', self.postgres_name(table, &rule, "idx"));
-        self.add_rule(table, name.or(Some(&unnamed)), rule, None)?.active =
-            matches!(sql.using, None | Some(IndexType::BTree));
+        let index = self.add_rule(table, name.or(Some(&unnamed)), rule, None)?;
+        (index.active, index.is_gist) = (is_btree, is_whole && sql.using.as_ref().is_some_and(is_gist));
         Ok(())
+    }
+
+    fn index_key(&self, table: TableId, sql: &CreateIndex) -> Result<Key> {
+        let kind = if sql.unique { KeyKind::Unique } else { KeyKind::Plain };
+        let mut key = self.key(table, kind, &sql.columns, &sql.include)?;
+        key.nulls_distinct = sql.nulls_distinct != Some(false);
+        key.predicate =
+            sql.predicate.as_ref().map(|sql| self.pure_formula(table, sql, "an index")).transpose()?;
+        Ok(key)
+    }
+
+    /// An index without the expressions that the model lacks, such as `to_tsvector(body)`. No script can search
+    /// by those, but it can change their columns.
+    fn rest_of_key(&self, table: TableId, sql: &CreateIndex) -> Key {
+        let (definition, mut included) = (self.table(table), Vec::new());
+        let ControlFlow::Continue(()) = traverse::expressions(sql, |value| {
+            if let ast::Expr::Identifier(name) = value {
+                let place = definition.find_column(name, self.dialect);
+                included.extend(place.map(|place| definition.columns[place].identity));
+            }
+            traverse::GO_ON
+        });
+        let parts = sql.columns.iter().filter_map(|part| self.key_part(table, part).ok()).collect();
+        Key { kind: KeyKind::Plain, parts, included, nulls_distinct: true, predicate: None }
     }
 
     pub(super) fn key(
@@ -189,7 +215,8 @@ impl Builder<'_> {
             elements: elements.try_collect()?,
             predicate: sql.where_clause.as_deref().map(formula).transpose()?,
         };
-        self.add_rule(table, sql.name.as_ref(), rule, sql.characteristics)?;
+        self.add_rule(table, sql.name.as_ref(), rule, sql.characteristics)?.is_gist =
+            sql.index_method.as_ref().is_some_and(is_gist);
         Ok(())
     }
 
@@ -206,8 +233,9 @@ impl Builder<'_> {
             None => self.default_name(table, &rule),
         };
         let active = characteristics.is_none_or(|stated| stated.enforced != Some(false));
+        let (identity, timing) = (self.new_identity(), timing(characteristics));
         let constraint =
-            Constraint { identity: self.new_identity(), name, timing: timing(characteristics), active, rule };
+            Constraint { identity, name, timing, active, is_gist: false, fill_factor: None, rule };
         Ok(self.edit(table).constraints.push_mut(constraint))
     }
 
@@ -275,6 +303,10 @@ impl Builder<'_> {
             table.ok_or_else(|| Diagnostic::new(format!("unknown index `{name}`")).at(place_of(ident)))?;
         Ok((table, self.constraint_named(table, ident, "index", Rule::is_index)?))
     }
+}
+
+fn is_gist(method: &impl ToString) -> bool {
+    method.to_string().trim_matches('"').eq_ignore_ascii_case("gist")
 }
 
 fn timing(characteristics: Option<ConstraintCharacteristics>) -> Timing {

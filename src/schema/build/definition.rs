@@ -75,8 +75,11 @@ pub(super) struct Constraint {
     pub identity: Identity,
     pub name: String,
     pub timing: Timing,
-    /// False for `NOT ENFORCED`, and for an index that is no B-tree: those only hold on to a name.
+    /// False for `NOT ENFORCED`, and for an index that is no B-tree: those enforce nothing.
     pub active: bool,
+    /// Whether its index is a GiST, with the usual operators and with nothing left out.
+    pub is_gist: bool,
+    pub fill_factor: Option<u8>,
     pub rule: Rule,
 }
 
@@ -92,7 +95,7 @@ pub(super) enum Rule {
 pub(super) struct Key {
     pub kind: KeyKind,
     pub parts: Vec<KeyPart>,
-    /// The columns of `INCLUDE`.
+    /// The columns of `INCLUDE`. An index that is no B-tree also has those here whose expression the model lacks.
     pub included: Vec<Identity>,
     pub nulls_distinct: bool,
     pub predicate: Option<Formula>,

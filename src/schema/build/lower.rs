@@ -8,7 +8,7 @@ use sqlparser::ast::{self, BinaryOperator, Ident};
 use super::definition::{ColumnDefinition, Constraint, Fill, Key, KeyKind, KeyPart, Rule, TableDefinition};
 use super::formula::Formula;
 use super::{Builder, Result};
-use crate::schema::{Check, Column, Exclusion, Index, Reach, TableId};
+use crate::schema::{Check, Column, Exclusion, Index, OtherIndex, Reach, TableId};
 use crate::source::{Diagnostic, Span};
 use crate::sql::expr::{Expr, Special, Typed, bind_binary, bind_condition};
 use crate::sql::{Dialect, Type};
@@ -76,12 +76,9 @@ impl Builder<'_> {
                 Rule::Key(_) | Rule::Reference(_) => {}
             }
         }
-        let others =
-            definition.constraints.iter().filter(|constraint| !constraint.active).filter_map(|constraint| {
-                let columns = constraint.key()?.parts.iter().filter_map(|part| part.value.column());
-                Some((constraint.name.clone(), columns.map(|column| definition.place(column)).collect()))
-            });
-        let other_indexes = others.collect();
+        let constraints = definition.constraints.iter().filter(|_| self.dialect == Dialect::Postgres);
+        let other_indexes =
+            constraints.filter_map(|constraint| self.lower_other_index(table, constraint)).collect();
         checks.sort_by(|a, b| a.name.cmp(&b.name));
         let lowered = &mut self.catalog.tables[table];
         lowered.other_indexes = other_indexes;
@@ -163,7 +160,32 @@ impl Builder<'_> {
             unique: key.is_unique(),
             nulls_distinct: key.nulls_distinct,
             predicate: key.predicate.as_ref().map(|formula| self.condition(table, formula, 0)).transpose()?,
+            included: key.included.iter().map(|&column| self.table(table).place(column)).collect(),
+            fill_factor: constraint.fill_factor,
             timing: constraint.timing,
+        })
+    }
+
+    /// In a table that is left out, a key or a predicate may not bind.
+    fn lower_other_index(&self, table: TableId, constraint: &Constraint) -> Option<OtherIndex> {
+        let (keys, predicate, included) = match &constraint.rule {
+            Rule::Key(key) if !constraint.active => {
+                (key.parts.iter().map(|part| &part.value).collect_vec(), &key.predicate, &key.included[..])
+            }
+            Rule::Exclusion { elements, predicate } => {
+                (elements.iter().map(|(key, _)| key).collect(), predicate, &[][..])
+            }
+            _ => return None,
+        };
+        let columns =
+            constraint.rule.formulas().into_iter().flat_map(Formula::columns).chain(included.iter().copied());
+        let bind = |key| self.bind(table, key, 0).map(|typed| (typed.expr, typed.ty));
+        Some(OtherIndex {
+            name: constraint.name.clone(),
+            is_gist: constraint.is_gist,
+            keys: keys.into_iter().map(bind).try_collect().ok()?,
+            predicate: predicate.as_ref().map(|test| self.condition(table, test, 0)).transpose().ok()?,
+            columns: columns.map(|column| self.table(table).place(column)).collect(),
         })
     }
 

@@ -13,6 +13,7 @@ mod constraint;
 mod definition;
 mod drop;
 mod enumeration;
+mod fill_factor;
 mod foreign_key;
 mod formula;
 mod lower;
@@ -42,9 +43,13 @@ impl Catalog {
     /// Carries out a statement that is not data, or notes it as an omission. After an error the catalog is of no further use.
     pub fn apply(&mut self, statement: &SetupStatement, params: &dyn Fn(&str) -> Option<Value>) -> Result {
         let before = self.takes_something_away(&statement.sql()).then(|| self.clone());
+        let known = self.last_identity();
         let mut builder =
             Builder { dialect: self.dialect, catalog: self, statement, params, changed: BTreeSet::new() };
         let outcome = statement.unread.clone().map_or_else(|| builder.run(statement), Err);
+        if outcome.is_ok() && builder.dialect == Dialect::Postgres {
+            builder.read_fill_factors(known);
+        }
         let outcome = match before {
             // Half of a removal would leave definitions that refer to nothing.
             Some(before) if outcome.is_err() => {

@@ -90,6 +90,10 @@ impl Builder<'_> {
                 self.alter_identity(table, column, change).map_err(|error| error.at(place_of(column)))
             }
             Some(Alteration::Constraint(name, change)) => self.alter_constraint(table, name, *change),
+            Some(&Alteration::FillFactor(percent)) => {
+                self.catalog.tables[table].fill_factor = Some(percent);
+                Ok(())
+            }
             Some(Alteration::RenameIndex { from, to }) => self.rename_constraint(
                 table,
                 self.constraint_named(table, from, "index", Rule::is_index)?,

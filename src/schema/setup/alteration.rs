@@ -9,7 +9,8 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::TokenWithSpan;
 
 use super::Result;
-use super::pattern::{after, find, ident, keywords, length, span_of, starts};
+use super::pattern::{after, find, ident, keywords, length, span_of, starts, text};
+use super::triage::ALTER_TABLE;
 use crate::script::{parse_tokens, sql_text};
 use crate::source::Diagnostic;
 use crate::sql::Dialect;
@@ -26,6 +27,8 @@ pub(in crate::schema) enum Alteration {
         from: Ident,
         to: Ident,
     },
+    /// `SET (fillfactor = n)`.
+    FillFactor(u8),
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +58,7 @@ pub(super) fn parse(tokens: &[TokenWithSpan], dialect: Dialect) -> Result<Option
         _ if let Some([constraint, change @ ..]) = after(rest, "ALTER CONSTRAINT|CHECK") => ident(constraint)
             .zip(characteristics(change))
             .map(|(name, change)| Alteration::Constraint(name, change)),
+        Dialect::Postgres if let Some(percent) = fill_factor(tokens) => Some(Alteration::FillFactor(percent)),
         Dialect::Postgres => match after(rest, "ALTER COLUMN?") {
             Some([column, change @ ..]) => ident(column)
                 .zip(identity_change(change, name)?)
@@ -72,6 +76,12 @@ pub(super) fn parse(tokens: &[TokenWithSpan], dialect: Dialect) -> Result<Option
     Ok(target
         .map(|target| AlterTable { if_exists: starts(tokens, "_ _ IF EXISTS"), ..target })
         .zip(alteration))
+}
+
+/// The `fillfactor` among the storage options that an `ALTER TABLE` sets.
+pub(super) fn fill_factor(tokens: &[TokenWithSpan]) -> Option<u8> {
+    let options = after(after(tokens, ALTER_TABLE)?, "SET").filter(|options| starts(options, "(…) $"))?;
+    text(&options[find(options, "fillfactor = _")?.end - 1]).trim_matches('\'').parse().ok()
 }
 
 pub(super) fn alter_table(name: impl Into<ObjectName>, operations: Vec<AlterTableOperation>) -> AlterTable {
@@ -170,6 +180,7 @@ impl Alteration {
             Self::RenameIndex { from, to } => {
                 ("TABLE", format!(" RENAME INDEX {} TO {}", name(from), name(to)))
             }
+            Self::FillFactor(percent) => ("TABLE", format!(" SET (fillfactor = {percent})")),
         };
         let if_exists = if target.if_exists { " IF EXISTS" } else { "" };
         format!("ALTER {kind}{if_exists} {}{change}", sql_text(&target.name, dialect))

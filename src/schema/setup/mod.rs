@@ -135,6 +135,18 @@ impl SetupStatement {
         !self.is_from_dump && !self.ignores_foreign_keys && alter.operations.iter().any(validates)
     }
 
+    /// The table whose `fillfactor` the statement changes.
+    pub fn sets_fill_factor(&self) -> Option<&ObjectName> {
+        match (&self.body, self.alteration.as_deref()) {
+            (Body::Parsed(sql), Some(Alteration::FillFactor(_)))
+                if let Statement::AlterTable(alter) = &**sql =>
+            {
+                Some(&alter.name)
+            }
+            _ => None,
+        }
+    }
+
     /// The statement without a semicolon.
     pub fn to_text(&self, dialect: Dialect) -> String {
         match (&*self.sql(), &self.alteration) {
@@ -167,7 +179,7 @@ pub fn parse_setup(snippet: &Snippet, dialect: Dialect) -> Result<Vec<SetupState
                 let error = Diagnostic::new("only SQLite has this statement");
                 return Err(error.at(span).help("run the file with `--db sqlite:`"));
             }
-            Ok(tokens) if triage::is_inert(&tokens) => {
+            Ok(tokens) if triage::is_inert(&tokens) && alteration::fill_factor(&tokens).is_none() => {
                 triage::require_one_statement(&tokens)?;
                 continue;
             }

@@ -1,11 +1,10 @@
-//! Cuts a parsed statement down to what racelab understands. Where rows are stored cannot change a result.
+//! Cuts a parsed statement down to what racelab understands.
 
 use itertools::Itertools;
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use sqlparser::ast::{
-    AlterTableOperation, CascadeOption, ColumnOption, CreateIndex, CreateTable, CreateTableOptions, Expr,
-    IndexType, ObjectType, SqlOption, Statement, Truncate, TruncateIdentityOption,
-    UserDefinedTypeRepresentation,
+    AlterTableOperation, CascadeOption, ColumnOption, CreateTable, CreateTableOptions, IndexType, ObjectType,
+    SqlOption, Statement, Truncate, TruncateIdentityOption, UserDefinedTypeRepresentation,
 };
 
 use super::session::Session;
@@ -48,7 +47,6 @@ pub(super) fn essentials(mut sql: Statement, session: &Session, dialect: Dialect
         {
             return Err(Diagnostic::new("only a B-tree index can be unique"));
         }
-        Statement::CreateIndex(index) if may_need_extension(index) => return Ok(Vec::new()),
         Statement::AlterTable(alter) if alter.table_type.is_none() && alter.location.is_none() => {
             alter.operations.retain_mut(trim_operation);
             if alter.operations.is_empty() {
@@ -151,20 +149,6 @@ fn trim_operation(operation: &mut AlterTableOperation) -> bool {
 
 fn is_comment(option: &ColumnOption) -> bool {
     matches!(option, ColumnOption::Comment(_))
-}
-
-/// An index that is no B-tree only speeds up searches. A simple one stays, so that it can be dropped.
-fn may_need_extension(index: &CreateIndex) -> bool {
-    let is_simple = index.predicate.is_none()
-        && index
-            .columns
-            .iter()
-            .all(|key| key.operator_class.is_none() && matches!(key.column.expr, Expr::Identifier(_)));
-    match index.using {
-        None | Some(IndexType::BTree) => false,
-        Some(IndexType::Hash | IndexType::GIN | IndexType::BRIN) => !is_simple,
-        Some(_) => true,
-    }
 }
 
 fn deletes(truncate: &Truncate, dialect: Dialect) -> Result<Vec<Statement>> {

@@ -26,6 +26,7 @@ fn storage_is_left_to_the_server() {
     let expected = [
         "CREATE TABLE t (tablespace INT, UNIQUE (tablespace))",
         "CREATE INDEX i ON t(tablespace) WHERE tablespace > 0",
+        "CREATE INDEX j ON t USING GIN (tablespace gin_trgm_ops)",
     ];
     assert_eq!(printed(sql, Postgres), expected);
 

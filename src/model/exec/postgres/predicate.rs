@@ -1,12 +1,18 @@
 //! Tells SSI what a serializable transaction reads and writes.
 
+use itertools::Itertools;
+use smallvec::SmallVec;
+
 use crate::model::exec::extent::Extent;
+use crate::model::exec::query::Visitor;
+use crate::model::exec::scan::Filter;
 use crate::model::exec::{Executor, Step};
 use crate::model::index::{Entry, KeyRange, key_of};
-use crate::model::page::heap_page;
+use crate::model::page::LeafFormat;
 use crate::model::ssi::{PredicateLock, SsiId};
 use crate::model::table::{Stamp, View};
 use crate::model::{RowId, SessionId};
+use crate::plan::GistSearch;
 use crate::schema::{IndexId, TableId};
 use crate::sql::{Row, SqlError};
 
@@ -30,6 +36,58 @@ impl Executor<'_, '_> {
         }
     }
 
+    /// A sequential scan, which meets all the conflicts on a page before it yields the first row.
+    pub fn scan_pages(
+        &mut self,
+        reader: SsiId,
+        table: TableId,
+        ids: &[RowId],
+        filter: Filter,
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
+        let (view, heap) = (self.view(), self.db.settings.heaps[table]);
+        self.db.ssi.read(reader, PredicateLock::Table(table));
+        for page in ids.chunk_by(|&one, &other| heap.page_of(one) == heap.page_of(other)) {
+            page.iter().try_for_each(|&id| self.check_conflicts_out(reader, table, id, view, false))?;
+            for &id in page {
+                if let Some(row) = self.db.table(table).chain(id).visible_row(view).cloned()
+                    && !self.offer(id, row, filter, visit)?
+                {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Locks a GiST index, and reads only the rows that it has an entry for, visible or newer.
+    pub fn search_gist(
+        &mut self,
+        reader: SsiId,
+        table: TableId,
+        search: &GistSearch,
+        ids: &[RowId],
+        filter: Filter,
+        visit: Visitor<Self>,
+    ) -> Step<bool> {
+        let (view, index) = (self.view(), &self.catalog.tables[table].other_indexes[search.index]);
+        self.db.ssi.read(reader, PredicateLock::Gist(table, search.index));
+        for &id in ids {
+            let chain = self.db.table(table).chain(id);
+            let versions = &chain.0[chain.committed_by(view.snapshot).saturating_sub(1)..];
+            let rows: SmallVec<[Row; 2]> =
+                versions.iter().filter_map(|version| version.row.clone()).collect();
+            let is_found = rows.into_iter().filter(|row| index.holds(row)).any(|row| {
+                self.frame[filter.slot].row = Some(row);
+                self.passes(&search.conditions).unwrap_or(true)
+            });
+            if is_found && !self.offer_stored(table, id, view, true, filter, visit)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     #[inline]
     pub fn lock_pages(&mut self, table: TableId, index: IndexId, range: &KeyRange) {
         let Some(reader) = self.transaction().serial else { return };
@@ -51,10 +109,23 @@ impl Executor<'_, '_> {
         let lock = |page| PredicateLock::IndexPage(table, index, page);
         let page = lock(self.db.table(table).indexes[index].leaves.page_of(entry));
         self.db.ssi.write(writer, page, 0)?;
-        for new_page in self.db.table_mut(table).indexes[index].edit().make_room(entry) {
+        let settings = self.db.settings();
+        for new_page in self.db.table_mut(table).indexes[index]
+            .edit()
+            .make_room(entry, LeafFormat::new(settings, table, index))
+        {
             self.db.ssi.split(page, lock(new_page));
         }
         Ok(())
+    }
+
+    /// Finds the conflicts with the readers of each GiST index that a new version goes into.
+    pub fn check_gist_conflicts_in(&mut self, writer: SsiId, table: TableId, row: &Row) -> Step<()> {
+        let mut indexes = self.catalog.tables[table]
+            .other_indexes
+            .iter()
+            .positions(|index| index.is_gist && index.holds(row));
+        Ok(indexes.try_for_each(|index| self.db.ssi.write(writer, PredicateLock::Gist(table, index), 0))?)
     }
 
     /// Finds the conflicts with the writers of the versions that `view` passes over, and locks the row.
@@ -85,7 +156,7 @@ impl Executor<'_, '_> {
         if by_index
             && chain.visible(view).is_some_and(|version| version.row.is_some() && version.writer().is_none())
         {
-            db.ssi.read(reader, PredicateLock::Row(table, heap_page(&self.catalog.tables[table], id), id));
+            db.ssi.read(reader, PredicateLock::Row(table, db.settings.heaps[table].page_of(id), id));
         }
         Ok(())
     }
@@ -94,7 +165,7 @@ impl Executor<'_, '_> {
     #[inline(never)]
     pub fn check_conflicts_in(&mut self, writer: SsiId, table: TableId, id: RowId) -> Result<(), SqlError> {
         let replaced = self.db.table(table).chain(id).0.iter().nth_back(1).map(|version| version.stamp);
-        let page = heap_page(&self.catalog.tables[table], id);
+        let page = self.db.settings.heaps[table].page_of(id);
         match replaced {
             None => self.db.ssi.write(writer, PredicateLock::Table(table), 0),
             Some(Stamp::Active { .. }) => self.db.ssi.write(writer, PredicateLock::HeapPage(table, page), 0),
@@ -109,20 +180,21 @@ impl Executor<'_, '_> {
     }
 
     /// An update that changes no key adds no index entry if the new version fits on its row's heap page
-    /// (HOT). In a table as the setup leaves it, only the last page has room.
+    /// (HOT). Without a `fillfactor`, the setup leaves room only on the last page.
     #[inline(never)]
     pub fn check_move(&mut self, writer: SsiId, table: TableId, id: RowId, row: &Row) -> Step<()> {
         let (definition, stored) = (&self.catalog.tables[table], self.db.table(table));
-        let page = heap_page(definition, id);
-        if page < heap_page(definition, self.db.settings.loaded_rows[table])
+        let heap = self.db.settings.heaps[table];
+        if heap.page_of(id) < heap.full_pages
             && stored.chain(id).0.iter().nth_back(1).is_some_and(|old| old.stamp == Stamp::Committed(0))
-            && self.db.ssi.moves_from(writer, (table, page))
+            && self.db.ssi.moves_from(writer, (table, heap.page_of(id)))
         {
             for index in 0..definition.indexes.len() {
                 if let Some(key) = key_of(self.catalog, table, index, row)? {
                     self.check_index_conflicts_in(table, index, &Entry { key, row: id })?;
                 }
             }
+            self.check_gist_conflicts_in(writer, table, row)?;
         }
         Ok(())
     }
