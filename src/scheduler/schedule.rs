@@ -14,7 +14,7 @@ use strum::VariantNames;
 use crate::limits;
 use crate::script::parse_expr;
 use crate::source::{Diagnostic, Snippet};
-use crate::sql::expr::{self, Names};
+use crate::sql::expr;
 use crate::sql::{Dialect, Value};
 
 /// The name under which a schedule gives the numbers that a script draws.
@@ -200,21 +200,9 @@ fn split(text: &str) -> Vec<&str> {
 
 /// An SQL constant, or a bare word as text, since a shell would eat its quotes.
 fn constant(text: &str, dialect: Dialect) -> Result<Value, Diagnostic> {
-    struct NoNames(Dialect);
-
-    impl Names for NoNames {
-        fn dialect(&self) -> Dialect {
-            self.0
-        }
-    }
-
     let parsed = parse_expr(&Snippet::detached(text), dialect)?;
     if let sqlparser::ast::Expr::Identifier(word) = parsed {
         return Ok(word.value.into());
     }
-    let bound = expr::bind(&parsed, &mut NoNames(dialect))?.expr;
-    if bound.calls(|_| true) {
-        return Err(Diagnostic::new(format!("`{text}` is not a constant")));
-    }
-    bound.eval_on(&[]).map_err(|error| Diagnostic::new(error.to_string()))
+    expr::evaluate_constant(&parsed, dialect)
 }

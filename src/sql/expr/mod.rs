@@ -13,7 +13,7 @@ use sqlparser::ast::{self, Ident};
 
 pub use aggregate::{Accumulator, Aggregate, RunningTotal};
 pub use arithmetic::{Arithmetic, Operator};
-pub use bind::{UNNAMED_COLUMN, bind, bind_binary, bind_condition, column_name};
+pub use bind::{UNNAMED_COLUMN, bind, bind_binary, bind_condition, column_name, evaluate_constant};
 pub use compare::{CompareRules, Comparison};
 pub use eval::truth_of;
 pub use function::Call;

@@ -135,6 +135,71 @@ fn a_version_in_whole_seconds_is_tried_when_it_is_fresh(db: Db) {
     assert_eq!([verdict(&format!("floor({seconds} / 86400)")), verdict("version + 1")], ["broken", "safe"]);
 }
 
+on!(retries_and_faults_without_transactions_take_few_orders: postgres);
+fn retries_and_faults_without_transactions_take_few_orders(db: Db) {
+    for (name, strategy) in [("auction.toml", "occ"), ("services/paxos.toml", "paxos")] {
+        let checked = &db.results(&shipped(name), &format!("check a.toml -s {strategy} --max-states 500"))[0];
+        assert_eq!(checked["verdict"], "safe", "{name}");
+    }
+}
+
+on!(a_table_lock_is_tried_while_a_reader_is_still_open: postgres);
+fn a_table_lock_is_tried_while_a_reader_is_still_open(db: Db) {
+    for read in ["SELECT n FROM item", "UPDATE item SET n = 2 WHERE n = 5"] {
+        let folder = Folder::with(&format!(
+            "strategies = ['naive']
+            setup = 'CREATE TABLE item (n INT); INSERT INTO item VALUES (1);'
+            invariant.served.assert = 'pg_backend_pid() > 0'
+            request.read.script = 'BEGIN; {read}; COMMIT;'
+            request.lock.script = 'BEGIN; LOCK TABLE item NOWAIT; COMMIT;'"
+        ));
+        assert_eq!(db.results(&folder, "check a.toml -w 1 --repeat 1")[0]["verdict"], "broken", "{read}");
+    }
+}
+
+on!(a_commit_is_a_step_of_its_own_wherever_that_shows: postgres, mysql);
+fn a_commit_is_a_step_of_its_own_wherever_that_shows(db: Db) {
+    let verdict = |level: &str, other: &str| {
+        let folder = Folder::with(&format!(
+            "strategies = ['naive']
+            database.isolation = '{level}'
+            setup = 'CREATE TABLE item (id INT PRIMARY KEY, n INT); INSERT INTO item VALUES (1, 1);'
+            invariant.kept.assert = '(SELECT n FROM item) > 1'
+            request.a.script = 'UPDATE item SET n = n + 1 WHERE id = 1;'
+            request.b.script = '{} SELECT n FROM item; {other}'",
+            only_on_a_server(db)
+        ));
+        db.results(&folder, "check a.toml -w 1 --repeat 1")[0]["verdict"].clone()
+    };
+    let write = "UPDATE item SET n = n + 1 WHERE id = 1;";
+    assert_eq!(verdict("read committed", write), "safe");
+    assert_eq!(verdict("repeatable read", write), if db == Db::Postgres { "broken" } else { "safe" });
+    // The first order does not come to this lock.
+    let probe = "IF :n = 1 THEN SELECT n FROM item WHERE id = 1 FOR UPDATE NOWAIT; END IF;";
+    assert_eq!(verdict("read committed", probe), "broken");
+}
+
+on!(workers_begin_in_any_order_if_their_numbers_show: postgres);
+fn workers_begin_in_any_order_if_their_numbers_show(db: Db) {
+    for (value, first) in [
+        (":worker", "SELECT who FROM turn ORDER BY id LIMIT 1"),
+        ("0", "SELECT worker FROM lab.requests WHERE value = '1'"),
+    ] {
+        let folder = Folder::with(&format!(
+            r#"
+            strategies = ["naive"]
+            setup = "CREATE TABLE turn (id SERIAL, who INT);"
+            invariant.in_order.assert = "({first}) = 1"
+            request.take.script = "INSERT INTO turn (who) VALUES ({value}) RETURNING id, pg_backend_pid(); RETURN :id;""#
+        ));
+        assert_eq!(
+            db.results(&folder, "check a.toml -w 2 --repeat 1")[0]["violations"],
+            json!(["in_order"]),
+            "{first}"
+        );
+    }
+}
+
 /// `?` is a key that may or may not exist.
 const STATEMENTS: [&str; 14] = [
     "SELECT n FROM item WHERE id = ?;",
@@ -153,46 +218,98 @@ const STATEMENTS: [&str; 14] = [
     "ROLLBACK;",
 ];
 
+/// Mostly writes of one row by its key, as they come without a transaction.
+const AUTOCOMMITS: [&str; 12] = [
+    "SELECT n FROM item WHERE id = ?;",
+    "SELECT sum(n) AS n FROM item;",
+    "UPDATE item SET n = n * 2 + :n WHERE id = ?;",
+    "UPDATE item SET n = n * 3 + :pick WHERE id = 3 - :pick;",
+    "UPDATE item SET n = 2 WHERE id = ? AND n = 1; LET n = :n + :rows;",
+    "UPDATE item SET n = 1 WHERE id = ? AND n > 1; LET n = :n + :rows;",
+    "UPDATE item SET n = n + :n + 5 WHERE id = ? AND n % 2 = 0;",
+    "UPDATE item SET n = :n + 4 WHERE id = ? AND n = :n; LET n = :rows;",
+    "UPDATE item SET n = n + 7 WHERE n < 3;",
+    "IF :n = 2 THEN UPDATE item SET n = n * 5 WHERE n = 2; END IF;",
+    "SELECT n FROM item WHERE id = ? FOR UPDATE SKIP LOCKED; LET n = :rows;",
+    "BEGIN; UPDATE item SET n = 9 WHERE id = ? AND n = 2; LET n = :rows; COMMIT;",
+];
+
 /// Each end falls into one of this many classes, and breaks the invariant of its class.
 const CLASSES: usize = 23;
 
+const ROWS: &str = "(SELECT coalesce(sum(id * n), 0) FROM item) + (SELECT coalesce(sum(id * 5), 0) FROM tag)";
+const ANSWERS: &str =
+    "(SELECT sum(ascii(substr(name, 2)) * (coalesce(ascii(value), 0) + length(outcome))) FROM lab.requests)";
+
+fn seeds() -> impl Iterator<Item = (u64, Xoshiro256PlusPlus)> {
+    let cases = std::env::var("RACELAB_TEST_CASES").map_or(8, |count| count.parse().unwrap());
+    (0..cases).map(|seed| (seed, Xoshiro256PlusPlus::seed_from_u64(seed)))
+}
+
+fn draw_statements(from: &[&str], count: usize, random: &mut Xoshiro256PlusPlus) -> String {
+    let mut statement = || {
+        let key = [1, 1, 2, 3].choose(random).unwrap().to_string();
+        from.choose(random).unwrap().replace('?', &key)
+    };
+    (0..count).map(|_| statement()).join(" ")
+}
+
+/// Searches with and without the reductions. An end's class comes from the number that `measure` gives.
+fn reaches_the_same_ends(db: Db, settings: &str, measure: &str, workers: usize) {
+    let mut invariants = (0..CLASSES)
+        .map(|number| format!("invariant.class_{number}.assert = '({measure}) % {CLASSES} <> {number}'"));
+    let text = format!(
+        "strategies = ['naive']\nsetup = '''\
+         CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO item VALUES (1, 1), (2, 2);\
+         CREATE TABLE tag (id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES item (id) ON DELETE CASCADE);'''\n\
+         invariant.served.assert = '{} > 0'\n{}\n{settings}",
+        if db == Db::Mysql { "connection_id()" } else { "pg_backend_pid()" },
+        invariants.join("\n")
+    );
+    let folder = Folder::with(&text);
+    let [reduced, full] = ["", " --no-reduction"].map(|flag| {
+        db.results(&folder, &format!("check a.toml -w {workers} --repeat 1 --all-violations{flag}")).remove(0)
+    });
+    assert_eq!(reduced["violations"], full["violations"], "{text}");
+    assert_eq!(reduced["verdict"], "broken", "{text}");
+}
+
 on!(the_reduced_search_reaches_every_end_that_the_full_one_does: postgres, mysql);
 fn the_reduced_search_reaches_every_end_that_the_full_one_does(db: Db) {
-    let cases = std::env::var("RACELAB_TEST_CASES").map_or(8, |count| count.parse().unwrap());
-    for seed in 0..cases {
-        let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
-        let level =
-            *["read committed", "read committed", "repeatable read", "serializable"].choose(random).unwrap();
+    for (seed, mut random) in seeds() {
+        let levels = ["read committed", "read committed", "repeatable read", "serializable"];
+        let level = *levels.choose(&mut random).unwrap();
         let sizes: &[usize] = if seed % 4 == 3 { &[1, 1, 1] } else { &[2, 2] };
-        let requests = sizes.iter().enumerate().map(|(place, &size)| {
-            let mut statement = |_| {
-                let key = [1, 1, 2, 3].choose(random).unwrap().to_string();
-                STATEMENTS.choose(random).unwrap().replace('?', &key)
-            };
-            let body = (0..size).map(&mut statement).join(" ");
+        let mut requests = sizes.iter().enumerate().map(|(place, &size)| {
+            let body = draw_statements(&STATEMENTS, size, &mut random);
             let body =
                 if size > 1 && random.random_bool(0.7) { format!("BEGIN; {body} COMMIT;") } else { body };
             format!("request.r{place}.script = 'LET n = 0; {body} RETURN :n;'")
         });
-        let class = format!(
-            "((SELECT coalesce(sum(id * n), 0) FROM item) + (SELECT coalesce(sum(id * 5), 0) FROM tag) + (SELECT \
-             sum(ascii(substr(name, 2)) * (coalesce(ascii(value), 0) + length(outcome))) FROM lab.requests)) % {CLASSES}"
-        );
-        let invariants =
-            (0..CLASSES).map(|number| format!("invariant.class_{number}.assert = '{class} <> {number}'"));
-        let text = format!(
-            "strategies = ['naive']\ndatabase.isolation = '{level}'\nsetup = '''\
-             CREATE TABLE item (id INT PRIMARY KEY, n INT NOT NULL); INSERT INTO item VALUES (1, 1), (2, 2);\
-             CREATE TABLE tag (id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES item (id) ON DELETE CASCADE);'''\n\
-             invariant.served.assert = '{} > 0'\n{}",
-            if db == Db::Mysql { "connection_id()" } else { "pg_backend_pid()" },
-            requests.collect_vec().into_iter().chain(invariants).join("\n")
-        );
-        let folder = Folder::with(&text);
-        let [reduced, full] = ["", " --no-reduction"].map(|flag| {
-            db.results(&folder, &format!("check a.toml -w 1 --repeat 1 --all-violations{flag}")).remove(0)
+        let settings = format!("database.isolation = '{level}'\n{}", requests.join("\n"));
+        reaches_the_same_ends(db, &settings, &format!("{ROWS} + {ANSWERS}"), 1);
+    }
+}
+
+on!(joined_commits_equal_workers_and_faults_lose_no_end: postgres, mysql);
+fn joined_commits_equal_workers_and_faults_lose_no_end(db: Db) {
+    for (seed, mut random) in seeds() {
+        let levels = ["read committed", "read committed", "read committed", "repeatable read"];
+        let level = *levels.choose(&mut random).unwrap();
+        // An invariant that reads the ledger could tell workers apart.
+        let (workers, sizes, measure, choices): (_, &[usize], _, _) = match seed % 4 {
+            0 => (2, &[2], ROWS.to_owned(), "inputs.pick = 'random(1, 2)'"),
+            1 => (1, &[2, 1], format!("{ROWS} + {ANSWERS}"), "inputs.pick = '2'\nfaults.unreachable = 0.1"),
+            2 => (1, &[2, 2], format!("{ROWS} + {ANSWERS}"), "inputs.pick = '2'"),
+            _ => (3, &[1], ROWS.to_owned(), "inputs.pick = '2'"),
+        };
+        let mut requests = sizes.iter().enumerate().map(|(place, &size)| {
+            // Three transactions have too many orders for the full search.
+            let from = &AUTOCOMMITS[..AUTOCOMMITS.len() - usize::from(workers == 3)];
+            let body = draw_statements(from, size, &mut random);
+            format!("[request.r{place}]\n{choices}\nscript = 'LET n = 1; {body} RETURN :n;'")
         });
-        assert_eq!(reduced["violations"], full["violations"], "{text}");
-        assert_eq!(reduced["verdict"], "broken", "{text}");
+        let settings = format!("database.isolation = '{level}'\n{}", requests.join("\n"));
+        reaches_the_same_ends(db, &settings, &measure, workers);
     }
 }

@@ -15,6 +15,8 @@ pub enum Resource {
     Keys(ObjectId),
     Sequence(ObjectId),
     AdvisoryLocks,
+    /// The table locks that even a plain read keeps to the end. Only an unbounded statement meets them.
+    TableLocks,
     /// PostgreSQL's serializable level ties all transactions together.
     Serializable,
     Clock,
@@ -113,6 +115,12 @@ impl Footprint {
         if !self.accesses.contains(&access) {
             self.accesses.push(access);
         }
+    }
+
+    /// Makes it conflict with all that another does.
+    pub fn widen(&mut self, other: &Self) {
+        other.accesses.iter().for_each(|access| self.add(access.clone()));
+        self.is_unbounded |= other.is_unbounded;
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {

@@ -2,8 +2,10 @@
 //!
 //! `tree` chooses the orders, and `order` runs one. Which steps depend on each other comes from each
 //! statement's text (`statement`, `target`) and its transaction (`transactions`), in the terms of `access`.
+//! `commits` says where a write and its own commit are one step.
 
 mod access;
+mod commits;
 mod order;
 mod position;
 mod stage;

@@ -4,16 +4,19 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::access::{Access, Footprint, Mode, Resource};
+use super::commits::Commits;
 use super::stage::Stage;
 use super::transactions::{Habits, Transactions};
 use super::tree::{self, Taken};
+use crate::analysis::Ledger;
 use crate::analysis::outcome::Table;
 use crate::backend::{Connection, Lockstep, Logged, Progress};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::runtime::{State, Worker, WorkerId};
-use crate::scenario::When;
+use crate::scenario::{Trigger, When};
 use crate::scheduler::check::choices::{Gaps, Odometer};
 use crate::scheduler::replay::Replay;
+use crate::scheduler::schedule::Mark;
 use crate::scheduler::stepwise::{History, Move, Report, Rules, World};
 use crate::server::Result;
 use crate::sql::Value;
@@ -50,6 +53,8 @@ pub struct Order<'a, 'e, 's, 'scope> {
     /// How many deadlocks requests have lost that retry without a limit, and the losers who wait their turn.
     deadlocks: usize,
     benched: Vec<WorkerId>,
+    /// The workers that wait for the one before them to begin, since nothing tells the two apart.
+    twins: Vec<WorkerId>,
 }
 
 /// Which of a worker's moves, and the answers to the questions in it.
@@ -81,7 +86,28 @@ impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
             is_void: false,
             deadlocks: 0,
             benched: Vec::new(),
+            twins: Vec::new(),
         })
+    }
+
+    /// Leaves out the orders that differ only in which of two equal workers is which, and joins `commits` to
+    /// their statements. Not for an application, whose transactions and state are its own.
+    pub fn take_shortcuts(&mut self, commits: Commits) {
+        let World { rules, runtime, .. } = &self.replay.world;
+        if self.stage.sandbox.application.is_some() {
+            return;
+        }
+        let is_twin = |&id: &WorkerId| {
+            let (before, this) = (&runtime.workers[id - 1], &runtime.workers[id]);
+            (before.kind, before.requests_left) == (this.kind, this.requests_left)
+                && runtime.request(id).trigger == Trigger::Load
+                && !rules.is_numbered[this.kind]
+        };
+        self.twins = (1..runtime.workers.len()).filter(is_twin).collect();
+        // A write that finds nothing takes effect before its commit, but its request ends only then.
+        let sees_ends = runtime.ledger.keeps(Ledger::REQUESTS)
+            && rules.experiment.invariants.at(When::Always).next().is_some();
+        self.transactions.commits = (!sees_ends && !rules.reads_clock).then_some(commits);
     }
 
     pub fn is_cut_short(&self) -> bool {
@@ -135,6 +161,32 @@ impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
                 self.benched.extend(self.has_held_a_retry().then_some(worker));
             }
         }
+    }
+
+    /// Makes one move of a step, and adds it to the step's footprint.
+    fn make_move(
+        &mut self,
+        worker: WorkerId,
+        mark: Option<Mark>,
+        answers: &mut Odometer,
+        footprint: &mut Footprint,
+    ) -> (Fingerprint, Report) {
+        let before = Before::of(&self.replay.world);
+        let report = self.replay.step_with(Move::Worker { worker, mark, part: !self.is_shown }, answers);
+        let statements = self.add_statements(footprint);
+        self.add_events(footprint, worker, &before, &report);
+        self.ended_ok |= report.ended_ok;
+        self.is_void |= report.is_void;
+        (statements, report)
+    }
+
+    /// A worker whose commit is still part of the present step.
+    fn next_to_commit(&mut self) -> Option<WorkerId> {
+        let runtime = &self.replay.world.runtime;
+        (0..runtime.workers.len()).find(|&id| {
+            runtime.workers[id].state == State::Committing
+                && runtime.connection(id).is_some_and(|held| self.transactions.joins_commit(held))
+        })
     }
 
     /// Adds what a step has done on the server to its footprint, and sums that up without its values.
@@ -218,7 +270,7 @@ impl tree::Order for Order<'_, '_, '_, '_> {
             let (rules, workers) = (world.rules.0, &world.runtime.workers);
             let mut able = (0..workers.len())
                 .filter(|&id| !world.options(id).is_empty() && !self.is_spinning(id))
-                .filter(|id| !self.benched.contains(id))
+                .filter(|id| !self.benched.contains(id) && !self.twins.contains(id))
                 .collect_vec();
             if able.iter().all(|&id| rules.is_timeout(&workers[id]) || rules.is_job(&workers[id])) {
                 able.extend(self.benched.iter().find(|&&id| !world.options(id).is_empty()));
@@ -249,16 +301,17 @@ impl tree::Order for Order<'_, '_, '_, '_> {
         let is_timeout = world.rules.is_timeout(&world.runtime.workers[worker]);
         *self.visits.entry(self.state_of(worker)).or_default() += 1;
 
-        let step = Move::Worker { worker, mark: marks[option.min(marks.len() - 1)], part: !self.is_shown };
-        let report = self.replay.step_with(step, &mut answers);
-        let statements = self.add_statements(&mut footprint);
-        self.add_events(&mut footprint, worker, &before, &report);
+        let mark = marks[option.min(marks.len() - 1)];
+        let (statements, mut report) = self.make_move(worker, mark, &mut answers, &mut footprint);
+        while let Some(writer) = self.next_to_commit() {
+            report.moved.extend(self.make_move(writer, None, &mut answers, &mut footprint).1.moved);
+        }
         footprint.is_unbounded |= is_timeout;
         if footprint.lets_others_on() {
             self.visits.retain(|&(other, _), _| other == worker && !footprint.changes_rows());
         }
-        (self.last, self.ended_ok, self.is_void) =
-            (worker, self.ended_ok || report.ended_ok, self.is_void || report.is_void);
+        self.last = worker;
+        let twin = self.twins.extract_if(.., |twin| *twin == worker + 1).next();
         self.benched.retain(|&other| other != worker);
         self.bench_losers(&before);
 
@@ -279,9 +332,14 @@ impl tree::Order for Order<'_, '_, '_, '_> {
             way,
             next_way,
             footprint,
-            woken: (0..workers.len()).filter(|&other| other != worker).filter(has_moved).collect(),
+            woken: (0..workers.len())
+                .filter(|&other| other != worker)
+                .filter(has_moved)
+                .chain(twin)
+                .collect(),
             is_servers_choice: before.workers.iter().filter(|(state, _)| *state == State::Blocked).count()
                 > 1,
+            is_void: self.is_void,
             signature: fingerprint(&(statements, places.collect_vec())),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
+use super::commits::Commits;
 use super::order::Order;
 use super::stage::Stage;
 use super::transactions::Habits;
@@ -106,10 +107,15 @@ impl<'a, 's, 'scope> Survey<'a, 's, 'scope> {
         &mut self,
         rules: &Rules,
         tree: &mut Tree<super::order::Way>,
+        commits: &mut Commits,
         yardstick: &mut Yardstick,
     ) -> Result<Option<(Vec<Finding>, Schedule)>> {
         let mut order = Order::new(&mut self.stage, rules, self.habits.clone(), 1, false)?;
+        if self.budget.options.reduces {
+            order.take_shortcuts(std::mem::take(commits));
+        }
         tree.explore(&mut order);
+        *commits = order.transactions.commits.take().unwrap_or_default();
         let (is_judged, schedule) = (!order.is_void && !order.is_cut_short(), order.replay.taken.clone());
         let mut findings = if is_judged { order.replay.verdict() } else { Vec::new() };
         let history = order.history().filter(|_| is_judged && findings.is_empty());
@@ -216,7 +222,8 @@ impl Search for Survey<'_, '_, '_> {
         let reduces = options.reduces
             && rules.experiment.strategy.batch_size() == 1
             && !(rules.has_jobs && rules.has_timeouts);
-        let (mut tree, mut yardstick) = (Tree::new(reduces), Yardstick::new(&rules));
+        let (mut tree, mut commits, mut yardstick) =
+            (Tree::new(reduces), Commits::default(), Yardstick::new(&rules));
         let (weight, mut cost, mut is_broken) =
             (1 + rung.start.as_ref().map_or(0, |start| start.requests / 2), 0, false);
         while !tree.is_finished() && self.doubts.is_empty() && !(is_broken && options.stops_early) {
@@ -230,7 +237,9 @@ impl Search for Survey<'_, '_, '_> {
                 return Ok((End::OverBudget, cost));
             }
             let habits = self.habits.clone();
-            let Some((findings, schedule)) = self.try_order(&rules, &mut tree, &mut yardstick)? else {
+            let Some((findings, schedule)) =
+                self.try_order(&rules, &mut tree, &mut commits, &mut yardstick)?
+            else {
                 if budget.is_some() && !is_broken {
                     return Ok((End::OverBudget, cost + weight));
                 }
@@ -259,7 +268,7 @@ impl Search for Survey<'_, '_, '_> {
                         .chain(counterexample.violations.clone()),
                 );
             }
-            if self.habits != habits {
+            if commits.retract() || self.habits != habits {
                 tree = Tree::new(reduces);
             }
         }

@@ -1,11 +1,16 @@
 //! The rows that a statement on a single table is about, as far as its text shows.
 
+use std::ops::ControlFlow;
+
+use itertools::Itertools;
 use sqlparser::ast::{
     self, BinaryOperator, Expr, FromTable, ObjectName, SetExpr, TableFactor, TableWithJoins,
 };
 
 use super::access::Rows;
 use crate::server::{Column, Object, ObjectId, ObjectKind, Structure};
+use crate::sql::expr::evaluate_constant;
+use crate::sql::{Dialect, traverse};
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -13,7 +18,8 @@ pub struct Target {
     pub operation: Operation,
     /// All rows that it looks for or writes, before and after, are among these.
     pub rows: Rows,
-    /// Whether it asks for a primary key and for nothing else.
+    /// Whether it asks for a primary key that it leaves as it is, and whether for nothing else.
+    pub is_keyed: bool,
     pub is_lookup: bool,
 }
 
@@ -69,16 +75,14 @@ pub fn target(statement: &ast::Statement, structure: &Structure) -> Option<Targe
     };
     let (object, mut rows) = (&structure.objects[table], Rows::default());
     let is_all_equalities = condition.as_ref().is_some_and(|condition| narrow(&mut rows, condition, object));
-    let key = || (0..object.columns.len()).filter(|&column| object.columns[column].is_primary);
-    let is_lookup = is_all_equalities
-        && key().count() == rows.0.len()
-        && key().all(|column| rows.value(column).is_some());
     let sets =
         |column: &usize| matches!(&operation, Operation::Update { columns, .. } if columns.contains(column));
-    let is_lookup = is_lookup && !key().any(|column| sets(&column));
+    let key = object.columns.iter().positions(|column| column.is_primary).collect_vec();
+    let is_keyed = !key.is_empty() && key.iter().all(|column| rows.value(*column).is_some() && !sets(column));
+    let is_lookup = is_keyed && is_all_equalities && key.len() == rows.0.len();
     rows.0.retain(|(column, _)| !sets(column));
     rows.0.sort();
-    Some(Target { table, operation, rows, is_lookup })
+    Some(Target { table, operation, rows, is_keyed, is_lookup })
 }
 
 fn inserted(insert: &ast::Insert, structure: &Structure) -> Option<Target> {
@@ -97,7 +101,7 @@ fn inserted(insert: &ast::Insert, structure: &Structure) -> Option<Target> {
                 .extend(column.and_then(|column| Some((column, constant(value, &object.columns[column])?))));
         }
     }
-    Some(Target { table, operation: Operation::Insert, rows, is_lookup: false })
+    Some(Target { table, operation: Operation::Insert, rows, is_keyed: false, is_lookup: false })
 }
 
 fn last_part(name: &ObjectName) -> Option<&str> {
@@ -155,22 +159,39 @@ fn literal(value: &Expr) -> Option<&ast::Value> {
     }
 }
 
+/// The value of arithmetic on whole numbers, as far as both dialects agree on it.
+fn computed(value: &Expr) -> Option<i64> {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, Minus, Modulo, Multiply, NotEq, Plus};
+    let is_plain = |part: &Expr| match part {
+        Expr::Value(value) => {
+            matches!(&value.value, ast::Value::Number(digits, _) if digits.parse::<i64>().is_ok())
+        }
+        Expr::UnaryOp { op, .. } => *op == ast::UnaryOperator::Minus,
+        Expr::BinaryOp { op, .. } => {
+            matches!(op, Plus | Minus | Multiply | Modulo | Eq | NotEq | Lt | LtEq | Gt | GtEq)
+        }
+        other => matches!(other, Expr::Nested(_) | Expr::Case { .. }),
+    };
+    let check = |part: &Expr| if is_plain(part) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+    traverse::expressions(value, check).continue_value()?;
+    evaluate_constant(value, Dialect::Postgres).ok()?.as_int()
+}
+
 /// A constant, spelled so that two spellings differ only if the values do, whatever the collation.
 fn constant(value: &Expr, column: &Column) -> Option<String> {
-    let (text, is_string) = match literal(value).filter(|_| !column.is_generated)? {
-        ast::Value::Number(digits, _) => (digits.as_str(), false),
-        ast::Value::SingleQuotedString(text) => (text.as_str(), true),
-        _ => return None,
-    };
-    let is_plain =
-        is_string && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-    match column.ty.as_str() {
-        "smallint" | "integer" | "bigint" | "tinyint" | "mediumint" | "int" => {
-            text.parse::<i128>().ok().map(|number| number.to_string())
-        }
-        "uuid" | "text" | "character varying" | "varchar" | "char" if is_plain => {
-            Some(text.to_ascii_lowercase().replace(['-', '_'], ""))
-        }
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+    match (column.ty.as_str(), literal(value)) {
+        _ if column.is_generated => None,
+        ("smallint" | "integer" | "bigint" | "tinyint" | "mediumint" | "int", literal) => match literal {
+            Some(ast::Value::Number(text, _) | ast::Value::SingleQuotedString(text)) => {
+                text.parse::<i128>().ok().map(|number| number.to_string())
+            }
+            _ => computed(value).map(|number| number.to_string()),
+        },
+        (
+            "uuid" | "text" | "character varying" | "varchar" | "char",
+            Some(ast::Value::SingleQuotedString(text)),
+        ) => text.chars().all(is_plain).then(|| text.to_ascii_lowercase().replace(['-', '_'], "")),
         _ => None,
     }
 }

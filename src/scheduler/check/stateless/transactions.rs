@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::access::{Access, Footprint, Mode, Mutex, Resource, Rows};
+use super::commits::Commits;
 use super::statement::{Statement, Verb};
 use super::target::{Operation, Target};
 use crate::backend::{Connection, Progress};
@@ -27,6 +28,8 @@ pub struct Transactions {
     structure: Rc<Structure>,
     kind: Kind,
     pub habits: Habits,
+    /// `None` if every commit is a step of its own.
+    pub commits: Option<Commits>,
     open: FxHashMap<Connection, Transaction>,
 }
 
@@ -41,6 +44,8 @@ struct Transaction {
     has_snapshot: bool,
     /// An application may have several transactions open, on connections of its own.
     begins: usize,
+    /// The table of its one row, if its commit may be joined to its statement.
+    lone: Option<ObjectId>,
 }
 
 impl Habits {
@@ -59,7 +64,7 @@ impl Habits {
 
 impl Transactions {
     pub fn new(structure: Rc<Structure>, kind: Kind, habits: Habits) -> Self {
-        Self { structure, kind, habits, open: FxHashMap::default() }
+        Self { structure, kind, habits, commits: None, open: FxHashMap::default() }
     }
 
     /// Starts the footprint of a step by the worker that has these connections.
@@ -91,6 +96,7 @@ impl Transactions {
             Progress::Done { in_transaction, .. } => (false, in_transaction),
             Progress::Failed { in_transaction } => (true, in_transaction),
         };
+        open.lone = self.commits.as_mut().and_then(|commits| commits.note(statement, open.begins == 0));
         if statement.verb == Verb::Data {
             self.add_data(footprint, &mut open, statement, progress, was_woken && !has_failed);
         }
@@ -126,6 +132,17 @@ impl Transactions {
         self.open.insert(connection, open);
     }
 
+    /// Whether the commit that a connection has put off is to follow at once. It must not where a wait could
+    /// end in an error, where a read could see or meet the lock, or where the statement's own time counts.
+    pub fn joins_commit(&mut self, connection: Connection) -> bool {
+        let habits = &self.habits;
+        let shows_overlap =
+            self.reads_meet_writes() || (self.kind == Kind::Postgres && habits.has_snapshots());
+        let table = self.open.get(&connection).and_then(|open| open.lone);
+        !(shows_overlap || habits.has_timeouts || habits.reads_clock)
+            && self.commits.as_mut().zip(table).is_some_and(|(commits, table)| commits.join(table))
+    }
+
     /// A connection has closed, with whatever it still held.
     pub fn close(&mut self, footprint: &mut Footprint, connection: Connection) {
         self.open.remove(&connection).unwrap_or_default().release(footprint);
@@ -140,7 +157,12 @@ impl Transactions {
         has_waited: bool,
     ) {
         let mut accesses = statement.others.clone();
-        let target = statement.target.as_ref().map(|target| self.access_of(target, statement, progress));
+        // A reader of SQLite's write-ahead log is in nobody's way.
+        if self.kind != Kind::Sqlite && !(accesses.is_empty() && statement.target.is_none()) {
+            open.ending.push(Access::whole(Resource::TableLocks, Mode::Read));
+        }
+        let target =
+            statement.target.as_ref().map(|target| self.access_of(target, statement, progress, has_waited));
         let is_plain_read = |access: &Access| access.mode == Mode::Read;
         let reads = accesses.iter().chain(target.as_ref().map(|(access, _)| access)).any(is_plain_read);
         if self.habits.has_snapshots() && !open.has_snapshot && (reads || self.kind == Kind::Postgres) {
@@ -173,10 +195,7 @@ impl Transactions {
         }
         for mut access in accesses {
             self.entangle(footprint, open, &access);
-            let reads_lock = self.kind == Kind::Mysql
-                && (self.habits.is_serializable()
-                    || self.habits.levels.contains(&Isolation::ReadUncommitted));
-            if access.mode == Mode::Read && reads_lock {
+            if access.mode == Mode::Read && self.reads_meet_writes() {
                 access = Access::whole(access.resource, Mode::Share);
             }
             if access.mode == Mode::Share && self.shelters(open, &access) {
@@ -196,6 +215,7 @@ impl Transactions {
         target: &Target,
         statement: &Statement,
         progress: Progress,
+        has_waited: bool,
     ) -> (Access, Option<Mutex>) {
         let found_one = match progress {
             Progress::Done { rows, .. } => rows == 1,
@@ -203,14 +223,15 @@ impl Transactions {
             Progress::Blocked => self.kind == Kind::Postgres,
             Progress::Failed { .. } => false,
         };
+        let found_none = matches!(progress, Progress::Done { rows: 0, .. }) && self.kind == Kind::Postgres;
         let moves_keys =
             statement.others.iter().any(|access| access.resource == Resource::Keys(target.table));
         let mode = match target.operation {
             Operation::Read => Mode::Read,
             Operation::Probe | Operation::Lock => Mode::Lock,
-            _ if matches!(progress, Progress::Done { rows: 0, .. }) && self.kind == Kind::Postgres => {
-                Mode::Lock
-            }
+            // On PostgreSQL a write that finds nothing has locked nothing, unless it had to wait and look again.
+            _ if found_none && !has_waited => Mode::Read,
+            _ if found_none => Mode::Lock,
             _ if moves_keys => Mode::Reshape,
             _ => Mode::Publish,
         };
@@ -238,6 +259,12 @@ impl Transactions {
             && !self.habits.has_timeouts
             && !self.habits.levels.contains(&Isolation::ReadUncommitted)
             && (self.kind == Kind::Mysql || !(looks_first || self.habits.has_snapshots()))
+    }
+
+    /// Whether a plain read may wait for a write that is not committed, or see it.
+    fn reads_meet_writes(&self) -> bool {
+        self.kind == Kind::Mysql
+            && (self.habits.is_serializable() || self.habits.levels.contains(&Isolation::ReadUncommitted))
     }
 
     /// Whether an access is to a row that the transaction has to itself already, where nobody can see it.

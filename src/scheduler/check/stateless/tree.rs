@@ -4,7 +4,8 @@
 //! A server cannot be cloned, so each order is run from the start. After a run, two steps are in a
 //! *race* if they depend on each other and nothing else orders them. For each race, some worker that
 //! can lead to the opposite order is put down to be tried where the first step was taken. A worker that
-//! has been tried somewhere *sleeps* in the later branches from there, until a step that it depends on.
+//! has been tried somewhere, in all its ways, *sleeps* in the later branches from there, until a step that
+//! it depends on.
 //!
 //! This is sound because two orders that differ only in independent steps end alike, and reversing
 //! races reaches one of each class of such orders. It needs footprints that are never too narrow, and
@@ -49,6 +50,8 @@ pub struct Taken<W> {
     pub woken: Vec<WorkerId>,
     /// Whether several workers were waiting, among whom the server may choose as it likes.
     pub is_servers_choice: bool,
+    /// Whether no run goes this way, so that nothing after it counts.
+    pub is_void: bool,
     /// Tells apart the ways in which the server could answer.
     pub signature: Fingerprint,
 }
@@ -57,8 +60,9 @@ type NodeId = usize;
 
 pub struct Tree<W> {
     nodes: Vec<Node<W>>,
-    tasks: BinaryHeap<Reverse<(usize, usize)>>,
-    /// By their numbers in `tasks`.
+    /// The preemptions, rank and number of each plan.
+    tasks: BinaryHeap<Reverse<(usize, usize, usize)>>,
+    /// By their numbers.
     plans: Vec<Option<Plan<W>>>,
     reduces: bool,
     /// Whether some order could not be reached again, for no reason that is the server's to decide.
@@ -96,9 +100,18 @@ struct Edge<W> {
 struct Plan<W> {
     node: NodeId,
     worker: WorkerId,
-    /// A later way, with the number of workers that had been tried before its first.
-    way: Option<(W, usize)>,
+    way: Option<LaterWay<W>>,
     attempts: u8,
+}
+
+/// A way other than a step's first, with what it takes over from those before it.
+struct LaterWay<W> {
+    way: W,
+    /// The first way's place in line, so that the last is taken before another worker's turn.
+    rank: usize,
+    tried_before: usize,
+    /// All that they have touched, unless one of them keeps the worker from sleeping.
+    touched: Option<Footprint>,
 }
 
 impl<W: Clone> Tree<W> {
@@ -113,7 +126,7 @@ impl<W: Clone> Tree<W> {
     /// Runs the next order to its end.
     pub fn explore(&mut self, order: &mut impl Order<Way = W>) {
         let mut path = match self.tasks.pop() {
-            Some(Reverse((_, number))) => self.follow_plan(number, order),
+            Some(Reverse((.., number))) => self.follow_plan(number, order),
             None => vec![self.add_node(None, order)],
         };
         let first_new = path.len().saturating_sub(2);
@@ -125,7 +138,7 @@ impl<W: Clone> Tree<W> {
                 break;
             };
             self.nodes[node].planned.push(worker);
-            path.push(self.branch(node, worker, None, order));
+            path.push(self.branch(node, worker, None, self.plans.len(), order));
             for other in self.nodes[node].enabled.clone() {
                 if !self.reduces || order.is_fleeting(other) {
                     self.plan(node, other);
@@ -175,7 +188,7 @@ impl<W: Clone> Tree<W> {
             return path;
         }
         if order.enabled().contains(&plan.worker) {
-            path.push(self.branch(plan.node, plan.worker, plan.way, order));
+            path.push(self.branch(plan.node, plan.worker, plan.way, number, order));
         } else {
             self.is_erratic = true;
         }
@@ -191,28 +204,32 @@ impl<W: Clone> Tree<W> {
         &mut self,
         node: NodeId,
         worker: WorkerId,
-        way: Option<(W, usize)>,
+        later: Option<LaterWay<W>>,
+        rank: usize,
         order: &mut impl Order<Way = W>,
     ) -> NodeId {
-        let (is_first_way, tried_before) =
-            (way.is_none(), way.as_ref().map_or(self.nodes[node].tried.len(), |way| way.1));
-        let mut taken = order.take(worker, way.map(|(way, _)| way));
-        let next_way = taken.next_way.take();
-        let can_sleep = self.reduces && is_first_way && next_way.is_none() && !taken.is_servers_choice;
-        if let Some(way) = next_way {
-            self.push(Plan { node, worker, way: Some((way, tried_before)), attempts: 0 });
+        let (way, rank, tried_before, touched) = match later {
+            Some(LaterWay { way, rank, tried_before, touched }) => (Some(way), rank, tried_before, touched),
+            None => (None, rank, self.nodes[node].tried.len(), self.reduces.then(Footprint::default)),
+        };
+        let mut taken = order.take(worker, way);
+        let mut touched = touched.filter(|_| !taken.is_servers_choice);
+        touched.iter_mut().for_each(|touched| touched.widen(&taken.footprint));
+        match taken.next_way.take() {
+            Some(way) => {
+                let way = Some(LaterWay { way, rank, tried_before, touched });
+                self.push(Plan { node, worker, way, attempts: 0 });
+            }
+            None => self.nodes[node].tried.extend(touched.map(|touched| (worker, Rc::new(touched)))),
         }
-        let child = self.add_child(node, worker, taken, (self.nodes.len(), tried_before), order);
-        let sleeper = (worker, self.edge(child).footprint.clone());
-        self.nodes[node].tried.extend(can_sleep.then_some(sleeper));
-        child
+        self.add_child(node, worker, taken, (self.nodes.len(), tried_before), order)
     }
 
     fn add_child(
         &mut self,
         parent: NodeId,
         worker: WorkerId,
-        Taken { way, footprint, woken, is_servers_choice, signature, .. }: Taken<W>,
+        Taken { way, footprint, woken, is_servers_choice, is_void, signature, .. }: Taken<W>,
         (branch, tried_before): (usize, usize),
         order: &mut impl Order<Way = W>,
     ) -> NodeId {
@@ -232,6 +249,9 @@ impl<W: Clone> Tree<W> {
             order,
         );
         self.nodes[parent].children.push(child);
+        if is_void {
+            self.nodes[child].enabled.clear();
+        }
         child
     }
 
@@ -288,7 +308,9 @@ impl<W: Clone> Tree<W> {
     }
 
     fn push(&mut self, plan: Plan<W>) {
-        self.tasks.push(Reverse((self.preemptions(plan.node, plan.worker), self.plans.len())));
+        let number = self.plans.len();
+        let rank = plan.way.as_ref().map_or(number, |later| later.rank);
+        self.tasks.push(Reverse((self.preemptions(plan.node, plan.worker), rank, number)));
         self.plans.push(Some(plan));
     }
 

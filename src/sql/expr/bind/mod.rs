@@ -39,6 +39,23 @@ pub fn bind_condition(expr: &ast::Expr, names: &mut dyn Names) -> Result<Expr, D
     Binder::new(names).condition(expr)
 }
 
+/// The value of an expression that needs no row, variable, clock or chance.
+pub fn evaluate_constant(expr: &ast::Expr, dialect: Dialect) -> Result<Value, Diagnostic> {
+    struct NoNames(Dialect);
+
+    impl Names for NoNames {
+        fn dialect(&self) -> Dialect {
+            self.0
+        }
+    }
+
+    let bound = bind(expr, &mut NoNames(dialect))?.expr;
+    if bound.calls(|_| true) {
+        return Err(Diagnostic::new(format!("`{expr}` is not a constant")));
+    }
+    bound.eval_on(&[]).map_err(|error| Diagnostic::new(error.to_string()))
+}
+
 struct Binder<'a> {
     names: &'a mut dyn Names,
     dialect: Dialect,
