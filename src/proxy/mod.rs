@@ -12,12 +12,12 @@
 mod connection;
 mod literals;
 mod mysql;
-mod postgres;
+pub mod postgres;
 mod statement;
 #[cfg(test)]
 mod tests;
 mod upstream;
-mod wire;
+pub mod wire;
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};

@@ -99,7 +99,7 @@ pub struct Failure {
     pub condition: Option<Condition>,
     pub message: String,
     /// The server's own message, with the details that drivers read, such as the constraint's name.
-    pub(super) original: Option<Vec<u8>>,
+    pub original: Option<Vec<u8>>,
 }
 
 impl Failure {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use socket2::{SockRef, TcpKeepalive};
 
 use super::wire::{Stream, Wire};
 use super::{Failure, PATIENCE};
@@ -35,6 +36,8 @@ type Guard = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 pub struct Route {
     pub place: Place,
     pub tls: Option<Tls>,
+    /// How long an address may take to accept the connection.
+    pub patience: Duration,
 }
 
 #[derive(Clone)]
@@ -75,22 +78,33 @@ impl Upstream {
     }
 }
 
-impl Place {
+impl Route {
+    pub fn new(place: Place, tls: Option<Tls>) -> Self {
+        Self { place, tls, patience: PATIENCE }
+    }
+
     /// Reads from the new connection time out, until the login lifts that limit.
     pub(super) fn open(&self) -> io::Result<Wire> {
-        let stream: Box<dyn Stream> = match self {
-            Self::Tcp(host, port) => {
+        let stream: Box<dyn Stream> = match &self.place {
+            Place::Tcp(host, port) => {
                 let mut addresses = (host.as_str(), *port).to_socket_addrs()?;
-                let connect = |address| TcpStream::connect_timeout(&address, PATIENCE);
+                let connect = |address| TcpStream::connect_timeout(&address, self.patience);
                 let first = addresses.next().ok_or(io::ErrorKind::NotFound.into()).and_then(connect);
                 let stream = addresses.fold(first, |found, address| found.or_else(|_| connect(address)))?;
                 stream.set_nodelay(true)?;
+                // A statement may wait for ever, so only the socket can notice that the network has dropped it.
+                let socket = SockRef::from(&stream);
+                socket.set_tcp_keepalive(
+                    &TcpKeepalive::new().with_time(PATIENCE).with_interval(PATIENCE / 4),
+                )?;
+                #[cfg(target_os = "linux")]
+                socket.set_tcp_user_timeout(Some(PATIENCE * 2))?;
                 Box::new(stream)
             }
             #[cfg(unix)]
-            Self::Socket(path) => Box::new(std::os::unix::net::UnixStream::connect(path)?),
+            Place::Socket(path) => Box::new(std::os::unix::net::UnixStream::connect(path)?),
             #[cfg(not(unix))]
-            Self::Socket(_) => return Err(io::ErrorKind::Unsupported.into()),
+            Place::Socket(_) => return Err(io::ErrorKind::Unsupported.into()),
         };
         stream.set_patience(Some(PATIENCE))?;
         Ok(Wire::new(stream))

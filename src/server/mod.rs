@@ -48,8 +48,8 @@ use throwaway::Throwaway;
 /// How long a server may take to accept a connection, or to show that it is still there.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// A connection to PostgreSQL keeps this many files open, at most.
-const FILES_PER_CONNECTION: usize = 6;
+/// The open files that a worker may need, for its connections to several databases.
+const FILES_PER_WORKER: usize = 6;
 
 /// The names of racelab's databases: a run's name, and if the run has several, a number.
 const DATABASE_PATTERN: &str = "^racelab_[0-9a-f]{12}(_[0-9]+)?$";
@@ -152,7 +152,7 @@ pub enum Durability {
 /// What a statement returned.
 #[derive(Debug, Default)]
 pub struct Answer {
-    pub columns: Vec<String>,
+    pub columns: Arc<[String]>,
     pub rows: Vec<Vec<Value>>,
     /// The number of rows returned or matched.
     pub count: u64,
@@ -305,7 +305,7 @@ impl Server {
     /// No error message, here or elsewhere in this module, holds the password.
     pub fn at(address: Address, durability: Durability) -> Result<Self> {
         // A limit that stays too low is named when it is reached.
-        rlimit::increase_nofile_limit((limits::THREADS * FILES_PER_CONNECTION) as u64).ok();
+        rlimit::increase_nofile_limit((limits::THREADS * FILES_PER_WORKER) as u64).ok();
         let throwaway = address.throwaway.map(|product| Throwaway::start(product, durability)).transpose()?;
         let driver: Arc<dyn Driver> = match (address.kind, &throwaway) {
             (Kind::Postgres, Some(own)) => {
@@ -345,7 +345,7 @@ impl Server {
         self.driver.upstream(run, database)
     }
 
-    /// The client libraries would wait for ever for a server that accepts and then says nothing.
+    /// A login could wait for ever for a server that accepts and then says nothing.
     fn connect(&self, login: Login) -> Result<Box<dyn Connection>> {
         spare_files()?;
         let (driver, (sender, receiver)) = (self.driver.clone(), mpsc::channel());
@@ -361,9 +361,9 @@ impl Server {
     }
 }
 
-/// PostgreSQL's client library panics when it runs out of files. Some stay spare for cleaning up.
+/// Some files must stay spare for cleaning up.
 fn spare_files() -> Result<()> {
-    let pipes: io::Result<Vec<_>> = (0..FILES_PER_CONNECTION).map(|_| io::pipe()).collect();
+    let pipes: io::Result<Vec<_>> = (0..FILES_PER_WORKER).map(|_| io::pipe()).collect();
     pipes.map(drop).map_err(|cause| {
         let cure = "raise the limit with `ulimit -n`, or use a smaller pool, such as `--set connections=20`";
         Error::unusable(format!("cannot open another connection: {cause}"), cure)

@@ -90,7 +90,7 @@ impl<'s> Observer<'s> {
         let answer =
             self.sandbox.send(&mut *self.connection, &template).map_err(|error| self.sandbox.blame(error))?;
         Ok(match experiment.is_opaque() {
-            true => (answer.columns, answer.rows.into_iter().map(Row::from_iter).collect()),
+            true => (answer.columns.to_vec(), answer.rows.into_iter().map(Row::from_iter).collect()),
             false => {
                 let names = plan.columns.iter().map(|column| column.name.clone()).collect();
                 (names, self.typed(answer.rows, plan.columns.iter().map(|column| &column.ty)))

@@ -1,6 +1,6 @@
 //! Notices a server that has frozen.
 //!
-//! A statement may rightly take for ever, and the client libraries cannot be called back from one.
+//! A statement may rightly take for ever, and a thread cannot be called back from one.
 //! So an idle connection asks the server now and then whether it is still there.
 
 use std::sync::Arc;

@@ -31,7 +31,7 @@ pub fn log_in(
     wanted: CapabilityFlags,
     collation: Option<u8>,
 ) -> io::Result<(Arc<Session<Link>>, Greeting)> {
-    let mut server = Packets::new(route.place.open()?);
+    let mut server = Packets::new(route.open()?);
     let payload = receive(&mut server)?;
     let hello: HandshakePacket = ParseBuf(&payload).parse(())?;
     let greeting = Greeting {

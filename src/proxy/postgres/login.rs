@@ -1,4 +1,4 @@
-//! The proxy's own login at a PostgreSQL server.
+//! The login at a PostgreSQL server, for the proxy and for racelab's own connections.
 
 use std::io;
 
@@ -79,7 +79,7 @@ fn startup(upstream: &Upstream, client: &Parameters) -> Vec<u8> {
 
 /// Also returns the hash that binds a login to this TLS connection, if it may be used.
 fn open(route: &Route) -> io::Result<(Wire, Option<Vec<u8>>)> {
-    let mut wire = route.place.open()?;
+    let mut wire = route.open()?;
     let Some(tls) = &route.tls else { return Ok((wire, None)) };
     if !tls.is_direct {
         put_body(&mut wire.out, &[&TLS_REQUEST.to_be_bytes()]);

@@ -1,5 +1,6 @@
 //! PostgreSQL's messages. postgres-protocol reads only a server's, and keeps no bytes to pass on.
 
+use std::borrow::Cow;
 use std::io;
 
 use crate::proxy::Failure;
@@ -7,6 +8,7 @@ use crate::proxy::wire::{Wire, malformed};
 use crate::server::postgres::condition;
 use crate::sql::Condition;
 
+#[derive(Default)]
 pub struct Message {
     pub tag: u8,
     pub body: Vec<u8>,
@@ -14,8 +16,15 @@ pub struct Message {
 
 impl Message {
     pub fn read(wire: &mut Wire, limit: usize) -> io::Result<Self> {
-        let [tag] = wire.array()?;
-        Ok(Self { tag, body: read_body(wire, limit)? })
+        let mut message = Self::default();
+        message.read_over(wire, limit).map(|()| message)
+    }
+
+    /// Reads the next message into this one's buffer.
+    pub fn read_over(&mut self, wire: &mut Wire, limit: usize) -> io::Result<()> {
+        [self.tag] = wire.array()?;
+        self.body.clear();
+        append_body(wire, &mut self.body, limit)
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -29,10 +38,13 @@ impl Message {
 
 /// A message without a tag, as a connection's first one is.
 pub fn read_body(wire: &mut Wire, limit: usize) -> io::Result<Vec<u8>> {
-    let length = u32::from_be_bytes(wire.array()?).checked_sub(4).ok_or_else(malformed)?;
     let mut body = Vec::new();
-    wire.append(length as usize, &mut body, limit)?;
-    Ok(body)
+    append_body(wire, &mut body, limit).map(|()| body)
+}
+
+fn append_body(wire: &mut Wire, body: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    let length = u32::from_be_bytes(wire.array()?).checked_sub(4).ok_or_else(malformed)?;
+    wire.append(length as usize, body, limit)
 }
 
 pub fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {
@@ -48,6 +60,13 @@ pub fn put_body(out: &mut Vec<u8>, parts: &[&[u8]]) {
 
 /// What is left to read of a message's body.
 pub struct Fields<'a>(pub &'a [u8]);
+
+/// A column of a RowDescription.
+pub struct Column {
+    pub name: String,
+    pub oid: u32,
+    pub is_binary: bool,
+}
 
 impl<'a> Fields<'a> {
     pub fn bytes(&mut self, length: usize) -> io::Result<&'a [u8]> {
@@ -79,17 +98,31 @@ impl<'a> Fields<'a> {
         }
     }
 
+    pub fn column(&mut self) -> io::Result<Column> {
+        let name = String::from_utf8_lossy(self.string()?).into_owned();
+        let (_source, oid, _size) = (self.bytes(6)?, self.u32()?, self.bytes(6)?);
+        Ok(Column { name, oid, is_binary: self.u16()? == 1 })
+    }
+
+    /// The number of rows in a CommandComplete, if its command has one.
+    pub fn count(&mut self) -> Option<u64> {
+        str::from_utf8(self.string().ok()?.rsplit(|&byte| byte == b' ').next()?).ok()?.parse().ok()
+    }
+
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> io::Result<T>) -> io::Result<Vec<T>> {
         (0..self.u16()?).map(|_| item(self)).collect()
     }
 }
 
+/// One field of an ErrorResponse. It is empty if the server has left it out.
+pub fn error_field(body: &[u8], kind: u8) -> Cow<'_, str> {
+    let mut fields = body.split(|&byte| byte == 0);
+    String::from_utf8_lossy(fields.find_map(|field| field.strip_prefix(&[kind])).unwrap_or_default())
+}
+
 /// The failure that an ErrorResponse reports.
 pub fn failure(body: &[u8]) -> Failure {
-    let field = |kind: u8| {
-        let mut fields = body.split(|&byte| byte == 0);
-        String::from_utf8_lossy(fields.find_map(|field| field.strip_prefix(&[kind])).unwrap_or_default())
-    };
+    let field = |kind| error_field(body, kind);
     Failure { condition: condition(&field(b'C')), message: field(b'M').into(), original: Some(body.to_vec()) }
 }
 

@@ -17,7 +17,8 @@ use super::wire::{LOGIN_LIMIT, Wire, malformed};
 use super::{Shared, Upstream, lock, random};
 use client::Client;
 use link::Link;
-use login::{Backend, Key, log_in};
+pub use login::log_in;
+use login::{Backend, Key};
 use message::{Fields, Message, put, put_error, read_body};
 
 const PROTOCOL: u32 = 3 << 16;
@@ -37,7 +38,7 @@ struct Ticket {
 
 /// A proxy's backends.
 #[derive(Default)]
-pub struct Backends {
+pub(super) struct Backends {
     /// Those that are reset and wait for a client, or `None` if none are kept. Some applications connect for
     /// each request, and a new process with empty caches takes longer than most requests.
     idle: Mutex<Option<Vec<Backend>>>,
@@ -100,7 +101,7 @@ impl Backends {
 }
 
 /// Logs a client in. One that only cancels a statement has no conversation.
-pub fn accept(mut wire: Wire, shared: &Shared) -> io::Result<Option<Box<dyn Conversation>>> {
+pub(super) fn accept(mut wire: Wire, shared: &Shared) -> io::Result<Option<Box<dyn Conversation>>> {
     let Some(mut parameters) = read_startup(&mut wire, &shared.postgres)? else { return Ok(None) };
     let user = parameters.iter().rfind(|(name, _)| name == b"user").map(|(_, user)| &user[..]);
     if !knows_password(&mut wire, user.unwrap_or_default(), &shared.password)? {
@@ -180,8 +181,8 @@ fn welcome(mut wire: Wire, backend: Backend, backends: &Arc<Backends>) -> io::Re
 
 /// A conversation between a client and a server that are past their logins.
 #[cfg(test)]
-pub fn connect(client: Wire, server: Wire) -> io::Result<Box<dyn Conversation>> {
-    let route = super::Route { place: super::Place::Socket("".into()), tls: None };
+pub(super) fn connect(client: Wire, server: Wire) -> io::Result<Box<dyn Conversation>> {
+    let route = super::Route::new(super::Place::Socket("".into()), None);
     let key = Key { pid: 1, secret: Vec::new(), route };
     welcome(
         client,

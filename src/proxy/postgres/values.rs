@@ -2,10 +2,10 @@
 
 use std::io;
 
+use fallible_iterator::FallibleIterator;
 use itertools::Itertools;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::{Kind, Type};
 use postgres_protocol::types::array_from_sql;
+use postgres_types::{Kind, Type};
 
 use super::message::{Fields, Message, failure};
 use crate::proxy::literals::is_number;
@@ -172,12 +172,9 @@ impl Summary {
         let mut fields = message.fields();
         match message.tag {
             b'T' => {
-                let column = |fields: &mut Fields| {
-                    let name = String::from_utf8_lossy(fields.string()?).into_owned();
-                    let (_source, oid, _size) = (fields.bytes(6)?, fields.u32()?, fields.bytes(6)?);
-                    Ok((name, (oid, fields.u16()? == 1)))
-                };
-                (self.rows.columns, self.columns) = fields.list(column)?.into_iter().unzip();
+                let columns = fields.list(Fields::column)?.into_iter();
+                (self.rows.columns, self.columns) =
+                    columns.map(|column| (column.name, (column.oid, column.is_binary))).unzip();
                 self.rows.rows.clear();
             }
             b'D' => {
@@ -190,9 +187,7 @@ impl Summary {
                 }
             }
             b'C' | b's' => {
-                let tag = str::from_utf8(fields.string().unwrap_or_default()).unwrap_or_default();
-                let told = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
-                self.rows.count = self.rows.count.saturating_add(told.unwrap_or(self.seen));
+                self.rows.count = self.rows.count.saturating_add(fields.count().unwrap_or(self.seen));
                 self.seen = 0;
             }
             b'E' => self.failure = Some(failure(&message.body)),

@@ -112,7 +112,7 @@ impl Bench {
                 thread::spawn(move || serve(Wire::new(Box::new(stream)), &writer));
             }
         });
-        let upstream = upstream(dialect, vec![Route { place, tls: None }]);
+        let upstream = upstream(dialect, vec![Route::new(place, None)]);
         let proxy = Proxy::start(upstream, PASSWORD, move |event| drop(sender.send(event))).unwrap();
         Self { proxy, events, log }
     }

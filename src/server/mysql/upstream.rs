@@ -17,11 +17,11 @@ impl Mysql {
         let options = Opts::from(self.options.clone());
         let host = options.get_ip_or_hostname().trim_matches(['[', ']']).to_owned();
         let route = match options.get_socket() {
-            Some(socket) => Route { place: Place::Socket(socket.into()), tls: None },
-            None => Route {
-                tls: options.get_ssl_opts().map(|rules| self.tls(rules, &host)).transpose()?,
-                place: Place::Tcp(host, options.get_tcp_port()),
-            },
+            Some(socket) => Route::new(Place::Socket(socket.into()), None),
+            None => {
+                let tls = options.get_ssl_opts().map(|rules| self.tls(rules, &host)).transpose()?;
+                Route::new(Place::Tcp(host, options.get_tcp_port()), tls)
+            }
         };
         Ok(Upstream {
             dialect: Dialect::Mysql,

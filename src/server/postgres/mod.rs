@@ -1,31 +1,22 @@
 //! PostgreSQL. A run has a database of its own. A scenario's main database is `public` there, and each other
 //! is a schema beside it, so that an invariant can join them.
 
+mod client;
+mod error;
 mod options;
+mod routes;
 pub(super) mod tls;
-mod upstream;
 pub mod values;
 
-use std::error::Error as _;
-use std::io::Write;
-use std::time::Duration;
-
 use itertools::Itertools;
-use postgres::config::SslMode;
-use postgres::error::SqlState;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::{Client, Config, Row, Statement};
-use rustc_hash::FxHashMap;
-use rustls::ClientConfig;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{
-    Answer, Connection, DATABASE_PATTERN, Driver, Error, Kind, LockWait, Login, Result, lock_timeout_sql,
-    unreachable,
-};
-use crate::proxy::Upstream;
-use crate::sql::{Condition, SqlError, Value};
-use values::{Binary, Received, Sent, is_rare};
+use super::{Connection, DATABASE_PATTERN, Driver, Error, LockWait, Login, Result, unreachable};
+use crate::proxy::postgres::log_in;
+use crate::proxy::postgres::message::error_field;
+use crate::proxy::{Failure, Upstream};
+use crate::sql::Value;
+use client::Client;
+pub use error::condition;
 
 /// What racelab assumes about text and time, whatever the role or the server says. A timeout of theirs would
 /// end a wait that the scenario means to have. Older versions lack the last two.
@@ -46,30 +37,35 @@ const LOCALE: &str = "SELECT format('ENCODING %s LC_COLLATE %L LC_CTYPE %L', enc
     FROM pg_database AS named, to_jsonb(named) AS facts WHERE datname = current_database()";
 
 pub struct Postgres {
-    config: Config,
-    /// The ways to connect, in the order in which they are tried.
-    attempts: &'static [SslMode],
-    tls: ClientConfig,
+    /// The way to the database that the URL names.
+    home: Upstream,
+    /// Whether a host whose sessions are read-only is passed over, as a standby always is.
+    wants_writes: bool,
 }
 
 impl Postgres {
     fn open(&self, login: &Login) -> Result<Client> {
-        let mut config = self.config.clone();
-        if login.schema.is_some() {
-            config.dbname(&login.run);
-        }
-        let mut causes = Vec::new();
-        for &mode in self.attempts {
-            match config
-                .application_name(&login.run)
-                .ssl_mode(mode)
-                .connect(MakeRustlsConnect::new(self.tls.clone()))
-            {
-                Ok(client) => return Ok(client),
-                Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) => {
-                    return Err(failure(error));
+        let database = if login.schema.is_some() { &login.run } else { &self.home.database };
+        let (upstream, mut causes) = (self.upstream(&login.run, database)?, Vec::new());
+        let parameters = vec![(b"client_encoding".to_vec(), b"UTF8".to_vec())];
+        for route in &upstream.routes {
+            match log_in(&upstream, route, &parameters) {
+                Ok(backend) => {
+                    let mut client = Client::new(backend.wire, !login.has_changing_schema);
+                    if !self.wants_writes || client.query("SHOW transaction_read_only", &[])?.text() == "off"
+                    {
+                        return Ok(client);
+                    }
+                    causes.push("it does not allow writes".to_owned());
                 }
-                Err(error) => causes.push(cause(&error)),
+                Err(cause) => {
+                    let report =
+                        cause.get_ref().and_then(|cause| cause.downcast_ref::<Failure>()?.original.as_ref());
+                    if report.is_some_and(|report| error_field(report, b'C') == error::TOO_MANY_CONNECTIONS) {
+                        return Err(Error::crowded(&cause.to_string()));
+                    }
+                    causes.push(cause.to_string());
+                }
             }
         }
         Err(unreachable(causes.iter().dedup().join("; then ")))
@@ -78,8 +74,7 @@ impl Postgres {
 
 impl Driver for Postgres {
     fn connect(&self, login: &Login) -> Result<Box<dyn Connection>> {
-        let prepared = (!login.has_changing_schema).then(FxHashMap::default);
-        let mut connection = PostgresConnection { client: self.open(login)?, prepared, id: 0 };
+        let mut connection = self.open(login)?;
         let path = match login.schema.as_deref() {
             // A dump may give its database a search path. The user's own is meant for other databases.
             Some("public") => "SELECT set_config(name, 'public', false) FROM pg_settings \
@@ -93,7 +88,9 @@ impl Driver for Postgres {
     }
 
     fn upstream(&self, run: &str, database: &str) -> Result<Upstream> {
-        Ok(self.way_to(run, database))
+        let mut upstream = Upstream { database: database.to_owned(), ..self.home.clone() };
+        upstream.parameters.push(("application_name".to_owned(), run.to_owned()));
+        Ok(upstream)
     }
 
     fn product(&self, admin: &mut dyn Connection) -> Result<String> {
@@ -192,150 +189,4 @@ fn role_removal(admin: &mut dyn Connection, run: &str) -> Result<Option<String>>
 fn rollbacks(admin: &mut dyn Connection, database: &str) -> Result<Vec<String>> {
     let sql = "SELECT format('ROLLBACK PREPARED %L;', gid) FROM pg_prepared_xacts WHERE database = $1";
     Ok(admin.query(sql, &[database.into()])?.first_column().map(Value::to_string).collect())
-}
-
-struct PostgresConnection {
-    client: Client,
-    /// `None` if each statement is prepared anew.
-    prepared: Option<FxHashMap<String, Statement>>,
-    id: i64,
-}
-
-impl PostgresConnection {
-    fn ask(&mut self, sql: &str, values: &[Value]) -> std::result::Result<Answer, postgres::Error> {
-        let statement = match self.prepared.as_ref().and_then(|prepared| prepared.get(sql)) {
-            Some(statement) => statement.clone(),
-            None => {
-                let statement = self.client.prepare(sql)?;
-                self.prepared.as_mut().map(|prepared| prepared.insert(sql.to_owned(), statement.clone()));
-                statement
-            }
-        };
-        let read = |row: Row| {
-            (0..row.len()).map(|column| row.try_get(column).map(|Received(value)| value)).collect()
-        };
-        let mut stream = self.client.query_raw(&statement, values.iter().map(Sent))?;
-        let mut rows: Vec<Vec<Value>> = stream.by_ref().map(read).collect()?;
-        let count = stream.rows_affected().unwrap_or(0);
-        drop(stream);
-        // Only the server can turn the binary form of a rare type into text.
-        for (place, column) in
-            statement.columns().iter().enumerate().filter(|(_, column)| is_rare(column.type_()))
-        {
-            for value in rows.iter_mut().map(|row| &mut row[place]) {
-                if let Value::Bytes(bytes) = value {
-                    let text = self
-                        .client
-                        .query_typed_one("SELECT concat($1)", &[(&Binary(bytes), column.type_().clone())])?;
-                    *value = text.try_get::<_, &str>(0)?.into();
-                }
-            }
-        }
-        let columns = statement.columns().iter().map(|column| column.name().to_owned()).collect();
-        Ok(Answer { columns, rows, count })
-    }
-}
-
-impl Connection for PostgresConnection {
-    fn run(&mut self, sql: &str) -> Result<()> {
-        self.client.batch_execute(sql).map_err(failure)
-    }
-
-    fn set_lock_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.run(&lock_timeout_sql(timeout, Kind::Postgres))
-    }
-
-    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Answer> {
-        self.ask(sql, values).map_err(failure)
-    }
-
-    fn copy_in(&mut self, statement: &str, rows: &str) -> Result<()> {
-        let mut writer = self.client.copy_in(statement).map_err(failure)?;
-        writer.write_all(rows.as_bytes()).map_err(Error::lost)?;
-        writer.finish().map(drop).map_err(failure)
-    }
-
-    fn id(&self) -> i64 {
-        self.id
-    }
-}
-
-fn cause(error: &postgres::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), ToString::to_string)
-}
-
-fn failure(error: postgres::Error) -> Error {
-    let Some(report) = error.as_db_error() else {
-        // A value that cannot be sent, such as text with a NUL in it, is `InvalidInput`.
-        let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
-        let is_lost = error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidInput);
-        return if is_lost {
-            Error::lost(cause(&error))
-        } else {
-            Error::rejected(Kind::Postgres, cause(&error))
-        };
-    };
-    let (code, message) = (report.code().code(), report.message());
-    match (condition(code), code, &code[..2]) {
-        (Some(condition), ..) => Error::Statement(SqlError::new(condition, message)),
-        (_, "53300", _) => Error::crowded(message),
-        // A function may raise an error under a code of its own.
-        _ if report.routine() == Some("exec_stmt_raise") => {
-            Error::Statement(SqlError::new(Condition::RaiseException, message))
-        }
-        (_, _, "08" | "57") => Error::lost(message),
-        (_, _, "53" | "58" | "XX") => {
-            Error::unusable(message, report.hint().unwrap_or("see the server's log"))
-        }
-        _ => Error::rejected(Kind::Postgres, message),
-    }
-}
-
-pub fn condition(code: &str) -> Option<Condition> {
-    Some(match code {
-        "21000" => Condition::CardinalityViolation,
-        "22001" => Condition::StringDataRightTruncation,
-        "22003" => Condition::NumericValueOutOfRange,
-        "22007" => Condition::InvalidDatetimeFormat,
-        "22008" => Condition::DatetimeFieldOverflow,
-        "22011" => Condition::SubstringError,
-        "22012" => Condition::DivisionByZero,
-        "2201B" => Condition::InvalidRegularExpression,
-        "2201E" => Condition::InvalidArgumentForLogarithm,
-        "2201F" => Condition::InvalidArgumentForPowerFunction,
-        "22023" => Condition::InvalidParameterValue,
-        "22025" => Condition::InvalidEscapeSequence,
-        "22026" => Condition::StringDataLengthMismatch,
-        "2202E" => Condition::ArraySubscriptError,
-        "22P02" => Condition::InvalidTextRepresentation,
-        "23000" => Condition::IntegrityConstraintViolation,
-        "23502" => Condition::NotNullViolation,
-        "23001" | "23503" => Condition::ForeignKeyViolation,
-        "23505" => Condition::UniqueViolation,
-        "23514" => Condition::CheckViolation,
-        "23P01" => Condition::ExclusionViolation,
-        "25001" => Condition::ActiveSqlTransaction,
-        "25006" => Condition::ReadOnlySqlTransaction,
-        "25P01" => Condition::NoActiveSqlTransaction,
-        "25P02" => Condition::InFailedSqlTransaction,
-        "3B001" => Condition::InvalidSavepointSpecification,
-        "40001" => Condition::SerializationFailure,
-        "40P01" => Condition::DeadlockDetected,
-        "42701" => Condition::DuplicateColumn,
-        "42703" => Condition::UndefinedColumn,
-        "42704" => Condition::UndefinedObject,
-        "42710" => Condition::DuplicateObject,
-        "42P01" => Condition::UndefinedTable,
-        "42P07" => Condition::DuplicateTable,
-        "44000" => Condition::WithCheckOptionViolation,
-        "54000" => Condition::ProgramLimitExceeded,
-        "55000" => Condition::ObjectNotInPrerequisiteState,
-        "57014" => Condition::QueryCanceled,
-        "55P03" => Condition::LockNotAvailable,
-        "P0001" | "P0004" => Condition::RaiseException,
-        "P0002" => Condition::NoDataFound,
-        "P0003" => Condition::TooManyRows,
-        _ if code.starts_with("22") => Condition::DataException,
-        _ => return None,
-    })
 }

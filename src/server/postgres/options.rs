@@ -3,22 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use postgres::Config;
-use postgres::config::SslMode;
+use rustls::ClientConfig;
 
+use super::routes::{Encryption, routes};
 use super::{Postgres, tls};
-use crate::server::PATIENCE;
+use crate::proxy::Upstream;
 use crate::server::address::{Options, in_home, read_sections, unsupported, variable};
 use crate::source::Diagnostic;
+use crate::sql::Dialect;
 
 /// The options that have a variable. Its name is `PG` and the option's, in capitals and without `_`.
 const WITH_VARIABLE: &str = "host hostaddr port user password passfile options channel_binding require_auth \
     requirepeer requiressl gssencmode sslmode sslnegotiation sslrootcert sslcrl sslcrldir sslcert sslkey \
     sslcertmode sslsni ssl_min_protocol_version ssl_max_protocol_version target_session_attrs load_balance_hosts";
 
-/// The options that the driver lacks and that make no connection safer.
-const IGNORED: &str = "client_encoding fallback_application_name gssdelegation gssencmode gsslib krbsrvname \
-    keepalives_count max_protocol_version min_protocol_version passfile requiressl service sslcompression sslmode";
+/// The options that racelab has no use for, or has its own values for, and that make no connection safer.
+const IGNORED: &str = "application_name client_encoding fallback_application_name gssdelegation gssencmode gsslib \
+    keepalives keepalives_count keepalives_idle keepalives_interval keepalives_retries krbsrvname load_balance_hosts \
+    max_protocol_version min_protocol_version passfile requiressl service sslcompression sslmode tcp_user_timeout";
 
 impl Postgres {
     pub fn new(mut options: Options) -> Result<Self, Diagnostic> {
@@ -41,35 +43,68 @@ impl Postgres {
         };
         let is_socket =
             !options.contains_key("hostaddr") && options["host"].split(',').all(|host| host.starts_with('/'));
-        let attempts: &[SslMode] = match mode {
-            "disable" => &[SslMode::Disable],
+        let attempts: &[Encryption] = match mode {
+            "disable" => &[Encryption::Off],
             "allow" | "prefer" if is("sslnegotiation", "direct") => {
                 return Err(Diagnostic::new("`sslnegotiation=direct` needs at least `sslmode=require`"));
             }
-            "allow" => &[SslMode::Disable, SslMode::Require],
-            "prefer" => &[SslMode::Prefer, SslMode::Disable],
-            "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
+            "allow" => &[Encryption::Off, Encryption::Required],
+            "prefer" => &[Encryption::Preferred, Encryption::Off],
+            "require" | "verify-ca" | "verify-full" => &[Encryption::Required],
             _ => {
                 return Err(Diagnostic::new("this `sslmode` is unknown")
                     .help("it is disable, allow, prefer, require, verify-ca or verify-full"));
             }
         };
-        let (mode, attempts) =
-            if is_socket { ("disable", &[SslMode::Disable][..]) } else { (mode, attempts) };
+        let (mode, attempts) = if is_socket { ("disable", &[Encryption::Off][..]) } else { (mode, attempts) };
         let tls = tls::connector(mode.to_owned().as_str(), &mut options)?;
-        Ok(Self { config: driver_config(&options)?, attempts, tls })
+        Self::with(options, attempts, tls)
     }
 
     /// A throwaway server, which the user's variables and files say nothing about.
     pub fn on_loopback(port: u16, password: &str) -> Result<Self, Diagnostic> {
-        let mut config = Config::new();
-        config.host("127.0.0.1").port(port).user("postgres").password(password);
-        Ok(Self {
-            config,
-            attempts: &[SslMode::Disable],
-            tls: tls::connector("disable", &mut Options::new())?,
-        })
+        let options = [
+            ("host", "127.0.0.1"),
+            ("port", &port.to_string()),
+            ("user", "postgres"),
+            ("password", password),
+        ];
+        let options = options.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Self::with(options.into(), &[Encryption::Off], tls::connector("disable", &mut Options::new())?)
     }
+
+    fn with(mut options: Options, attempts: &[Encryption], tls: ClientConfig) -> Result<Self, Diagnostic> {
+        let routes = routes(&mut options, attempts, tls)?;
+        let [user, password, database, settings, wanted] =
+            ["user", "password", "dbname", "options", "target_session_attrs"]
+                .map(|name| options.remove(name));
+        let wants_writes = match wanted.as_deref() {
+            None | Some("any" | "primary") => false,
+            Some("read-write") => true,
+            Some(_) => return Err(unsupported("target_session_attrs")),
+        };
+        if options.keys().any(|name| !IGNORED.split_whitespace().contains(name.as_str())) {
+            return Err(bad_option());
+        }
+        let user =
+            user.ok_or_else(|| Diagnostic::new("the URL names no user, and the system knows of none"))?;
+        let home = Upstream {
+            dialect: Dialect::Postgres,
+            routes,
+            database: database.unwrap_or(user.clone()),
+            user,
+            password: password.unwrap_or_default().into(),
+            parameters: settings.map(|settings| ("options".to_owned(), settings)).into_iter().collect(),
+            guard: None,
+        };
+        Ok(Self { home, wants_writes })
+    }
+}
+
+/// It does not name the option, which may be the rest of a password after an `&`.
+pub(super) fn bad_option() -> Diagnostic {
+    Diagnostic::new("a connection option is unknown, or has a value that it cannot take")
+        .help("the URL takes the options that psql takes")
 }
 
 /// Also puts `sslmode` in place of the older spellings, which outrank a variable as it does.
@@ -90,6 +125,9 @@ fn add_defaults(options: &mut Options) -> Result<(), Diagnostic> {
         options.entry(name).or_insert(value);
     }
     options.retain(|_, value| !value.is_empty());
+    if let Ok(user) = whoami::username() {
+        options.entry("user".to_owned()).or_insert(user);
+    }
     let socket = ["/var/run/postgresql", "/tmp"].into_iter().find(|folder| Path::new(folder).is_dir());
     let host = options.get("hostaddr").map_or(socket.unwrap_or("localhost"), String::as_str).to_owned();
     options.entry("host".to_owned()).or_insert(host);
@@ -112,30 +150,13 @@ fn read_service(name: &str) -> Result<Vec<(String, String)>, Diagnostic> {
 /// The first line of the password file that fits, of the form `host:port:database:user:password`.
 fn stored_password(options: &Options) -> Option<String> {
     let file = options.get("passfile").map_or_else(|| in_home(".pgpass"), PathBuf::from);
-    let user = options.get("user").cloned().or_else(|| variable("USER"))?;
+    let user = options.get("user")?;
     let host = if options["host"].starts_with('/') { "localhost" } else { &options["host"] };
     let port = options.get("port").map_or("5432", String::as_str);
     let field =
         |value: &str| format!(r"(?:\*|{}):", regex::escape(&value.replace('\\', r"\\").replace(':', r"\:")));
-    let key = [host, port, options.get("dbname").unwrap_or(&user), &user].map(field).concat();
+    let key = [host, port, options.get("dbname").unwrap_or(user), user].map(field).concat();
     let line = regex::Regex::new(&format!(r"(?mR)^{key}((?:\\.|[^:\r\n])*)")).ok()?;
     let password = line.captures(&std::fs::read_to_string(file).ok()?)?[1].to_owned();
     Some(regex::Regex::new(r"\\(.)").ok()?.replace_all(&password, "$1").into_owned())
-}
-
-fn driver_config(options: &Options) -> Result<Config, Diagnostic> {
-    let seconds = PATIENCE.as_secs();
-    let defaults = format!(
-        "keepalives_idle={seconds} keepalives_interval={} tcp_user_timeout={}",
-        seconds / 4,
-        seconds * 2000
-    );
-    let given = options.iter().filter(|(name, _)| !IGNORED.split_whitespace().contains(name.as_str()));
-    let given =
-        given.map(|(name, value)| format!("{name}='{}'", value.replace('\\', r"\\").replace('\'', r"\'")));
-    // The driver's message would name the option, which may be the rest of a password after an `&`.
-    format!("{defaults} {}", given.format(" ")).parse().map_err(|_| {
-        Diagnostic::new("a connection option is unknown, or has a value that it cannot take")
-            .help("the URL takes the options that psql takes")
-    })
 }

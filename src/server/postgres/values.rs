@@ -1,10 +1,7 @@
-//! Values go to PostgreSQL as text, and come back in its binary forms.
+//! The forms in which values come from PostgreSQL. They go to it as text.
 
-use std::fmt::Write;
-
-use bytes::BytesMut;
-use postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 use postgres_protocol::types::{self as wire, RangeBound};
+use postgres_types::{FromSql, Kind, Type};
 use rust_decimal::Decimal;
 
 use crate::sql::{self, Dialect, Interval, Value};
@@ -15,45 +12,33 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Sync + Send>
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 
-#[derive(Debug)]
-pub struct Sent<'a>(pub &'a Value);
-
-impl ToSql for Sent<'_> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull> {
-        write!(out, "{}", self.0)?;
-        Ok(if self.0.is_null() { IsNull::Yes } else { IsNull::No })
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
+/// The form in which a column is asked for.
+pub enum Format {
+    Binary(Type),
+    /// For the types whose binary forms racelab cannot read.
+    Text,
 }
 
-/// A value that goes back in the binary form in which it came.
-#[derive(Debug)]
-pub struct Binary<'a>(pub &'a [u8]);
-
-impl ToSql for Binary<'_> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull> {
-        out.extend_from_slice(self.0);
-        Ok(IsNull::No)
+impl Format {
+    pub fn of(ty: Type) -> Self {
+        if is_rare(&ty) { Self::Text } else { Self::Binary(ty) }
     }
 
-    fn accepts(_: &Type) -> bool {
-        true
+    /// What the protocol calls it.
+    pub fn code(&self) -> i16 {
+        matches!(self, Self::Binary(_)).into()
     }
 
-    to_sql_checked!();
+    pub fn read(&self, raw: Option<&[u8]>) -> Result<Value> {
+        match (self, raw) {
+            (_, None) => Ok(Value::Null),
+            (Self::Binary(ty), Some(raw)) => decode(ty, raw),
+            (Self::Text, Some(raw)) => Ok(wire::text_from_sql(raw)?.into()),
+        }
+    }
 }
 
-/// Whether racelab cannot read a type's binary form, and so receives its values as bytes.
-pub fn is_rare(ty: &Type) -> bool {
+fn is_rare(ty: &Type) -> bool {
     const READ: &[Type] = &[
         Type::BOOL,
         Type::INT2,
@@ -79,20 +64,18 @@ pub fn is_rare(ty: &Type) -> bool {
         Type::JSON,
         Type::JSONB,
         Type::VOID,
-        Type::RECORD,
     ];
     match ty.kind() {
         Kind::Array(element) | Kind::Range(element) => is_rare(element),
-        Kind::Enum(_) => false,
         _ => !READ.contains(ty),
     }
 }
 
-pub struct Received(pub Value);
+struct Element(Value);
 
-impl FromSql<'_> for Received {
+impl FromSql<'_> for Element {
     fn from_sql(ty: &Type, raw: &[u8]) -> Result<Self> {
-        if is_rare(ty) { Ok(Self(raw.to_vec().into())) } else { decode(ty, raw).map(Self) }
+        decode(ty, raw).map(Self)
     }
 
     fn from_sql_null(_: &Type) -> Result<Self> {
@@ -115,8 +98,7 @@ pub fn decode(ty: &Type, raw: &[u8]) -> Result<Value> {
         Type::FLOAT8 => Value::Float(wire::float8_from_sql(raw)?),
         Type::NUMERIC => Decimal::from_sql(ty, raw)?.into(),
         Type::BPCHAR => wire::text_from_sql(raw)?.trim_end_matches(' ').into(),
-        // The server takes no value of an unnamed row type back, so it stays as bytes.
-        Type::BYTEA | Type::RECORD => raw.to_vec().into(),
+        Type::BYTEA => raw.to_vec().into(),
         Type::UUID => Value::uuid(u128::from_be_bytes(wire::uuid_from_sql(raw)?)),
         Type::DATE => Value::Date(match wire::date_from_sql(raw)? {
             infinite @ (i32::MIN | i32::MAX) => infinite,
@@ -141,7 +123,7 @@ pub fn decode(ty: &Type, raw: &[u8]) -> Result<Value> {
         Type::JSONB => return json(raw.get(1..).unwrap_or_default()),
         _ => match ty.kind() {
             Kind::Array(_) => {
-                Vec::from_sql(ty, raw)?.into_iter().map(|Received(value)| value).collect::<Vec<_>>().into()
+                Vec::from_sql(ty, raw)?.into_iter().map(|Element(value)| value).collect::<Vec<_>>().into()
             }
             Kind::Range(element) => range_text(element, raw)?.into(),
             _ => wire::text_from_sql(raw)?.into(),

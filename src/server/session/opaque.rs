@@ -38,7 +38,7 @@ impl Session<'_> {
         let Answer { columns, rows, count } = answer?;
         self.count_named_locks(prepared, &rows);
         command.check_result(&columns, &rows, handler.variables())?;
-        let mut response = Response { columns, ..Response::default() };
+        let mut response = Response { columns: columns.to_vec(), ..Response::default() };
         (response.reply.count, response.reply.values) = (count, rows.into_iter().flatten().collect());
         Ok(response)
     }

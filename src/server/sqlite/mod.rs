@@ -226,7 +226,7 @@ impl Connection for SqliteConnection {
             let rows: Vec<Vec<Value>> = statement
                 .query_map(rusqlite::params_from_iter(values.iter().map(encode)), read)?
                 .collect::<rusqlite::Result<_>>()?;
-            let columns: Vec<String> = statement.column_names().map(str::to_owned).collect();
+            let columns: Arc<[String]> = statement.column_names().map(str::to_owned).collect();
             // `changes` is that of the last write, which may be an earlier statement.
             let changes = self.database.changes().min(self.database.total_changes() - changes_before);
             Ok(Answer { count: if columns.is_empty() { changes } else { rows.len() as u64 }, columns, rows })

@@ -161,7 +161,14 @@ fn options_come_from_where_libpq_looks(db: Db) {
         connects guarded:a+b%3Ac%40d@name/postgres
         connects guarded@name/postgres?password=a+b:c@d&client_encoding=UTF8
         connects guarded@name/postgres PGPASSWORD=a+b:c@d
-        connects guarded@name/postgres PGPASSFILE=client.key",
+        connects guarded@name/postgres PGPASSFILE=client.key
+        connects plain@/postgres?host=SOCKETS/none,localhost&port=PORT_NUMBER&connect_timeout=2&keepalives_idle=5
+        connects plain@name/postgres?target_session_attrs=read-write
+        fails    plain@name/postgres?target_session_attrs=read-write&options=-cdefault_transaction_read_only%3Don
+        fails    plain@name/postgres?target_session_attrs=read-only
+        fails    plain@name/postgres?hostaddr=127.0.0.1,127.0.0.1
+        fails    plain@name/postgres?sslmode=disable&channel_binding=require
+        fails    plain@name/postgres?chanel_binding=require",
     );
 }
 

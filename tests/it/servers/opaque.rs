@@ -111,6 +111,47 @@ fn mistakes_are_refused_and_never_counted(db: Db) {
     }
 }
 
+on!(rare_types_and_the_users_own_come_as_text: postgres);
+fn rare_types_and_the_users_own_come_as_text(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = "CREATE TYPE mood AS ENUM ('low', 'so so'); CREATE TYPE pair AS (a INT, b TEXT);"
+        request.a.script = """
+        SELECT 'low'::mood AS one, '{low,so so}'::mood[] AS many, (1, 'x y')::pair AS own, '10.0.0.1/8'::inet AS net,
+               NULL::inet AS absent, '{1,NULL}'::int[] AS numbers;
+        IF :one <> 'low' OR NOT 'so so' = ANY(:many) OR :own <> '(1,"x y")' OR :net <> '10.0.0.1/8'
+           OR :absent IS NOT NULL OR cardinality(:numbers) <> 2 THEN REJECT 'misread'; END IF;""""#,
+    );
+    assert_eq!(db.results(&folder, "run a.toml -s naive")[0]["ok"], 2);
+    assert!(db.refusal("SELECT $1::int AS n;", "").contains("does not take this statement"));
+}
+
+on!(a_long_copy_loads_or_names_its_bad_row: postgres);
+fn a_long_copy_loads_or_names_its_bad_row(db: Db) {
+    let ended = |first: &str| {
+        let folder = Folder::with(
+            "setup_file = 'dump.sql'
+            request.a.script = 'SELECT 1;'
+            invariant.whole.assert = '(SELECT sum(n) FROM item) = 50000 * 50001::bigint / 2'",
+        );
+        let rows: String = (2..=50_000).map(|number| format!("{number}\n")).collect();
+        folder.write(
+            "dump.sql",
+            format!(
+                "CREATE TABLE item (n INT);
+                CREATE FUNCTION told() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                  IF NEW.n = 0 THEN RAISE 'no zero'; END IF; RAISE NOTICE '%', repeat('x', 500); RETURN NEW; END $$;
+                CREATE TRIGGER told BEFORE INSERT ON item FOR EACH ROW EXECUTE FUNCTION told();
+                COPY item FROM stdin;\n{first}\n{rows}\\.\n"
+            ),
+        );
+        folder.racelab(&format!("run a.toml -s naive --db {}", db.url()))
+    };
+    let [good, bad] = ["1", "0"].map(ended);
+    assert_eq!((good.code, bad.code), (0, 2), "{}{}", good.stderr, bad.stderr);
+    assert!(bad.stderr.contains("no zero"), "{}", bad.stderr);
+}
+
 on!(extensions_and_sequences_are_the_servers: postgres);
 fn extensions_and_sequences_are_the_servers(db: Db) {
     for name in ["citext", "currval"] {
