@@ -90,13 +90,13 @@ impl<B: Backend> Bench<'_, B> {
         let mut abandoned = self.client(ADD);
         assert_eq!(self.steps(&mut abandoned, 2), [open.clone(), open.clone()]);
         assert_eq!(self.committed(), 0);
-        assert!(self.backend.violated(When::End, moment).is_empty());
+        assert!(self.backend.violated_if_ended(moment).is_empty());
         self.hang_up(abandoned);
 
         let mut add = self.client(ADD);
         assert_eq!(self.steps(&mut add, 3), [open.clone(), open, closed]);
         assert_eq!(self.committed(), 1);
-        assert_eq!(self.backend.violated(When::End, moment), ["untouched"]);
+        assert_eq!(self.backend.violated_if_ended(moment), ["untouched"]);
 
         let mut clash = self.client(CLASH);
         assert_eq!(self.step(&mut clash), Some((Err(Condition::UniqueViolation), false)));

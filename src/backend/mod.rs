@@ -162,9 +162,9 @@ pub trait Backend {
         self.violations(When::Always, moment, known)
     }
 
-    /// The names of the invariants of one kind that do not hold, without the cost of explaining why.
-    fn violated(&mut self, when: When, moment: Moment) -> Vec<String> {
-        self.violations(when, moment, &|_| false).into_iter().map(|finding| finding.violation).collect()
+    /// The names of the invariants that would not hold if the run ended here. A timeline asks after each commit.
+    fn violated_if_ended(&mut self, moment: Moment) -> Vec<String> {
+        self.violations(When::End, moment, &|_| false).into_iter().map(|finding| finding.violation).collect()
     }
 
     /// Whether the rows may differ from those at the last call. A server counts an update that

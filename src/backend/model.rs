@@ -23,7 +23,7 @@ pub struct Cluster<'e> {
     pub databases: SmallVec<[Database<'e>; 1]>,
     /// For each replica, the commits that it has yet to apply, and when each is due.
     backlogs: Vec<(usize, VecDeque<(Nanos, Commit)>)>,
-    /// Only a load has one.
+    /// Of the `always` invariants in a load, and of those for the end in a timeline.
     monitor: Unhashed<Option<Box<Monitor<'e>>>>,
 }
 
@@ -51,6 +51,14 @@ impl<'e> Cluster<'e> {
                 }
             }
         }
+    }
+
+    /// The monitor, brought up to date.
+    fn take_monitor(&mut self, when: When, ledger: &Ledger, known: &dyn Fn(&str) -> bool) -> Box<Monitor<'e>> {
+        let invariants = &self.experiment.0.invariants;
+        let mut monitor = self.monitor.take().unwrap_or_else(|| Box::new(Monitor::new(invariants, when)));
+        monitor.update(&mut self.databases, ledger, known);
+        monitor
     }
 
     /// The commits that replicas have yet to apply.
@@ -168,19 +176,23 @@ impl Backend for Cluster<'_> {
     }
 
     fn monitor(&mut self, moment: Moment, known: &dyn Fn(&str) -> bool) -> Vec<Finding> {
-        let invariants = &self.experiment.0.invariants;
-        let mut monitor = self.monitor.take().unwrap_or_else(|| Box::new(Monitor::new(invariants)));
-        monitor.update(&mut self.databases, moment.ledger, known);
-        let broken = self.violations(When::Always, moment, &|name| monitor.vouches_for(name) || known(name));
+        let monitor = self.take_monitor(When::Always, moment.ledger, known);
+        let is_settled = |name: &str| monitor.holds(name) == Some(true) || known(name);
+        let broken = self.violations(When::Always, moment, &is_settled);
         *self.monitor = Some(monitor);
         broken
     }
 
-    fn violated(&mut self, when: When, moment: Moment) -> Vec<String> {
+    fn violated_if_ended(&mut self, moment: Moment) -> Vec<String> {
+        let monitor = self.take_monitor(When::End, moment.ledger, &|_| false);
         let invariants = &self.experiment.0.invariants;
         let mut observer = invariants.observer(&mut self.databases, moment.ledger, moment.now);
-        let broken = invariants.at(when).filter(|invariant| invariant.holds(&mut observer) != Ok(true));
-        broken.map(|invariant| invariant.name.clone()).collect()
+        let broken = invariants.at(When::End).filter(|invariant| {
+            !monitor.holds(&invariant.name).unwrap_or_else(|| invariant.holds(&mut observer) == Ok(true))
+        });
+        let broken = broken.map(|invariant| invariant.name.clone()).collect();
+        *self.monitor = Some(monitor);
+        broken
     }
 
     fn committed_rows(&mut self, database: usize, table: TableId) -> Vec<Row> {

@@ -1,5 +1,5 @@
-//! Incremental view maintenance, for the `always` invariants of a load (Gupta, Mumick and Subrahmanian 1993;
-//! the weights are those of Budiu et al., "DBSP", 2023).
+//! Incremental view maintenance, for the `always` invariants of a load and the others in a timeline
+//! (Gupta, Mumick and Subrahmanian 1993; the weights are those of Budiu et al., "DBSP", 2023).
 //!
 //! An invariant that read its tables after every commit would make a run quadratic. So its query becomes a tree of
 //! operators that remember their input. A commit enters as rows with the weight +1 or −1, and each operator
@@ -9,7 +9,7 @@
 //! UPDATE of a row from 5 to 7   ──▶  (5) −1, (7) +1  ──▶  sum: (40) −1, (42) +1  ──▶  `<= 100`: no change
 //! ```
 //!
-//! A view only ever vouches for an invariant. One that looks broken is judged by the executor, and so is one
+//! For a verdict, a view only ever vouches for an invariant. One that looks broken is judged by the executor, and so is one
 //! whose view has given up: on an error, on the clock, or on SQL that `lower.rs` has no operators for.
 
 mod lower;
@@ -58,12 +58,12 @@ impl From<SqlError> for GaveUp {
 }
 
 impl<'e> Monitor<'e> {
-    pub fn new(invariants: &'e Invariants) -> Self {
+    pub fn new(invariants: &'e Invariants, when: When) -> Self {
         let view = |invariant: &'e Invariant| {
             let query = lower::lower(&invariant.plan, &invariants.origins)?;
             Some(View { invariant, query, rows: Bag::default(), holds: false })
         };
-        Self { views: invariants.at(When::Always).filter_map(view).collect(), ledger_rows: [0; 2] }
+        Self { views: invariants.at(when).filter_map(view).collect(), ledger_rows: [0; 2] }
     }
 
     /// Takes in what has been committed since the last call. An invariant that is `known` to fail needs no view.
@@ -89,9 +89,9 @@ impl<'e> Monitor<'e> {
         self.views.retain_mut(|view| !known(&view.invariant.name) && view.update(&changes).is_ok());
     }
 
-    /// Whether an invariant is sure to hold.
-    pub fn vouches_for(&self, name: &str) -> bool {
-        self.views.iter().any(|view| view.holds && view.invariant.name == name)
+    /// Whether an invariant holds, if it has a view.
+    pub fn holds(&self, name: &str) -> Option<bool> {
+        self.views.iter().find(|view| view.invariant.name == name).map(|view| view.holds)
     }
 }
 

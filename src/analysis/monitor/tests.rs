@@ -8,7 +8,7 @@ use crate::backend::Cluster;
 use crate::experiment::Experiment;
 use crate::handler::{Draw, EPOCH, Environment, Plain, RandomSource};
 use crate::model::Reply;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, When};
 use crate::sql::Value;
 
 const SETUP: &str = "CREATE TABLE a (id INT PRIMARY KEY, n INT, name VARCHAR(9));
@@ -68,7 +68,7 @@ fn verdicts(model: &str, claims: &[(&str, &str)]) -> Vec<Vec<(bool, bool)>> {
     let scenario = Scenario::parse(&format!("{head}\n{}", invariants.format(""))).unwrap();
     let experiment = Experiment::prepare(&scenario, &scenario.strategies[0]).unwrap().unwrap();
     let (invariants, writes) = (&experiment.invariants, experiment.programs[0].forms().collect_vec());
-    let (mut cluster, mut monitor) = (Cluster::new(&experiment), Monitor::new(invariants));
+    let (mut cluster, mut monitor) = (Cluster::new(&experiment), Monitor::new(invariants, When::Always));
     let mut ledger: Ledger = invariants.ledger.clone();
     let mut host = Plain { environment: RandomSource::new(1, 0), externals: &[] };
     let mut verdicts = vec![Vec::new(); claims.len()];
@@ -89,7 +89,7 @@ fn verdicts(model: &str, claims: &[(&str, &str)]) -> Vec<Vec<(bool, bool)>> {
         monitor.update(&mut cluster.databases, &ledger, &|_| false);
         let mut observer = invariants.observer(&mut cluster.databases, &ledger, EPOCH);
         for (invariant, verdicts) in invariants.all.iter().zip(&mut verdicts) {
-            verdicts.push((monitor.vouches_for(&invariant.name), invariant.holds(&mut observer) == Ok(true)));
+            verdicts.push((monitor.holds(&invariant.name) == Some(true), invariant.holds(&mut observer) == Ok(true)));
         }
     }
     verdicts

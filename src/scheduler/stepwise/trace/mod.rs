@@ -18,7 +18,6 @@ use crate::handler::Ending;
 use crate::model::{RowChange, RowId};
 use crate::plan::{Command, Query};
 use crate::runtime::{Answer, Event, Fault, Label, Message, Runtime, State, WorkerId};
-use crate::scenario::When;
 use crate::schema::{Table, TableId};
 use crate::script::lexer::{lex, starts};
 use crate::script::{Control, TwoPhase};
@@ -395,7 +394,7 @@ impl Trace {
                 self.steps[self.focus].damage.push(violation.clone());
             }
         }
-        let broken = runtime.backend.violated(When::End, Moment { ledger: &runtime.ledger, now });
+        let broken = runtime.backend.violated_if_ended(Moment { ledger: &runtime.ledger, now });
         let broken = broken.into_iter().map(|name| {
             let place = self.broken_at.get(&name).copied().unwrap_or(Some(self.focus));
             (name, place)
