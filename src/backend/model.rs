@@ -54,7 +54,12 @@ impl<'e> Cluster<'e> {
     }
 
     /// The monitor, brought up to date.
-    fn take_monitor(&mut self, when: When, ledger: &Ledger, known: &dyn Fn(&str) -> bool) -> Box<Monitor<'e>> {
+    fn take_monitor(
+        &mut self,
+        when: When,
+        ledger: &Ledger,
+        known: &dyn Fn(&str) -> bool,
+    ) -> Box<Monitor<'e>> {
         let invariants = &self.experiment.0.invariants;
         let mut monitor = self.monitor.take().unwrap_or_else(|| Box::new(Monitor::new(invariants, when)));
         monitor.update(&mut self.databases, ledger, known);

@@ -209,6 +209,17 @@ impl Program {
         self.code.iter().for_each(|instruction| instruction.op.visit(visitor));
     }
 
+    /// The statement at an address, as the first database that it fits has it.
+    pub fn command_at(&self, address: Address) -> Option<&Command> {
+        self.code[address].forms().next().map(|(_, form)| &form.command)
+    }
+
+    /// The address of its `BEGIN`, if that is sure to be its first step.
+    pub fn opening_begin(&self) -> Option<Address> {
+        let first = self.code.iter().position(|instruction| !matches!(instruction.op, Op::Let { .. }))?;
+        matches!(self.command_at(first)?, Command::Control(Control::Begin { .. })).then_some(first)
+    }
+
     /// Where control can go from an instruction if it does not fail.
     pub fn successors(&self, address: Address) -> Vec<Address> {
         match self.code[address].op {

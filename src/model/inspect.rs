@@ -31,8 +31,19 @@ impl Database<'_> {
 
     pub fn holdings(&self, session: SessionId) -> Vec<Holding> {
         let reads_old_rows = self.has_snapshot(session) || self.sessions[session].stopped.is_some();
-        let mut holdings = Vec::from_iter(reads_old_rows.then_some(Holding::Snapshot));
-        for resource in self.resources_of(session) {
+        let mut holdings = self.as_holdings(session, self.resources_of(session));
+        holdings.extend(reads_old_rows.then_some(Holding::Snapshot));
+        holdings
+    }
+
+    /// What a session waits for, in the same terms.
+    pub fn wanted(&self, session: SessionId) -> Vec<Holding> {
+        self.as_holdings(session, self.awaited(session).into_iter().cloned())
+    }
+
+    fn as_holdings(&self, session: SessionId, resources: impl Iterator<Item = Resource>) -> Vec<Holding> {
+        let mut holdings = Vec::new();
+        for resource in resources {
             match resource {
                 Resource::Row(table, row) => {
                     let (keys, strength) = (self.keys_of(table, row), self.lock_held(session, &resource));

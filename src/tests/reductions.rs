@@ -40,6 +40,10 @@ pub const ON_ROWS: &[&str] = &[
 pub const ON_TABLES: &[&str] = &[
     "SELECT sum(n) AS n FROM item;",
     "UPDATE item SET n = n + 1 WHERE n > 1;",
+    "SELECT n FROM item WHERE n < 3 ORDER BY id FOR UPDATE;",
+    "SELECT n FROM item LIMIT 1 OFFSET 1;",
+    "UPDATE item SET n = n * 2 WHERE id IN (SELECT id FROM tag);",
+    "INSERT INTO item VALUES (? + 3, 1);",
     "INSERT INTO tag VALUES (?, :n);",
     "DELETE FROM tag WHERE id = ?;",
     "SELECT n AS m FROM tag WHERE id = ? FOR UPDATE;",
@@ -96,6 +100,8 @@ const IN_BATCHES: &[&str] = &[
     "FOR EACH SELECT id FROM item ORDER BY id DESC DO UPDATE item SET n = n * 3 WHERE id = :id; END FOR;",
     "FOR EACH SELECT id FROM item ORDER BY id FOR UPDATE DO UPDATE item SET n = n + :id WHERE id = :id; END FOR;",
     "FOR EACH SELECT id FROM item ORDER BY id DO SELECT n + :n AS n FROM item WHERE id = :id FOR SHARE; END FOR;",
+    "FOR EACH SELECT id, n FROM item DO UPDATE item SET n = :n + 2 WHERE id = :id; END FOR;",
+    "UPDATE item SET n = n + 1 WHERE id > 1; SELECT n FROM item LIMIT 1 OFFSET 8;",
     "SELECT n FROM item ORDER BY id DESC FOR UPDATE;",
     "SELECT n FROM item WHERE n < 4 ORDER BY id FOR UPDATE SKIP LOCKED; LET n = :rows;",
     "UPDATE item SET n = n * 3 WHERE n > 1;",
@@ -297,6 +303,18 @@ fn with_a_batch_job() -> impl Strategy<Value = String> {
     })
 }
 
+/// Requests that each lock one row first, as under `pessimistic`, so that most wait for a holder.
+fn behind_one_lock() -> impl Strategy<Value = String> {
+    let statements = (subsequence(ON_ROWS, 1..=2), subsequence(ON_TABLES, 2..=4));
+    statements.prop_flat_map(|(on_rows, on_tables)| scenario([on_rows, on_tables].concat(), &[""])).prop_map(
+        |text| {
+            let text = text.replace("BEGIN;", "BEGIN; SELECT n FROM item WHERE id = 1 FOR UPDATE;");
+            let text = text.replace("LET n = 0;  ", "BEGIN; SELECT n FROM item WHERE id = 2 FOR UPDATE; ");
+            text.replace("repeatable read", "read committed").replace("serializable", "read committed")
+        },
+    )
+}
+
 fn with_services() -> impl Strategy<Value = String> {
     const FAULTS: &[&str] = &[
         "",
@@ -364,6 +382,11 @@ proptest! {
     #[test]
     fn with_foreign_keys_sequences_and_uuids(text in with_relations()) {
         agree(&text, false)?;
+    }
+
+    #[test]
+    fn while_most_wait_for_a_lock(text in behind_one_lock()) {
+        agree(&text, true)?;
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::cli::Folder;
 
-const EACH: &str = "FOR EACH SELECT id, n FROM account ORDER BY id DO
+const EACH: &str = "FOR EACH SELECT id, n FROM account DO
     UPDATE account SET n = :n + 1 WHERE id = :id; END FOR;";
 
 fn scenario(model: &str, rows: usize, job: &str, request: &str, rest: &str) -> Folder {

@@ -89,7 +89,10 @@ fn verdicts(model: &str, claims: &[(&str, &str)]) -> Vec<Vec<(bool, bool)>> {
         monitor.update(&mut cluster.databases, &ledger, &|_| false);
         let mut observer = invariants.observer(&mut cluster.databases, &ledger, EPOCH);
         for (invariant, verdicts) in invariants.all.iter().zip(&mut verdicts) {
-            verdicts.push((monitor.holds(&invariant.name) == Some(true), invariant.holds(&mut observer) == Ok(true)));
+            verdicts.push((
+                monitor.holds(&invariant.name) == Some(true),
+                invariant.holds(&mut observer) == Ok(true),
+            ));
         }
     }
     verdicts

@@ -5,7 +5,8 @@ use itertools::Itertools;
 
 use super::footprint::{ADVISORY_LOCKS, COUNTERS, Footprint, REPLICAS, SERIALIZABLE, sequence_bit};
 use super::own_rows::names_own_row;
-use super::table_bits::TableBits;
+use super::storage_order;
+use super::table_bits::{STORAGE_ORDER, TableBits};
 use crate::handler::{Interpreter, RandomSource};
 use crate::model::Settings;
 use crate::plan::{Command, Insert, Plan, Query, Source};
@@ -13,7 +14,7 @@ use crate::scheduler::stepwise::{Rules, Site, TableUse, TableWrite, row_lock};
 use crate::schema::{ForeignKey, IndexId, TableId, Timing};
 use crate::script::Control;
 use crate::sql::expr::{Expr, Special, VariableId};
-use crate::sql::{Dialect, LockStrength, Type, Value};
+use crate::sql::{Dialect, LockStrength, Type, Value, WaitPolicy};
 
 #[derive(Default)]
 pub struct Accesses<'e> {
@@ -28,6 +29,8 @@ pub struct Accesses<'e> {
     pub is_on_one_row: bool,
     /// Whether all that it does is to ask for one lock, which is the same whenever it runs.
     pub only_locks: bool,
+    /// Whether it is [`Manner::Queue`] at least for a row that is there already.
+    pub queues_for_present_row: bool,
     /// Whether it goes through the rows of one table, and touches nothing but the row that it is at.
     pub is_row_by_row: bool,
 }
@@ -40,6 +43,8 @@ pub struct RowAccess<'e> {
     pub manner: Manner,
     /// A transaction that has the row locked this strongly does it out of everyone's sight.
     pub sheltered_by: Option<LockStrength>,
+    /// Whether it finds its rows in a snapshot, and then holds or awaits the lock on each, as on PostgreSQL.
+    pub keeps_its_locks: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -208,9 +213,17 @@ impl<'e> Builder<'_, 'e> {
             && self.table_bits[access.table].has_separate_rows
             && only_queues(self.rules, self.site, plan, source, access)
         {
-            access.manner = Manner::Queue;
+            self.found.queues_for_present_row = true;
+            if !self.rules.influence.table(self.site.database, access.table).gains_rows {
+                access.manner = Manner::Queue;
+            }
         }
-        wide | Footprint::writing(counters)
+        let is_postgres = self.settings.catalog.dialect == Dialect::Postgres;
+        let reordered = writes
+            .iter()
+            .filter(|write| is_postgres && storage_order::is_seen(self.rules, self.site, write.table));
+        let orders = reordered.fold(0, |bits, write| bits | self.table_bits[write.table].row(&STORAGE_ORDER));
+        wide | Footprint::writing(counters | orders)
     }
 
     fn add_scan(&mut self, plan: &Plan, source: &'e Source, writes: &[TableWrite]) {
@@ -222,15 +235,16 @@ impl<'e> Builder<'_, 'e> {
         let key =
             key.and_then(|(values, index)| self.primary_key(scan.table, index, values.iter().collect()));
         let manner = if lock.is_some() { Manner::Lock } else { Manner::Read };
-        self.add(scan.table, key, manner, lock.max(Some(LockStrength::Share)));
+        let waits = scan.lock.is_none_or(|(_, policy)| policy == WaitPolicy::Wait);
+        self.add(scan.table, key, manner, lock.max(Some(LockStrength::Share)), waits && !rekeys);
     }
 
     fn add_insert(&mut self, insert: &Insert) {
         let usage = self.usage(insert.target.table);
         let is_postgres = self.settings.catalog.dialect == Dialect::Postgres;
-        let is_unmet = usage.is_log || (is_postgres && usage.has_fresh_keys && !usage.shows_order);
+        let is_unmet = usage.is_log || (is_postgres && usage.has_fresh_keys);
         let manner = if is_unmet && insert.only_adds() { Manner::Append } else { Manner::Lock };
-        self.add(insert.target.table, None, manner, None);
+        self.add(insert.target.table, None, manner, None, false);
     }
 
     /// The look-up of a foreign key's parent, whose key the `insert` may tell.
@@ -248,7 +262,13 @@ impl<'e> Builder<'_, 'e> {
             Dialect::Mysql => (LockStrength::Share, true),
         };
         if can_wait || usage.gains_rows {
-            self.add(key.parent, parent, if can_wait { Manner::Share } else { Manner::Read }, Some(strength));
+            self.add(
+                key.parent,
+                parent,
+                if can_wait { Manner::Share } else { Manner::Read },
+                Some(strength),
+                true,
+            );
         }
     }
 
@@ -268,6 +288,7 @@ impl<'e> Builder<'_, 'e> {
         key: Option<Vec<(&'e Expr, &'e Type)>>,
         manner: Manner,
         sheltered_by: Option<LockStrength>,
+        waits_for_each_row: bool,
     ) {
         let bits = &self.table_bits[table];
         let sheltered_by =
@@ -276,13 +297,9 @@ impl<'e> Builder<'_, 'e> {
         let is_own = matches!(key.as_deref(), Some(&[(&Expr::Variable(id), _)])
             if sheltered_by.is_some() && names_own_row(program, &self.settings.catalog, self.site, table, id));
         if bits.all() != 0 && !is_own {
-            self.found.rows.push(RowAccess {
-                database: self.site.database,
-                table,
-                key,
-                manner,
-                sheltered_by,
-            });
+            let keeps_its_locks = waits_for_each_row && self.settings.catalog.dialect == Dialect::Postgres;
+            let database = self.site.database;
+            self.found.rows.push(RowAccess { database, table, key, manner, sheltered_by, keeps_its_locks });
         }
     }
 }
@@ -307,6 +324,5 @@ fn only_queues(rules: &Rules, site: Site, plan: &Plan, source: &Source, access: 
         .scan()
         .and_then(|scan| scan.lock)
         .is_some_and(|(strength, _)| strength > LockStrength::KeyShare);
-    waits_for_updates
-        && !(looks_first || usage.gains_rows || usage.loses_keys || rules.overlap_shows || rules.reads_clock)
+    waits_for_updates && !(looks_first || usage.loses_keys || rules.overlap_shows || rules.reads_clock)
 }

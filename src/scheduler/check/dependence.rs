@@ -14,10 +14,11 @@ use super::footprint::{
 use super::reachability::{Reachability, chancy_inputs, reachability};
 use super::rivals::Rivals;
 use super::table_bits::{TableBits, table_bits};
+use super::transition::Way;
 use crate::backend::Connection;
 use crate::handler::program::{Address, Op};
 use crate::handler::{Interpreter, RandomSource};
-use crate::model::{Holding, Resource};
+use crate::model::{Database, Holding, Resource, SessionId};
 use crate::plan::Command;
 use crate::runtime::{State, Worker, WorkerId};
 use crate::scenario::{Trigger, When};
@@ -58,6 +59,16 @@ pub struct Touched {
     pub footprint: Footprint,
     /// Whether others can tell no moment inside it from the one before or after.
     pub is_atomic: bool,
+}
+
+/// A worker that cannot get past another's lock.
+#[derive(Clone, Copy)]
+pub struct HeldUp {
+    pub by: WorkerId,
+    /// All that it may touch while the holder stands still.
+    pub reach: Footprint,
+    /// The part of that which the holder can notice before it lets go. It has the awaited row to itself.
+    pub beside_holder: Footprint,
 }
 
 impl<'e> Dependence<'e> {
@@ -200,9 +211,18 @@ impl<'e> Dependence<'e> {
         handler: &Interpreter,
         is_steady: &dyn Fn(VariableId) -> bool,
     ) -> Footprint {
+        self.rows_of(accesses, handler, is_steady) | accesses.fixed
+    }
+
+    fn rows_of(
+        &self,
+        accesses: &Accesses,
+        handler: &Interpreter,
+        is_steady: &dyn Fn(VariableId) -> bool,
+    ) -> Footprint {
         let dialect = self.rules.experiment.scenario.dialect;
         let row = |access: &RowAccess| self.of_row(access, access.key(handler, dialect, is_steady));
-        union(accesses.rows.iter().map(row)) | accesses.fixed
+        union(accesses.rows.iter().map(row))
     }
 
     fn of_row(&self, access: &RowAccess, key: Option<Vec<Value>>) -> Footprint {
@@ -270,7 +290,13 @@ impl<'e> Dependence<'e> {
                 before.runtime.workers.get(*worker).and_then(|worker| worker.connections.to(database));
             let rows = accesses.rows.iter().filter(|access| has_released || access.manner != Manner::Append);
             let rows = rows.filter_map(|access| {
-                self.exposed(access, handler, before, connection.filter(|_| keeps_locks))
+                let (footprint, has_key) =
+                    self.exposed(access, handler, before, connection.filter(|_| keeps_locks))?;
+                let tells_its_rows = access.keeps_its_locks && access.manner != Manner::Read && !has_released;
+                Some(match tells_its_rows && !has_key {
+                    true => footprint.locking_only(self.held_or_awaited(after, *worker)),
+                    false => footprint,
+                })
             });
             let (count, rows) =
                 rows.fold((0, Footprint::NOTHING), |(count, all), row| (count + 1, all | row));
@@ -284,14 +310,15 @@ impl<'e> Dependence<'e> {
         touched
     }
 
-    /// The footprint of an access, unless its transaction does it under a lock or from a snapshot that it has.
+    /// The footprint of an access and whether its key is known, unless its transaction does it under a lock or
+    /// from a snapshot that it has.
     fn exposed(
         &self,
         access: &RowAccess,
         handler: &Interpreter,
         world: &World,
         connection: Option<Connection>,
-    ) -> Option<Footprint> {
+    ) -> Option<(Footprint, bool)> {
         let key = access.key(handler, self.rules.experiment.scenario.dialect, &|_| true);
         let is_sheltered = connection.is_some_and(|Connection { database, session }| {
             let model = &world.runtime.backend.databases[database];
@@ -300,7 +327,8 @@ impl<'e> Dependence<'e> {
             (access.manner == Manner::Read && model.has_snapshot(session))
                 || key.as_ref().zip(access.sheltered_by).is_some_and(is_locked)
         });
-        (!is_sheltered).then(|| self.of_row(access, key))
+        let has_key = key.is_some();
+        (!is_sheltered).then(|| (self.of_row(access, key), has_key))
     }
 
     fn outside_databases(&self, before: &World, after: &World, report: &Report) -> Footprint {
@@ -326,10 +354,24 @@ impl<'e> Dependence<'e> {
     }
 
     /// The locks and snapshots that a worker's open transactions have.
-    pub fn held(&self, world: &World, worker: WorkerId) -> Footprint {
+    fn held(&self, world: &World, worker: WorkerId) -> Footprint {
+        self.of_holdings(world, worker, |database, session| database.holdings(session))
+    }
+
+    fn held_or_awaited(&self, world: &World, worker: WorkerId) -> u128 {
+        let awaited = self.of_holdings(world, worker, |database, session| database.wanted(session));
+        (self.held(world, worker) | awaited).touches()
+    }
+
+    fn of_holdings(
+        &self,
+        world: &World,
+        worker: WorkerId,
+        holdings: impl Fn(&Database, SessionId) -> Vec<Holding>,
+    ) -> Footprint {
         let connections = world.runtime.workers[worker].connections.iter();
         union(connections.flat_map(|Connection { database, session }| {
-            let holdings = world.runtime.backend.databases[database].holdings(session).into_iter();
+            let holdings = holdings(&world.runtime.backend.databases[database], session).into_iter();
             holdings.map(move |holding| match holding {
                 Holding::Row(table, key, strength) => {
                     let bits = self.table_bits[database][table].row(&key);
@@ -356,9 +398,33 @@ impl<'e> Dependence<'e> {
             || self.table_bits[database][table].has_separate_rows
     }
 
+    /// How a worker is held up, if it is. Its next step has these `ways`, and this `footprint`.
+    pub fn held_up(&self, world: &World, id: WorkerId, ways: &[Way], footprint: Footprint) -> Option<HeldUp> {
+        let held = || self.held(world, id);
+        let blocked = match ways {
+            [] => {
+                let (by, reach) = (self.sole_blocker(world, id, false)?, footprint | held());
+                return Some(HeldUp { by, reach, beside_holder: reach });
+            }
+            [only] if only.report.moved.iter().all(|&moved| moved == (id, false)) => &only.world,
+            _ => return None,
+        };
+        let (by, worker) = (self.sole_blocker(blocked, id, true)?, &blocked.runtime.workers[id]);
+        let (accesses, _) = self.statement(worker.kind, &worker.handler)?;
+        let row = self.rows_of(accesses, &worker.handler, &|_| true).touches();
+        let rest = footprint.without_locks_on(row) | held();
+        let reach = match accesses.queues_for_present_row {
+            true => rest | Footprint { queues: row, ..Footprint::NOTHING },
+            false => rest | footprint,
+        };
+        // InnoDB may make even the holder of a row wait behind those who have asked for it.
+        let is_postgres = self.rules.experiment.scenario.dialect == Dialect::Postgres;
+        Some(HeldUp { by, reach, beside_holder: if is_postgres { rest } else { reach } })
+    }
+
     /// The one worker whose lock a blocked worker waits for, if nothing but that one's move can end the wait.
     /// One that `has_yet_to_ask` must be sure to wait for it whenever it does.
-    pub fn sole_blocker(&self, world: &World, id: WorkerId, has_yet_to_ask: bool) -> Option<WorkerId> {
+    fn sole_blocker(&self, world: &World, id: WorkerId, has_yet_to_ask: bool) -> Option<WorkerId> {
         let worker = &world.runtime.workers[id];
         let (accesses, _) = self.statement(worker.kind, &worker.handler)?;
         let is_sure = ((accesses.only_locks && !self.releases_savepoints) || !has_yet_to_ask)

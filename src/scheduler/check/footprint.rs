@@ -93,6 +93,22 @@ impl Footprint {
         self.touches().count_ones() <= 8
     }
 
+    pub fn without_locks_on(self, bits: u128) -> Self {
+        Self { queues: self.queues & !bits, locks: self.locks & !bits, ..self }
+    }
+
+    /// The footprint of a search that has locked only those of its rows that are among these `bits`.
+    pub fn locking_only(self, bits: u128) -> Self {
+        let Self { shares, queues, locks, .. } = self;
+        Self {
+            reads: self.touches(),
+            shares: shares & bits,
+            queues: queues & bits,
+            locks: locks & bits,
+            ..self
+        }
+    }
+
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::default() }
     }

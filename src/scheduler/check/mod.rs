@@ -27,6 +27,7 @@ mod rung;
 mod scope;
 mod search;
 pub mod stateless;
+mod storage_order;
 mod store;
 mod stubborn;
 mod survey;

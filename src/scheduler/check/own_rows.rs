@@ -39,12 +39,12 @@ pub fn names_own_row(
 
 /// Whether every way to `last` passes one `BEGIN` before `first`, and ends no transaction from there on.
 fn share_a_transaction(program: &Program, first: Address, last: Address) -> bool {
-    let command = |address: Address| program.code[address].forms().next().map(|(_, form)| &form.command);
-    let is_begin =
-        |&address: &Address| matches!(command(address), Some(Command::Control(Control::Begin { .. })));
+    let is_begin = |&address: &Address| {
+        matches!(program.command_at(address), Some(Command::Control(Control::Begin { .. })))
+    };
     let Some(begin) = (0..first).rfind(is_begin) else { return false };
     let inside = begin + 1..=last;
-    let goes_on = |address: Address| match command(address) {
+    let goes_on = |address: Address| match program.command_at(address) {
         Some(command) => matches!(
             command,
             Command::Data(_) | Command::Control(Control::Savepoint(_) | Control::Release(_))

@@ -270,9 +270,14 @@ fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion
     let Expansion { edges, open, faults, violations } = &mut expansion;
     edges.ends.resize(states.len(), 0);
     let (mut identities, mut origins) = (Vec::with_capacity(chosen.len()), Vec::with_capacity(chosen.len()));
-    for &(place, process, moves) in chosen {
+    let tried = chosen.chunk_by(|one, next| one.0 == next.0);
+    for (&(place, process, moves), is_alone) in
+        tried.flat_map(|all| all.iter().map(|one| (one, all.len() == 1)))
+    {
         violations.extend(moves.violations.iter().map(|&violation| (violation, place)));
-        for transition in &moves.transitions {
+        // Nobody can get in the way of a process that is tried alone, so it need not stop half way.
+        for transition in moves.transitions.iter().filter(|transition| !(is_alone && transition.only_pauses))
+        {
             violations.extend(transition.violations.iter().map(|&violation| (violation, place)));
             faults.extend(transition.is_fault.then_some((identities.len(), place)));
             origins.push((place, process, transition));

@@ -8,13 +8,14 @@
 use std::borrow::Cow;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::budget::growth;
 use super::coverage::Coverage;
-use super::dependence::Dependence;
+use super::dependence::{Dependence, HeldUp};
 use super::footprint::Footprint;
 use super::transition::{Transitions, Way};
 use crate::analysis::Findings;
@@ -73,8 +74,7 @@ pub struct Moves {
     pub transitions: SmallVec<[Transition; 1]>,
     pub next: Footprint,
     pub future: Footprint,
-    /// The process whose lock it cannot get past, and all that it may touch while that one stands still.
-    pub held_up: Option<(Process, Footprint)>,
+    pub held_up: Option<HeldUp>,
     /// Breaks ties between equally good sets of processes in the same way from state to state.
     pub rank: Label,
     /// For an end, what is wrong with it.
@@ -94,6 +94,8 @@ pub struct Transition {
     pub shared: SharedId,
     pub detached: SmallVec<[DetachedId; 2]>,
     pub is_fault: bool,
+    /// Whether its statement stops half way, where going on would have woken nobody.
+    pub only_pauses: bool,
     /// Whether the search does not follow it.
     pub is_beyond_scope: bool,
     pub violations: Vec<ViolationId>,
@@ -127,7 +129,7 @@ struct Draft<'e> {
     moves: Moves,
     /// Where they lead, before and after those worlds are taken apart.
     ways: Vec<Way<'e>>,
-    outcomes: Vec<(Split<'e>, Findings, bool, bool)>,
+    outcomes: Vec<(Split<'e>, Report, bool)>,
     /// The world, if it goes no further and has an outcome to judge.
     end: Option<Box<World<'e>>>,
     at_the_end: Findings,
@@ -193,9 +195,11 @@ impl<'e> Store<'e> {
             let mut draft = begun.unwrap_or_else(|| self.draft(process, state));
             // Taking a world apart and storing it costs several times what the step did.
             if !draft.moves.next.is_narrow() || self.moves(state.shared, process).is_some() {
-                std::mem::take(&mut draft.ways)
-                    .into_iter()
-                    .for_each(|way| draft.add(self, way.world, way.report));
+                let ways = std::mem::take(&mut draft.ways);
+                let moves_one = ways.iter().all(|way| way.report.moved.iter().map(|&(id, _)| id).all_equal());
+                for way in ways {
+                    draft.add(self, moves_one && way.has_paused(), way.world, way.report);
+                }
             }
             draft
         });
@@ -217,10 +221,11 @@ impl<'e> Store<'e> {
             };
             moves.transitions = outcomes
                 .into_iter()
-                .map(|(split, findings, is_fault, is_beyond_scope)| Transition {
-                    is_fault,
-                    is_beyond_scope,
-                    ..self.store(split, left_behind, findings)
+                .map(|(split, report, only_pauses)| Transition {
+                    is_fault: report.is_fault,
+                    is_beyond_scope: report.is_beyond_scope,
+                    only_pauses,
+                    ..self.store(split, left_behind, report.findings)
                 })
                 .collect();
             if let Some(mut world) = end {
@@ -269,16 +274,7 @@ impl<'e> Store<'e> {
             (None, _) => (Footprint::EVERYTHING, Footprint::EVERYTHING),
             (Some(_), None) => (footprint | Footprint::REPLICATION, Footprint::REPLICATION),
             (Some(dependence), Some(id)) => {
-                let blocker = match &ways[..] {
-                    [] => dependence.sole_blocker(&world, id, false),
-                    [only] if only.report.moved.iter().all(|&moved| moved == (id, false)) => {
-                        dependence.sole_blocker(&only.world, id, true)
-                    }
-                    _ => None,
-                };
-                moves.held_up = blocker.map(|blocker| {
-                    (Process::Attached(blocker as u32), footprint | dependence.held(&world, id))
-                });
+                moves.held_up = dependence.held_up(&world, id, &ways, footprint);
                 (footprint | dependence.obstacle(&world.runtime.workers[id]), dependence.future(&world, id))
             }
         };
@@ -297,7 +293,7 @@ impl<'e> Store<'e> {
             .workers
             .extend(state.detached.iter().map(|&worker| self.detached[worker as usize].worker.clone()));
         if world.start_round() {
-            draft.add(self, world, Report::default());
+            draft.add(self, false, world, Report::default());
             return draft;
         }
         world.judge_end(&mut draft.at_the_end);
@@ -355,6 +351,7 @@ impl<'e> Store<'e> {
             shared,
             detached: detached.collect(),
             is_fault: false,
+            only_pauses: false,
             is_beyond_scope: false,
             violations: self.violation_ids(findings),
         }
@@ -369,14 +366,16 @@ impl<'e> Store<'e> {
 }
 
 impl<'e> Draft<'e> {
-    fn add(&mut self, store: &Store<'e>, world: World<'e>, report: Report) {
+    fn add(&mut self, store: &Store<'e>, only_pauses: bool, world: World<'e>, report: Report) {
         self.coverage.ended_ok |= report.ended_ok;
         self.coverage.latest_clock = self.coverage.latest_clock.max(world.clock_before_leaps());
-        self.coverage.retried_on.extend(report.retried_on.into_iter().map(<&str as From<Condition>>::from));
+        self.coverage
+            .retried_on
+            .extend(report.retried_on.iter().copied().map(<&str as From<Condition>>::from));
         self.coverage.repeated_effect = self.coverage.repeated_effect.or(report.repeated_effect);
         self.coverage.cut_retries_short |= report.is_beyond_scope;
         self.moves.can_move = true;
-        self.outcomes.push((store.split(world), report.findings, report.is_fault, report.is_beyond_scope));
+        self.outcomes.push((store.split(world), report, only_pauses));
     }
 }
 

@@ -12,7 +12,8 @@
 //! only the set keeps every end reachable, and with it every violation that a step or an end has.
 //!
 //! A process that has to wait for a member's lock gets no further while the set stands still, so only
-//! what it touches up to that lock counts. Nobody then queues for a lock just to be woken again.
+//! what it touches up to that lock counts. Nobody then queues for a lock just to be woken again. Nor does the
+//! holder mind the request, whatever it does to that row, until it lets go.
 //!
 //! The argument needs runs that end. Round an endless loop the others could be put off for ever (the
 //! "ignoring problem"), so a search that meets a livelock is run again without the reduction. And it
@@ -29,7 +30,7 @@ pub type Candidates<'a> = SmallVec<[(Process, &'a Moves); 16]>;
 #[inline]
 pub fn reduce(candidates: &mut Candidates) {
     let written_by =
-        |moves: &Moves| moves.held_up.map_or(moves.future.writes(), |(_, so_far)| so_far.writes());
+        |moves: &Moves| moves.held_up.map_or(moves.future, |held_up| held_up.beside_holder).writes();
     let written_by_all = candidates.iter().fold(u128::MAX, |bits, (_, moves)| bits & written_by(moves));
     let needs_everyone = |moves: &Moves| moves.next.touches() & written_by_all != 0;
     let mut best: Option<((usize, _), Vec<usize>)> = None;
@@ -51,9 +52,7 @@ pub fn reduce(candidates: &mut Candidates) {
 fn closure(candidates: &Candidates, seed: usize) -> Vec<usize> {
     let (mut set, mut next) = (vec![seed], candidates[seed].1.next);
     let mut outside: SmallVec<[usize; 16]> = (0..candidates.len()).filter(|&other| other != seed).collect();
-    while let Some(place) =
-        outside.iter().position(|&other| next.conflicts_with(reach(candidates, other, &set)))
-    {
+    while let Some(place) = outside.iter().position(|&other| gets_in_the_way(candidates, other, &set, next)) {
         let member = outside.swap_remove(place);
         next = next | candidates[member].1.next;
         set.push(member);
@@ -61,16 +60,23 @@ fn closure(candidates: &Candidates, seed: usize) -> Vec<usize> {
     set
 }
 
-/// All that a candidate may touch while the `set` stands still.
-fn reach(candidates: &Candidates, candidate: usize, set: &[usize]) -> Footprint {
+/// Whether a candidate can conflict with the `next` steps of a `set` for as long as that stands still.
+fn gets_in_the_way(candidates: &Candidates, candidate: usize, set: &[usize], next: Footprint) -> bool {
     let moves = candidates[candidate].1;
-    let Some((_, so_far)) = moves.held_up else { return moves.future };
+    let Some(held_up) = moves.held_up else { return next.conflicts_with(moves.future) };
     let blocker = |&waiter: &usize| {
-        let (process, _) = candidates[waiter].1.held_up?;
+        let process = Process::Attached(candidates[waiter].1.held_up?.by as u32);
         candidates.iter().position(|&(other, _)| other == process)
     };
     // A member that waits may be woken, or lose a deadlock, in another's step.
     let stands_still = |member: usize| set.contains(&member) && candidates[member].1.is_ready;
-    let mut chain = std::iter::successors(blocker(&candidate), blocker).take(candidates.len());
-    if chain.any(stands_still) { so_far } else { moves.future }
+    let holder = blocker(&candidate);
+    if !std::iter::successors(holder, blocker).take(candidates.len()).any(stands_still) {
+        return next.conflicts_with(moves.future);
+    }
+    set.iter().any(|&member| {
+        let next = candidates[member].1.next;
+        let keeps_the_row = Some(member) == holder && stands_still(member) && next.releases == 0;
+        next.conflicts_with(if keeps_the_row { held_up.beside_holder } else { held_up.reach })
+    })
 }

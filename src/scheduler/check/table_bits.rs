@@ -8,6 +8,9 @@ use crate::scheduler::stepwise::Rules;
 use crate::schema::TableId;
 use crate::sql::{Dialect, LockStrength, Value};
 
+/// The order in which a table's rows are stored has a bit as if it were a row, whose key is empty.
+pub const STORAGE_ORDER: Vec<Value> = Vec::new();
+
 /// A table's share of the bits. It has none if no two steps can meet in it.
 #[derive(Clone, Default)]
 pub struct TableBits {
@@ -63,14 +66,15 @@ pub fn table_bits(rules: &Rules) -> Vec<Vec<TableBits>> {
     let count = (TABLE_BITS / contended.len().max(1)).max(1);
     for (place, &(database, table)) in contended.iter().enumerate() {
         let (settings, usage) = (experiment.settings(database), rules.influence.table(database, table));
-        // PostgreSQL's updates reorder a table, and InnoDB's locks on absent rows depend on their neighbours.
-        let is_entwined = match settings.catalog.dialect {
-            Dialect::Mysql => usage.gains_rows || usage.loses_keys,
-            Dialect::Postgres => usage.shows_order,
-        };
+        // InnoDB's locks on absent rows depend on their neighbours.
+        let is_entwined =
+            settings.catalog.dialect == Dialect::Mysql && (usage.gains_rows || usage.loses_keys);
         let has_separate_rows = !is_entwined && !settings.locks_tables;
-        table_bits[database][table] =
-            TableBits { first: place * count % TABLE_BITS, count, named: Vec::new(), has_separate_rows };
+        let bits = &mut table_bits[database][table];
+        *bits = TableBits { first: place * count % TABLE_BITS, count, named: Vec::new(), has_separate_rows };
+        if usage.shows_order() {
+            bits.name(STORAGE_ORDER);
+        }
     }
     table_bits
 }

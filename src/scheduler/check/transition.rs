@@ -11,7 +11,7 @@ use super::choices::{Gaps, Odometer, for_each_answer};
 use super::dependence::Dependence;
 use super::footprint::Footprint;
 use super::long_loops::{Stride, is_straight, stride};
-use crate::runtime::WorkerId;
+use crate::runtime::{State, WorkerId};
 use crate::scheduler::stepwise::{Move, Report, World};
 
 /// All the ways in which one worker, or the replicas, can go on.
@@ -31,6 +31,13 @@ pub struct Way<'e> {
     pub answers: Odometer,
     pub world: World<'e>,
     pub report: Report,
+}
+
+impl Way<'_> {
+    pub fn has_paused(&self) -> bool {
+        let Move::Worker { worker, part: true, .. } = self.step else { return false };
+        matches!(self.world.runtime.workers[worker].state, State::Paused | State::Committing)
+    }
 }
 
 impl<'e> Transitions<'e> {

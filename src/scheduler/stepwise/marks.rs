@@ -5,28 +5,20 @@ use super::Influence;
 use crate::handler::Program;
 use crate::handler::program::{Address, Instruction, Op};
 use crate::plan::Command;
-use crate::script::Control;
 
 /// An attempt that fails before this address has left no mark.
 pub fn first_mark(program: &Program, influence: &Influence, reads_clock: bool) -> Address {
-    let command = |instruction| Instruction::forms(instruction).next().map(|(_, form)| &form.command);
-    let first_step = program.code.iter().position(|instruction| instruction.op.is_step());
-    let begins = first_step.is_some_and(|first| {
-        program.code[..first].iter().all(|instruction| matches!(instruction.op, Op::Let { .. }))
-            && matches!(command(&program.code[first]), Some(Command::Control(Control::Begin { .. })))
-    });
+    let Some(begin) = program.opening_begin().filter(|_| !(program.has_loops || program.is_batched)) else {
+        return 0;
+    };
     let leaves_mark = |(address, instruction): (Address, &Instruction)| match &instruction.op {
-        Op::Sql(_) => match instruction.forms().next().map(|(_, form)| &form.command) {
+        Op::Sql(_) => match program.command_at(address) {
             Some(Command::Data(_)) => !influence.draws_unseen(program.id, address),
-            Some(Command::Control(Control::Begin { .. })) => Some(address) != first_step,
-            _ => true,
+            _ => address != begin,
         },
         Op::Sleep(_) | Op::SleepFor(_) => reads_clock,
         Op::Effect { .. } | Op::Send { .. } | Op::Use(_) => true,
         _ => instruction.draws,
     };
-    match begins && !(program.has_loops || program.is_batched) {
-        true => program.code.iter().enumerate().position(leaves_mark).unwrap_or(Address::MAX),
-        false => 0,
-    }
+    program.code.iter().enumerate().position(leaves_mark).unwrap_or(Address::MAX)
 }

@@ -47,7 +47,7 @@ pub fn mark_fresh_columns(experiment: &Experiment, tables: &mut [Vec<TableUse>])
             usage.is_log = is_appended_to
                 && usage.has_fresh_keys
                 && usage.strongest_lock.is_none()
-                && !(usage.shows_order || (usage.is_read && experiment.uses_ssi()));
+                && !(usage.shows_order() || (usage.is_read && experiment.uses_ssi()));
             // InnoDB's gaps and the pages that a serializable read locks follow the order of the ids.
             let locks_only_rows = settings.catalog.dialect == Dialect::Postgres && !experiment.uses_ssi();
             usage.hides_ids = usage.is_log

@@ -107,7 +107,7 @@ impl Influence {
         let is_unchanged = |(slot, table): (usize, TableId)| {
             let usage = self.table(site.database, table);
             let is_unwritten = |column| !usage.updated.contains(&column);
-            !(usage.gains_rows || usage.loses_keys || (usage.shows_order && !usage.updated.is_empty()))
+            !(usage.gains_rows || usage.loses_keys || (usage.shows_order() && !usage.updated.is_empty()))
                 && outputs.columns_read(site, plan, slot).into_iter().all(is_unwritten)
         };
         let mut scans = plan.sources().filter_map(|source| Some((source.slot, source.scan()?.table)));

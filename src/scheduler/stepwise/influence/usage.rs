@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::Site;
 use super::reads::UsedOutputs;
 use crate::experiment::Experiment;
+use crate::handler::program::Address;
 use crate::model::{Log, Settings, Storage};
 use crate::plan::{Insert, OnConflict, Plan, Query, Scan, Slot, Source};
 use crate::schema::{Catalog, Column, ColumnId, ForeignKey, Index, Table, TableId};
@@ -24,8 +25,9 @@ pub struct TableUse {
     /// Whether a statement that matters scans it, and whether an invariant does.
     pub is_read: bool,
     is_judged: bool,
-    /// Whether anyone can tell in which order its rows are stored.
-    pub shows_order: bool,
+    /// Who can tell in which order its rows are stored: a kind of request at an address or, with `None`, an
+    /// invariant or a cascade.
+    pub order_shown_by: Vec<Option<(usize, Address)>>,
     pub strongest_lock: Option<LockStrength>,
     pub gains_rows: bool,
     /// Whether rows are deleted, or get other keys.
@@ -73,6 +75,10 @@ impl TableUse {
         self.hidden_ids().next()?;
         let shown = (0..self.width).filter(|column| !self.hidden_ids().contains(column));
         Some(storage.as_log(table, Some(shown.collect()), true).keeping_places())
+    }
+
+    pub fn shows_order(&self) -> bool {
+        !self.order_shown_by.is_empty()
     }
 
     pub fn is_changed(&self) -> bool {
@@ -141,7 +147,8 @@ impl<'p> TableWrite<'p> {
             && (program.has_loops || program.is_batched || updates.count() > 1);
         let is_set = |key: &&ForeignKey| key.columns.iter().any(|column| self.assigned.contains(column));
         let keys = settings.catalog.tables[self.table].foreign_keys.iter();
-        keys.filter(|key| self.insert.is_some() || is_rewritten || self.rekeys || is_set(key)).collect()
+        let is_moved = self.rekeys && !self.assigned.is_empty();
+        keys.filter(|key| self.insert.is_some() || is_rewritten || is_moved || is_set(key)).collect()
     }
 }
 
@@ -232,7 +239,9 @@ fn add_reads(
         );
         usage.lock(row_lock(experiment, site, plan, source));
         usage.is_read = true;
-        usage.shows_order |= scan.access.shows_storage_order;
+        usage
+            .order_shown_by
+            .extend(scan.access.shows_storage_order.then_some(Some((site.kind, site.address))));
     }
 }
 
@@ -269,7 +278,7 @@ fn add_writes(tables: &mut [TableUse], experiment: &Experiment, site: Site, plan
             (usage.loses_keys, usage.is_read) = (true, true);
             usage.lock(Some(LockStrength::Update));
             // A cascade takes a table's rows in the order in which they are stored.
-            usage.shows_order |= table != write.table;
+            usage.order_shown_by.extend((table != write.table).then_some(None));
         }
     }
 }
@@ -289,6 +298,6 @@ fn add_invariant(tables: &mut [TableUse], catalog: &Catalog, plan: &Plan) {
         let usage = &mut tables[scan.table];
         usage.scan(catalog, scan, plan.columns_read(source.slot));
         usage.is_judged = true;
-        usage.shows_order |= shows_order && scan.access.shows_storage_order;
+        usage.order_shown_by.extend((shows_order && scan.access.shows_storage_order).then_some(None));
     }
 }
