@@ -39,8 +39,8 @@ pub const REWRITES: u32 = 5_000;
 /// Instructions that the lost-update rule follows from a read to a write.
 pub const RERUN_STEPS: u32 = 2_000;
 
-/// Messages in a row that the lost-update rule follows a value through.
-pub const FORWARDED_HOPS: usize = 4;
+/// Times that the lost-update rule follows a value round a circle of messages.
+pub const FORWARDED_ROUNDS: usize = 4;
 
 /// Instructions that a script may run without any SQL, `SLEEP`, `EFFECT` or `SEND`. Past it, the
 /// request is `stuck`.

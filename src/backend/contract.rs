@@ -7,7 +7,7 @@ use super::{Backend, Cluster, Connection, Dispatch, Execution, Lockstep, Moment,
 use crate::analysis::Ledger;
 use crate::experiment::Experiment;
 use crate::handler::{Action, Interpreter, RandomSource, Response};
-use crate::scenario::{Scenario, When};
+use crate::scenario::Scenario;
 use crate::server::{Address, Durability, Purpose, Sandbox, Server, Timeouts};
 use crate::sql::{Condition, Dialect, SqlError, Value};
 

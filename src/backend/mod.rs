@@ -150,6 +150,9 @@ pub trait Backend {
     /// The members of a deadlock that `connection` is in, the server's usual victim first.
     fn find_deadlock(&mut self, connection: Connection) -> Option<Vec<SessionId>>;
 
+    /// Adds to a deadlock's `members` those on other cycles through the same connection, whom a server may fail too.
+    fn add_other_cycles(&self, _connection: Connection, _members: &mut Vec<SessionId>) {}
+
     /// Ends a statement's wait, so that it wakes and fails with `condition`.
     fn interrupt(&mut self, connection: Connection, condition: Condition);
 

@@ -169,6 +169,10 @@ impl Backend for Cluster<'_> {
         self.databases[database].find_deadlock(session)
     }
 
+    fn add_other_cycles(&self, Connection { database, session }: Connection, members: &mut Vec<SessionId>) {
+        self.databases[database].add_other_cycles(session, members);
+    }
+
     fn interrupt(&mut self, Connection { database, session }: Connection, condition: Condition) {
         self.databases[database].interrupt(session, condition);
     }

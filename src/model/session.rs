@@ -284,6 +284,15 @@ impl Database<'_> {
         }
     }
 
+    /// One who stands ahead of a member in a queue is on another cycle. Its loss ends nothing, but its timer
+    /// does find a deadlock.
+    pub fn add_other_cycles(&self, session: SessionId, members: &mut Vec<SessionId>) {
+        let mut others = self.locks.waited_for_by(session);
+        others
+            .retain(|other| !members.contains(other) && self.locks.waited_for_by(*other).contains(&session));
+        members.extend(others);
+    }
+
     /// InnoDB sacrifices the transaction that has done least.
     fn weight(&self, session: SessionId) -> usize {
         let transaction = &self.sessions[session].transaction;

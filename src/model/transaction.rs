@@ -235,10 +235,7 @@ impl Database<'_> {
         transaction.deferred.truncate(deferred);
         self.undo_to(session, changes);
         if self.rules().has_subtransactions() {
-            let kept = LockDuration::Transaction { savepoints: savepoint as u16 };
-            self.locks.release(session, |resource, duration| {
-                duration > kept || matches!(resource, Resource::Transaction(_))
-            });
+            self.locks.roll_back_to(session, savepoint as u16);
         } else if !has_started {
             self.locks.release(session, |_, duration| duration != LockDuration::Session);
             let transaction = &mut self.sessions[session].transaction;
@@ -262,7 +259,7 @@ impl Database<'_> {
     fn bequeath_rows(&mut self, session: SessionId, savepoint: usize) {
         let Transaction { savepoints, changes, .. } = &mut self.sessions[session].transaction;
         let kept = LockDuration::Transaction { savepoints: savepoint as u16 };
-        let locked = self.locks.held(session).iter().filter(|resource| {
+        let locked = self.locks.held_since(session, savepoint as u16).iter().filter(|resource| {
             let mut grants = self.locks.grants(resource).iter();
             matches!(resource, Resource::Row(..))
                 && grants.any(|grant| grant.session == session && grant.duration > kept)

@@ -42,6 +42,9 @@ use jobs::WindDown;
 pub trait Scheduler<B: Backend> {
     type Environment: Environment;
 
+    /// Whether it may want another victim of a deadlock than the server's own.
+    const PICKS_VICTIMS: bool;
+
     /// Time and chance as the moving worker meets them, whose clock is off by `clock_error` microseconds.
     fn environment(&mut self, clock_error: i64) -> &mut Self::Environment;
 

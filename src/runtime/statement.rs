@@ -78,9 +78,12 @@ impl<'e, B: Backend> Runtime<'e, B> {
     }
 
     /// Aborts a member of each deadlock that a blocked worker is in.
-    pub fn break_deadlocks(&mut self, worker: WorkerId, scheduler: &mut impl Scheduler<B>) {
+    pub fn break_deadlocks<S: Scheduler<B>>(&mut self, worker: WorkerId, scheduler: &mut S) {
         let Some(connection) = self.connection(worker) else { return };
-        while let Some(cycle) = self.backend.find_deadlock(connection) {
+        while let Some(mut cycle) = self.backend.find_deadlock(connection) {
+            if S::PICKS_VICTIMS {
+                self.backend.add_other_cycles(connection, &mut cycle);
+            }
             let member = |&session| Connection { session, ..connection };
             let label =
                 |connection| *self.workers[self.owner(connection).expect("a waiter has a worker")].label;

@@ -68,6 +68,24 @@ fn only_a_retry_that_uses_up_a_seen_id_needs_a_limit() {
     assert!(!is_limited("INSERT INTO vote (who) VALUES (NULL);", ""));
 }
 
+/// Every request waits for the account, so the holder's deletion and search must not send the others into its queue.
+#[test]
+fn requests_behind_one_lock_cost_no_more_for_what_they_do_under_it() {
+    let states = |work: &str| {
+        let scenario = format!(
+            "setup = '''{TABLES} CREATE TABLE note (id INT PRIMARY KEY, who INT REFERENCES account)'''\n\
+             request.a.script = 'BEGIN; SELECT :worker FROM account WHERE id = 1 FOR UPDATE; {work} COMMIT;'"
+        );
+        Folder::with(&scenario).json("check a.toml -s naive -w 5 --repeat 1")["results"][0]["states"]
+            .as_u64()
+            .unwrap()
+    };
+    // Any of the 32 sets of workers may be done, and any other may hold the lock and be at one of three steps.
+    for work in ["DELETE FROM note WHERE id = 1;", "SELECT 1 FROM account WHERE n = 0 FOR UPDATE;"] {
+        assert!(states(work) <= 32 + 5 * 16 * 3, "{work}");
+    }
+}
+
 #[test]
 fn a_search_stops_at_its_memory_limit() {
     let scenario = format!(

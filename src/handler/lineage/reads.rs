@@ -93,7 +93,8 @@ impl Reads {
     pub fn forward(&self, at: Position, to: usize) -> Option<Box<Self>> {
         let at_risk = at.program.code[at.address].at_risk_in_receiver;
         let goes = |read: &&Read| {
-            read.is_forwarded && read.endangers.meets(at_risk) && read.hops.len() < limits::FORWARDED_HOPS
+            let rounds = read.hops.iter().filter(|hop| hop.program == to).count();
+            read.is_forwarded && read.endangers.meets(at_risk) && rounds < limits::FORWARDED_ROUNDS
         };
         let mut all = ByRow::default();
         for mut read in self.all.iter().filter(goes).cloned() {

@@ -7,6 +7,7 @@
 mod cats;
 mod deadlock;
 mod mode;
+mod owner;
 
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
@@ -15,6 +16,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use mode::{Mode, Resource};
+use owner::Owner;
 
 use super::{Rules, SessionId};
 use crate::fingerprint::{Unhashed, fingerprint};
@@ -29,12 +31,6 @@ pub struct Locks {
 
 /// The sessions whose waits have ended, in that order.
 type Woken = VecDeque<SessionId>;
-
-#[derive(Clone, Debug, Default)]
-struct Owner {
-    held: Vec<Resource>,
-    awaited: Option<(Resource, Mode)>,
-}
 
 #[derive(Clone, Debug, Default, Hash)]
 struct Queue {
@@ -111,6 +107,7 @@ impl Queue {
         if self.held_by(request.session) == Mode::NONE {
             owner.held.push(resource.clone());
         }
+        owner.note_grant(resource, request.duration);
         self.granted.push(request);
     }
 
@@ -152,6 +149,11 @@ impl Locks {
 
     pub fn held(&self, session: SessionId) -> &[Resource] {
         &self.owners[session].held
+    }
+
+    /// The last of those, among which are all that it has locked since the savepoint at this place.
+    pub fn held_since(&self, session: SessionId, savepoint: u16) -> &[Resource] {
+        &self.held(session)[self.owners[session].first_since(savepoint)..]
     }
 
     pub fn awaited(&self, session: SessionId) -> Option<&(Resource, Mode)> {
@@ -267,33 +269,56 @@ impl Locks {
     }
 
     /// Releases all of a session's locks that `ends` picks.
-    #[inline(never)]
     pub fn release(&mut self, session: SessionId, ends: impl Fn(&Resource, LockDuration) -> bool) {
+        self.release_from(session, 0, ends);
+    }
+
+    /// Releases the locks taken since the savepoint at this place, and ends the waits for an uncommitted key.
+    pub fn roll_back_to(&mut self, session: SessionId, savepoint: u16) {
+        let (own, kept) =
+            (Resource::Transaction(session), LockDuration::Transaction { savepoints: savepoint });
+        let first = if self.is_locked(&own) { 0 } else { self.owners[session].first_since(savepoint) };
+        self.release_from(session, first, |resource, duration| duration > kept || *resource == own);
+        self.owners[session].keep_savepoints(savepoint);
+    }
+
+    /// Looks only at the resources from this place on among those that the session holds.
+    #[inline(never)]
+    fn release_from(
+        &mut self,
+        session: SessionId,
+        first: usize,
+        ends: impl Fn(&Resource, LockDuration) -> bool,
+    ) {
+        self.owners[session].reorder_from(first);
         let mut held = std::mem::take(&mut self.owners[session].held);
         if self.uses_cats {
-            held.reverse();
+            held[first..].reverse();
         }
-        held.retain(|resource| {
+        let is_freed = |resource: &mut Resource| {
             let ends = |grant: &Request| grant.session == session && ends(resource, grant.duration);
             if self.uses_cats && resource.is_on_rows() {
                 self.release_in_turn(resource, ends);
             }
             self.change(resource, |queue, _| {
                 queue.granted.retain(|grant| !ends(grant));
-                queue.held_by(session) != Mode::NONE
+                queue.held_by(session) == Mode::NONE
             })
-        });
+        };
+        held.extract_if(first.., is_freed).for_each(drop);
         self.owners[session].held = held;
     }
 
     /// Hands the locks taken since released savepoints to the `savepoints` that are left.
     pub fn merge_savepoints(&mut self, session: SessionId, savepoints: u16) {
-        for resource in &self.owners[session].held {
+        let owner = &mut self.owners[session];
+        for resource in &owner.held[owner.first_since(savepoints)..] {
             let grants = self.queues.get_mut(resource).into_iter().flat_map(|queue| &mut queue.granted);
             for grant in grants.filter(|grant| grant.session == session) {
                 grant.duration = grant.duration.min(LockDuration::Transaction { savepoints });
             }
         }
+        owner.keep_savepoints(savepoints);
     }
 
     /// Gives the locks of a session's transaction to its `heir`, which has none.
@@ -366,6 +391,7 @@ impl Locks {
             let awaited = owner.awaited.iter_mut().map(|(resource, _)| resource);
             owner.held.iter_mut().chain(awaited).for_each(|resource| *resource = renamed(resource));
             owner.held.sort_unstable();
+            owner.reorder_from(0);
         }
         for queue in self.queues.values_mut() {
             for request in queue.granted.iter_mut().chain(&mut queue.waiting) {
@@ -377,14 +403,6 @@ impl Locks {
         let moved: Vec<_> = moved.map(|(resource, queue)| (renamed(&resource), queue)).collect();
         self.queues.extend(moved);
         self.woken.iter_mut().for_each(|session| *session = new_id[*session]);
-    }
-}
-
-impl Owner {
-    fn forget(&mut self, resource: &Resource) {
-        if let Some(place) = self.held.iter().rposition(|held| held == resource) {
-            self.held.remove(place);
-        }
     }
 }
 

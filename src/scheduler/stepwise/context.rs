@@ -245,6 +245,8 @@ impl<'t> StepContext<'t> {
 impl<B: Backend> Scheduler<B> for StepContext<'_> {
     type Environment = Self;
 
+    const PICKS_VICTIMS: bool = true;
+
     fn environment(&mut self, clock_error: i64) -> &mut Self {
         self.clock_error = clock_error;
         self

@@ -42,6 +42,8 @@ impl Environment for Context<'_, '_> {
 impl<B: Backend> Scheduler<B> for Context<'_, '_> {
     type Environment = Self;
 
+    const PICKS_VICTIMS: bool = false;
+
     #[inline]
     fn environment(&mut self, clock_error: i64) -> &mut Self {
         self.clock_error = clock_error;
