@@ -270,9 +270,13 @@ fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion
     let Expansion { edges, open, faults, violations } = &mut expansion;
     edges.ends.resize(states.len(), 0);
     let (mut identities, mut origins) = (Vec::with_capacity(chosen.len()), Vec::with_capacity(chosen.len()));
-    let tried = chosen.chunk_by(|one, next| one.0 == next.0);
+    let is_alone = |tried: &[(usize, Process, &Moves)]| match *tried {
+        [(place, process, _)] => !states[place].has_twin_of(process),
+        _ => false,
+    };
+    let tried = chosen.chunk_by(|one, next| one.0 == next.0).map(|tried| (tried, is_alone(tried)));
     for (&(place, process, moves), is_alone) in
-        tried.flat_map(|all| all.iter().map(|one| (one, all.len() == 1)))
+        tried.flat_map(|(tried, is_alone)| tried.iter().map(move |one| (one, is_alone)))
     {
         violations.extend(moves.violations.iter().map(|&violation| (violation, place)));
         // Nobody can get in the way of a process that is tried alone, so it need not stop half way.

@@ -380,6 +380,11 @@ impl<'e> Draft<'e> {
 }
 
 impl State {
+    /// Whether a process stands for several equal workers.
+    pub fn has_twin_of(&self, process: Process) -> bool {
+        self.detached.iter().filter(|&&worker| process == Process::Detached(worker)).nth(1).is_some()
+    }
+
     /// The state after `process` has made a transition.
     pub fn after(&self, process: Process, transition: &Transition) -> Self {
         let mut detached = match process {
