@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use ordered_float::OrderedFloat;
 use serde::Serialize;
 
 use super::{CheckResult, Metric, Remedy, RunResult, Verdict};
@@ -78,22 +79,26 @@ pub fn advise(
 fn why_behind(run: &RunResult, winner: &RunResult, metric: Metric) -> String {
     let best = &winner.strategy;
     if !metric.prefers(winner, run) {
-        return format!("It is safe, and level with {best} in {metric}, but it is no smaller a change.");
+        return format!("It is safe, and ties with {best} in {metric}, but it is no smaller a change.");
     }
-    let time = run.time_s;
-    let parts = [
+    let (own, winners) = (parts_of_time(run), parts_of_time(winner));
+    let total: f64 = own.iter().map(|(seconds, _)| seconds).sum();
+    let excess = |&part: &usize| OrderedFloat(own[part].0 - winners[part].0);
+    let worst = (0..own.len()).max_by_key(excess).filter(|part| *excess(part) > 0.0).map(|part| own[part]);
+    let cause =
+        worst.map(|(seconds, part)| format!(": {:.0}% of its time goes to {part}", 100.0 * seconds / total));
+    format!("It is safe, but behind {best} in {metric}{}.", cause.unwrap_or_default())
+}
+
+fn parts_of_time(RunResult { time_s: time, .. }: &RunResult) -> [(f64, &'static str); 6] {
+    [
         (time.working, "the work itself"),
         (time.lock_wait, "waits for locks"),
         (time.pool_wait, "waits for a connection"),
         (time.queue_wait, "waits for its turn"),
         (time.backoff, "backoff"),
         (time.wasted, "attempts that are thrown away"),
-    ];
-    let total: f64 = parts.iter().map(|(seconds, _)| seconds).sum();
-    let largest = parts.iter().filter(|_| total > 0.0).max_by(|one, other| one.0.total_cmp(&other.0));
-    let cause = largest
-        .map(|(seconds, part)| format!(": {:.0}% of its time goes to {part}", 100.0 * seconds / total));
-    format!("It is safe, but behind {best} in {metric}{}.", cause.unwrap_or_default())
+    ]
 }
 
 fn why_undecided(run: &RunResult, winner: Option<&RunResult>, metric: Metric) -> String {

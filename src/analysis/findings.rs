@@ -13,7 +13,10 @@ pub const STUCK: &str = "stuck";
 /// A run that met one of racelab's limits, or a value that it does not model, says nothing about the handler, so it gets no verdict.
 pub fn refuse_past_limits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Result<(), Diagnostic> {
     match findings.into_iter().find(|finding| finding.is_a_refusal()) {
-        Some(finding) => Err(Diagnostic::new(finding.message.trim_end_matches('.')).at(finding.span)),
+        Some(finding) => Err(Diagnostic {
+            is_unsupported: finding.condition == Some(Condition::FeatureNotSupported),
+            ..Diagnostic::new(finding.message.trim_end_matches('.')).at(finding.span)
+        }),
         None => Ok(()),
     }
 }

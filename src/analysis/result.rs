@@ -156,6 +156,10 @@ impl CheckResult {
         matches!(self.verdict, Verdict::Safe | Verdict::Unknown) && self.repeated_effect.is_none()
     }
 
+    pub(crate) fn not_applicable(self, why: impl ToString) -> Self {
+        Self { verdict: Verdict::NotApplicable, notes: vec![why.to_string()], ..self }
+    }
+
     pub(crate) fn set_counterexample(&mut self, run: ReplayResult) {
         self.anomaly = run.anomaly.as_ref().map(|anomaly| anomaly.name);
         self.schedule = Some(run.schedule.clone());

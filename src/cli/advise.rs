@@ -19,6 +19,7 @@ use crate::scenario::{Engine, Overrides, Scenario, Strategy};
 use crate::scheduler::Progress;
 use crate::server::Durability;
 use crate::source::Diagnostic;
+use crate::sql::Isolation;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,7 +60,8 @@ impl Advise {
             &self.database,
             Durability::Stock,
         )?;
-        let checks = check_all(&input, &input.scenario, &self.limits.options(self.shared.seed))?;
+        let is_optional = |strategy: &Strategy| strategy.own_level() == Some(Isolation::Serializable);
+        let checks = check_all(&input, &input.scenario, &self.limits.options(self.shared.seed), is_optional)?;
         let is_open = |name: &str| checks.iter().any(|check| check.strategy == name && check.may_be_sound());
         let open = narrowed(&input.scenario, is_open);
         let loads = self.load(&input, &open)?;

@@ -104,13 +104,16 @@ impl Check {
             let at_level = |isolation| {
                 let scenario =
                     input.reread(|overrides| Overrides { isolation: Some(isolation), ..overrides })?;
-                Ok::<_, Failure>((isolation, check_all(&input, &scenario, &options)?))
+                let is_optional = |strategy: &Strategy| {
+                    strategy.own_level().unwrap_or(isolation) == Isolation::Serializable
+                };
+                Ok::<_, Failure>((isolation, check_all(&input, &scenario, &options, is_optional)?))
             };
             let by_level: Vec<_> = levels(input.scenario.dialect).map(at_level).try_collect()?;
             let report = report::check::by_level(&input.scenario, &by_level);
             (by_level.into_iter().flat_map(|(_, results)| results).collect(), report)
         } else {
-            let results = check_all(&input, &input.scenario, &options)?;
+            let results = check_all(&input, &input.scenario, &options, |_| false)?;
             let command = Rerun { db: self.database.public_url(), ..self.shared.rerun("replay", &self.file) };
             let report =
                 report::check::report(&input.scenario, input.file.sources(), &command, &results, self.full);
@@ -131,6 +134,7 @@ pub fn check_all(
     input: &Input,
     scenario: &Scenario,
     options: &check::Options,
+    is_optional: impl Fn(&Strategy) -> bool + Sync,
 ) -> Result<Vec<CheckResult>, Failure> {
     let (progress, unit) = (
         Progress::cancelled_by(interrupt::defer()),
@@ -141,26 +145,33 @@ pub fn check_all(
             &strategy.name,
             unit,
             || progress.done(),
-            || check_one(input, scenario, strategy, options, &progress),
+            || check_one(input, scenario, strategy, options, &progress, is_optional(strategy)),
         )
     };
     scenario.strategies.iter().map(check).collect()
 }
 
-/// Checks a strategy on the input's server, or else on the model.
+/// Checks a strategy on the input's server, or else on the model. One that `is_optional` is `n/a` where it needs
+/// what the model lacks, as serializable can, so that the others still get their verdicts.
 pub fn check_one(
     input: &Input,
     scenario: &Scenario,
     strategy: &Strategy,
     options: &check::Options,
     progress: &Progress,
+    is_optional: bool,
 ) -> Result<CheckResult, Failure> {
     match &input.database {
         Some(database) => database::unless_interrupted(
             input.file.sources(),
             check::stateless::run(&database.server, scenario, strategy, options, progress),
         ),
-        None => check::run(scenario, strategy, options, progress).map_err(|error| input.failure(error)),
+        None => match check::run(scenario, strategy, options, progress) {
+            Err(error) if is_optional && error.is_unsupported => {
+                Ok(CheckResult::of(scenario, strategy).not_applicable(error))
+            }
+            other => other.map_err(|error| input.failure(error)),
+        },
     }
 }
 

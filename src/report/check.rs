@@ -6,7 +6,7 @@ use super::run::{explanation, quoted_line};
 use super::timeline::{Extent, ROOM, Timeline};
 use super::{Block, Cell, Report, Rerun, Table, replay, terminal};
 use crate::analysis::{CheckResult, Verdict};
-use crate::scenario::{Base, Scenario, Strategy};
+use crate::scenario::{Scenario, Strategy};
 use crate::scheduler::schedule;
 use crate::script::{self, Control, Kind, Sql};
 use crate::source::Sources;
@@ -76,13 +76,13 @@ pub fn by_level(scenario: &Scenario, levels: &[(Isolation, Vec<CheckResult>)]) -
     let all = || levels.iter().flat_map(|(_, results)| results);
     let mut report = empty(scenario, all()).with("isolation", "all");
     let name = |strategy: &Strategy| {
-        format!("{}{}", strategy.name, if own_level(strategy).is_some() { " *" } else { "" })
+        format!("{}{}", strategy.name, if strategy.own_level().is_some() { " *" } else { "" })
     };
     let strategies = Table::default().words("strategy", scenario.strategies.iter().map(name));
     let table = levels.iter().fold(strategies, |table, (level, results)| {
         // On PostgreSQL, read uncommitted is read committed.
         let cell =
-            |(strategy, result): (&Strategy, _)| match own_level(strategy).map(|own| own.max(levels[0].0)) {
+            |(strategy, result): (&Strategy, _)| match strategy.own_level().map(|own| own.max(levels[0].0)) {
                 Some(own) if own != *level => "-".into(),
                 _ => verdict(result),
             };
@@ -90,7 +90,7 @@ pub fn by_level(scenario: &Scenario, levels: &[(Isolation, Vec<CheckResult>)]) -
     });
     report.blocks = vec![Block::Heading(heading(scenario)), Block::Table(table)];
     report.blocks.extend(scenario.strategies.iter().filter_map(|strategy| {
-        let (name, level) = (&strategy.name, own_level(strategy)?);
+        let (name, level) = (&strategy.name, strategy.own_level()?);
         Some(Block::Sentences(format!("* {name} fixes its own level, so its verdict is for {level} alone.")))
     }));
     let asked = scenario
@@ -105,7 +105,7 @@ pub fn by_level(scenario: &Scenario, levels: &[(Isolation, Vec<CheckResult>)]) -
         ))
     }));
     for (record, strategy) in report.results.iter_mut().zip(scenario.strategies.iter().cycle()) {
-        record["fixed_isolation"] = own_level(strategy).map(|level| level.to_string()).into();
+        record["fixed_isolation"] = strategy.own_level().map(|level| level.to_string()).into();
     }
     report.blocks.extend(scopes(all()));
     let doubts = all().filter(|result| result.verdict != Verdict::Broken && !result.notes.is_empty());
@@ -119,10 +119,6 @@ pub fn by_level(scenario: &Scenario, levels: &[(Isolation, Vec<CheckResult>)]) -
         report.blocks.push(Block::Sentences("For a timeline, name one level with `--isolation`.".to_owned()));
     }
     report
-}
-
-fn own_level(strategy: &Strategy) -> Option<Isolation> {
-    strategy.isolation.or((strategy.base == Base::Serializable).then_some(Isolation::Serializable))
 }
 
 fn names_a_level(script: &script::Block) -> bool {

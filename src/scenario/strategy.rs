@@ -81,6 +81,11 @@ impl Strategy {
         self.allow.iter().any(|allowed| allowed == violation)
     }
 
+    /// The isolation level that it fixes, whatever the database's.
+    pub fn own_level(&self) -> Option<Isolation> {
+        self.isolation.or((self.base == Base::Serializable).then_some(Isolation::Serializable))
+    }
+
     /// How many requests may share one transaction.
     pub fn batch_size(&self) -> usize {
         if let Base::Queue { batch } = self.base { batch } else { 1 }

@@ -66,3 +66,26 @@ fn the_winner_comes_with_its_migration_and_duties() {
     assert!(change["duties"].to_string().contains("start the request again"), "{change}");
     assert!(change["orms"][0].as_str().unwrap().contains("`lock_version`"), "{change}");
 }
+
+/// With two workers, the second waits for as long as one request works: a third of all their time.
+#[test]
+fn a_reason_names_the_time_that_the_winner_does_not_spend() {
+    let report = folder().json("advise a.toml -w 2 -s in_sql,queue");
+    let reason = report["results"][1]["reason"].as_str().unwrap();
+    assert!(reason.ends_with("33% of its time goes to waits for its turn."), "{reason}");
+}
+
+#[test]
+fn an_index_that_the_model_lacks_at_serializable_costs_only_that_level() {
+    let folder = Folder::with(
+        "setup = '''CREATE TABLE doc (id INT PRIMARY KEY, slug TEXT, n INT); CREATE INDEX ON doc USING hash (slug);
+            INSERT INTO doc VALUES (1, 'a', 0)'''
+        request.a.script = '''BEGIN; SELECT id, n FROM doc WHERE slug = 'a'; UPDATE doc SET n = :n + 1 WHERE id = :id'''",
+    );
+    let advice = folder.json("advise a.toml -s serializable,pessimistic");
+    assert_eq!(column(&advice, "rank"), json!([1, null]));
+    assert!(advice["results"][1]["reason"].as_str().unwrap().contains("--db postgres:"));
+    let levels = folder.json("check a.toml -s pessimistic --isolation all");
+    assert_eq!(column(&levels, "verdict"), json!(["safe", "safe", "n/a"]));
+    assert_eq!(folder.racelab("check a.toml -s serializable").code, 2);
+}

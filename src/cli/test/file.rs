@@ -102,7 +102,7 @@ fn results(
     let with_check = |(strategy, (mut result, mut time)): (&Strategy, (Value, Duration))| {
         if table_of(strategy).filter(|table| !table.is_empty()).map_or(may_bless, Expectation::needs_check) {
             let (checked, search) =
-                timed(|| check_one(input, scenario, strategy, options, &interrupt::progress()))?;
+                timed(|| check_one(input, scenario, strategy, options, &interrupt::progress(), false))?;
             time += search;
             result["check"] = json!(checked.verdict);
             result["check_violations"] = json!(checked.violations);

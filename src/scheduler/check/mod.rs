@@ -103,13 +103,7 @@ fn run_variant(
     let mut result = CheckResult::of(scenario, strategy);
     let experiment = match Experiment::stepwise(&scenario.at_check_scope(), strategy)? {
         Ok(experiment) => experiment,
-        Err(why) => {
-            return Ok(CheckResult {
-                verdict: Verdict::NotApplicable,
-                notes: vec![why.to_string()],
-                ..result
-            });
-        }
+        Err(why) => return Ok(result.not_applicable(why)),
     };
     let rules = Rules::for_search(&experiment);
     let mut survey = Survey::new(&rules, Rung::of_load(scenario), Budget::new(options, progress));

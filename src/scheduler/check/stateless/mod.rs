@@ -60,13 +60,7 @@ pub fn run(
     options: &Options,
     progress: &Progress,
 ) -> Result<CheckResult> {
-    let not_applicable = |why| {
-        Ok(CheckResult {
-            verdict: Verdict::NotApplicable,
-            notes: vec![why],
-            ..CheckResult::of(scenario, strategy)
-        })
-    };
+    let not_applicable = |why: String| Ok(CheckResult::of(scenario, strategy).not_applicable(why));
     let experiment = match Experiment::stepwise(&scenario.at_check_scope(), strategy)? {
         Ok(experiment) => experiment,
         Err(why) => return not_applicable(why.to_string()),
