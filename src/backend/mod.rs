@@ -150,8 +150,10 @@ pub trait Backend {
     /// The members of a deadlock that `connection` is in, the server's usual victim first.
     fn find_deadlock(&mut self, connection: Connection) -> Option<Vec<SessionId>>;
 
-    /// Adds to a deadlock's `members` those on other cycles through the same connection, whom a server may fail too.
-    fn add_other_cycles(&self, _connection: Connection, _members: &mut Vec<SessionId>) {}
+    /// Those on other cycles through a connection than that of these `members`. A server may fail them too.
+    fn bystanders(&self, _connection: Connection, _members: &[SessionId]) -> Vec<SessionId> {
+        Vec::new()
+    }
 
     /// Ends a statement's wait, so that it wakes and fails with `condition`.
     fn interrupt(&mut self, connection: Connection, condition: Condition);

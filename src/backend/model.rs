@@ -169,8 +169,12 @@ impl Backend for Cluster<'_> {
         self.databases[database].find_deadlock(session)
     }
 
-    fn add_other_cycles(&self, Connection { database, session }: Connection, members: &mut Vec<SessionId>) {
-        self.databases[database].add_other_cycles(session, members);
+    fn bystanders(
+        &self,
+        Connection { database, session }: Connection,
+        members: &[SessionId],
+    ) -> Vec<SessionId> {
+        self.databases[database].bystanders(session, members)
     }
 
     fn interrupt(&mut self, Connection { database, session }: Connection, condition: Condition) {

@@ -286,11 +286,9 @@ impl Database<'_> {
 
     /// One who stands ahead of a member in a queue is on another cycle. Its loss ends nothing, but its timer
     /// does find a deadlock.
-    pub fn add_other_cycles(&self, session: SessionId, members: &mut Vec<SessionId>) {
-        let mut others = self.locks.waited_for_by(session);
-        others
-            .retain(|other| !members.contains(other) && self.locks.waited_for_by(*other).contains(&session));
-        members.extend(others);
+    pub fn bystanders(&self, session: SessionId, members: &[SessionId]) -> Vec<SessionId> {
+        let others = self.locks.waited_for_by(session).into_iter().filter(|other| !members.contains(other));
+        others.filter(|&other| self.locks.waited_for_by(other).contains(&session)).collect()
     }
 
     /// InnoDB sacrifices the transaction that has done least.

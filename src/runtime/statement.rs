@@ -80,15 +80,20 @@ impl<'e, B: Backend> Runtime<'e, B> {
     /// Aborts a member of each deadlock that a blocked worker is in.
     pub fn break_deadlocks<S: Scheduler<B>>(&mut self, worker: WorkerId, scheduler: &mut S) {
         let Some(connection) = self.connection(worker) else { return };
+        let mut spared = Vec::new();
         while let Some(mut cycle) = self.backend.find_deadlock(connection) {
+            let members = cycle.len();
             if S::PICKS_VICTIMS {
-                self.backend.add_other_cycles(connection, &mut cycle);
+                let bystanders = self.backend.bystanders(connection, &cycle);
+                cycle.extend(bystanders.into_iter().filter(|session| !spared.contains(session)));
             }
             let member = |&session| Connection { session, ..connection };
             let label =
                 |connection| *self.workers[self.owner(connection).expect("a waiter has a worker")].label;
-            let labels: Vec<Label> = cycle.iter().map(member).map(label).collect();
-            self.backend.interrupt(member(&cycle[scheduler.victim(&labels)]), Condition::DeadlockDetected);
+            let victim = scheduler.victim(&cycle.iter().map(member).map(label).collect::<Vec<Label>>());
+            // Bystanders may lose in any number, but it makes no difference in which order.
+            spared.extend(cycle.iter().take(victim).skip(members));
+            self.backend.interrupt(member(&cycle[victim]), Condition::DeadlockDetected);
         }
     }
 

@@ -315,6 +315,13 @@ fn behind_one_lock() -> impl Strategy<Value = String> {
     )
 }
 
+/// The load's requests take turns, while their messages do not.
+fn taking_turns() -> impl Strategy<Value = String> {
+    (prop_oneof![with_services(), with_a_batch_job(), in_time()], any::<bool>()).prop_map(|(text, queues)| {
+        if queues { text.replace("['naive']", "['queue']") } else { text + "\nstrategy.naive.admit = 1" }
+    })
+}
+
 fn with_services() -> impl Strategy<Value = String> {
     const FAULTS: &[&str] = &[
         "",
@@ -407,6 +414,11 @@ proptest! {
     #[test]
     fn with_jobs_and_clocks_as_a_load_meets_them(text in in_simulated_time()) {
         agree(&text, true)?;
+    }
+
+    #[test]
+    fn when_requests_take_turns(text in taking_turns()) {
+        agree(&text, false)?;
     }
 
     #[test]

@@ -33,6 +33,18 @@ fn rows_that_only_the_job_touches_add_no_states() {
     }
 }
 
+/// Both requests move rows to the end of the table, but the queue never has them in together.
+#[test]
+fn a_job_that_has_the_queue_to_itself_adds_no_states() {
+    let job = "FOR EACH SELECT id, n FROM account DO
+        UPDATE account SET n = :n + 1 WHERE id = :id; SELECT max(n) FROM account; END FOR;";
+    let [few, many] = [30, 60].map(|rows| {
+        let folder = scenario("postgres", rows, job, "UPDATE account SET n = n + 1 WHERE n < 1", "");
+        first_result(&folder, "check a.toml -s queue")
+    });
+    assert_eq!((&many["verdict"], &many["states"]), (&json!("safe"), &few["states"]));
+}
+
 /// Only a job that stops between rows 20 and 30 has locked the one and not the other. After its first stop, it
 /// goes past the 19 chances that follow rows 1 to 19.
 #[test]

@@ -17,7 +17,7 @@ use super::table_bits::{TableBits, table_bits};
 use super::transition::Way;
 use crate::backend::Connection;
 use crate::handler::program::{Address, Op};
-use crate::handler::{Interpreter, RandomSource};
+use crate::handler::{Interpreter, Program, RandomSource};
 use crate::model::{Database, Holding, Resource, SessionId};
 use crate::plan::Command;
 use crate::runtime::{State, Worker, WorkerId};
@@ -37,7 +37,7 @@ pub struct Dependence<'e> {
     table_bits: Vec<Vec<TableBits>>,
     /// By program, address and database. No address stands for the commit that ends a script.
     accesses: FxHashMap<(usize, Option<Address>, usize), Accesses<'e>>,
-    /// By program and address.
+    /// By program and address, for the programs that take part.
     reachability: Vec<Vec<Reachability>>,
     /// By program: the inputs that depend on chance or the clock, and all that a request may touch.
     chancy: Vec<BTreeSet<VariableId>>,
@@ -75,7 +75,7 @@ impl<'e> Dependence<'e> {
     pub fn new(rules: &'e Rules<'e>) -> Self {
         let (experiment, mut table_bits) = (rules.experiment, table_bits(rules));
         let mut accesses = FxHashMap::default();
-        for site in Site::all(experiment) {
+        for site in Site::all(experiment).filter(|site| rules.takes_part(site.kind)) {
             let (Site { kind, address, database, .. }, bits) = (site, &table_bits[site.database]);
             let own = Accesses::of(rules, bits, site);
             accesses
@@ -93,6 +93,10 @@ impl<'e> Dependence<'e> {
         let invariants = &experiment.invariants;
         let is_judged = invariants.at(When::Always).next().is_some() || invariants.ledger.shows_order;
         let programs = experiment.programs.iter();
+        let reachability_of = |program: &Program| {
+            let addresses = (0..program.code.len()).filter(|_| rules.takes_part(program.id));
+            addresses.map(|address| reachability(program, address)).collect()
+        };
         let mut dependence = Self {
             rules,
             kept_by_snapshots: purged
@@ -104,12 +108,7 @@ impl<'e> Dependence<'e> {
                     .any(|site| matches!(site.form.command, Command::Control(Control::Release(_)))),
             table_bits,
             accesses,
-            reachability: programs
-                .clone()
-                .map(|program| {
-                    (0..program.code.len()).map(|address| reachability(program, address)).collect()
-                })
-                .collect(),
+            reachability: programs.clone().map(reachability_of).collect(),
             chancy: programs.map(chancy_inputs).collect(),
             whole_requests: vec![Footprint::default(); experiment.programs.len()],
             anywhere: Vec::new(),
@@ -118,10 +117,9 @@ impl<'e> Dependence<'e> {
         dependence.anywhere =
             (0..experiment.programs.len()).map(|kind| dependence.at_any_step(kind)).collect();
         // Each round follows messages one hop further.
-        for _ in &experiment.programs {
-            let whole = (0..experiment.programs.len())
-                .map(|kind| dependence.onward(kind, &Interpreter::default(), 0, &|_| false));
-            dependence.whole_requests = whole.collect();
+        let kinds = (0..experiment.programs.len()).filter(|&kind| rules.takes_part(kind)).collect_vec();
+        for &kind in kinds.iter().flat_map(|_| &kinds) {
+            dependence.whole_requests[kind] = dependence.onward(kind, &Interpreter::default(), 0, &|_| false);
         }
         Self { rivals: Arc::new(dependence.find_rivals()), ..dependence }
     }

@@ -1,15 +1,18 @@
 //! What is *private* to a request within one scope, because none of its rivals there can ever touch it. The
-//! rivals are all the other workers. A batch job beside a request for account 1 has every other account to itself.
+//! rivals are the workers that can run at the same time. A batch job beside a request for account 1 has every
+//! other account to itself.
 
 use rustc_hash::FxHashMap;
 
-use super::footprint::{Footprint, union};
+use super::footprint::{Footprint, GATES, union};
 use super::table_bits::TableBits;
+use crate::experiment::Experiment;
 use crate::handler::program::Address;
 use crate::scenario::Trigger;
 use crate::scheduler::stepwise::{FinishedRow, Rules};
 use crate::schema::{ColumnId, Table};
-use crate::sql::Type;
+use crate::sql::expr::Expr;
+use crate::sql::{Type, Value};
 
 #[derive(Default)]
 pub struct Rivals {
@@ -34,7 +37,11 @@ impl Rivals {
         let kinds = 0..whole_requests.len();
         let footprints = kinds.clone().map(|own| {
             let others = kinds.clone().filter(|&kind| workers(kind) > usize::from(kind == own));
-            union(others.map(|kind| whole_requests[kind])) | Footprint::REPLICATION
+            let met = others.map(|kind| match take_turns(rules.experiment, own, kind) {
+                true => Footprint::writing(GATES),
+                false => whole_requests[kind],
+            });
+            union(met) | Footprint::REPLICATION
         });
         Self { footprints: footprints.collect(), walks: FxHashMap::default() }
     }
@@ -59,4 +66,17 @@ impl Rivals {
             self.is_private(kind, Footprint::writing(bits.row(&key)))
         })
     }
+}
+
+/// Whether admission control never has requests of these two kinds in at once.
+fn take_turns(experiment: &Experiment, one: usize, other: usize) -> bool {
+    let fixed_queue = |kind: usize| match &experiment.programs[kind].key {
+        _ if !experiment.queues(kind) => None,
+        None => Some(&Value::Null),
+        Some(Expr::Const(key)) => Some(key),
+        Some(_) => None,
+    };
+    let has_one_place = |kind| experiment.controls_admission(kind) && experiment.strategy.admit == Some(1);
+    (has_one_place(one) && has_one_place(other))
+        || fixed_queue(one).is_some_and(|key| fixed_queue(other) == Some(key))
 }

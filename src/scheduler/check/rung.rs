@@ -77,11 +77,8 @@ pub fn search(
             example.cost(),
         )
     });
-    let mut with_lost_updates =
-        lost_update.iter().chain(&simplest).filter(|example| example.has(LOST_UPDATE));
-    if !rules.defers_lost_updates
-        && with_lost_updates.any(|example| ends_like_a_serial_order(rules, &example.schedule))
-    {
+    let with_lost_updates = lost_update.iter().chain(&simplest).filter(|example| example.has(LOST_UPDATE));
+    if !rules.defers_lost_updates && any_ends_like_a_serial_order(rules, with_lost_updates) {
         let stricter = Rules { keeps_history: true, defers_lost_updates: true, ..rules.clone() };
         return search(&stricter, most_states, wants_counterexample, budget);
     }
@@ -96,11 +93,16 @@ pub fn search(
     })
 }
 
-fn ends_like_a_serial_order(rules: &Rules, schedule: &Schedule) -> bool {
+fn any_ends_like_a_serial_order<'a>(
+    rules: &Rules,
+    examples: impl Iterator<Item = &'a Counterexample>,
+) -> bool {
     let rules = Rules { keeps_history: true, ..rules.clone() };
-    let mut replay = Replay::on_model(&rules, 1, false);
-    replay.follow(schedule).map(|()| replay.finish()).is_ok()
-        && Yardstick::new(&rules).admits(&mut replay.world)
+    let mut yardstick = Yardstick::new(&rules);
+    examples.map(|example| &example.schedule).dedup().any(|schedule| {
+        let mut replay = Replay::on_model(&rules, 1, false);
+        replay.follow(schedule).map(|()| replay.finish()).is_ok() && yardstick.admits(&mut replay.world)
+    })
 }
 
 pub fn explore<'e>(

@@ -191,7 +191,10 @@ impl<'e> Store<'e> {
     pub fn learn(&mut self, wanted: &[(Process, &State)], yardstick: &mut Yardstick<'e>) {
         let begun = wanted.iter().map(|&(process, state)| self.postponed.remove(&(state.shared, process)));
         let begun: Vec<_> = begun.collect();
-        let drafts = wanted.par_iter().zip(begun).with_min_len(4).map(|(&(process, state), begun)| {
+        // A move is too small a job to hand to another thread, unless it may stride through a loop.
+        let at_once =
+            if self.rules.experiment.programs.iter().any(|program| program.has_loops) { 1 } else { 4 };
+        let drafts = wanted.par_iter().zip(begun).with_min_len(at_once).map(|(&(process, state), begun)| {
             let mut draft = begun.unwrap_or_else(|| self.draft(process, state));
             // Taking a world apart and storing it costs several times what the step did.
             if !draft.moves.next.is_narrow() || self.moves(state.shared, process).is_some() {

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use super::choices::{Gaps, Odometer, for_each_answer};
 use super::dependence::Dependence;
 use super::footprint::Footprint;
-use super::long_loops::{Stride, is_straight, stride};
+use super::long_loops::{Footing, Stride};
 use crate::runtime::{State, WorkerId};
 use crate::scheduler::stepwise::{Move, Report, World};
 
@@ -51,13 +51,15 @@ impl<'e> Transitions<'e> {
         let mut before = Cow::Borrowed(world);
         while let [Way { world: after, report, answers, .. }] = &found.ways[..]
             && is_local(found.footprint)
-            && is_straight(&before, after, worker, report, answers)
+            && Footing::of(&before, worker).goes_straight_to(after, report, answers)
         {
             let is_only_way = |before: &World, after: &World, report: &Report| {
                 before.options(worker) == [None] && is_local(dependence.step(before, after, report).footprint)
             };
             // A stride is a transition of its own, or it would be taken again for each way to reach the next step.
-            if let Some(Stride { steps, world, report }) = stride(after, worker, is_only_way) {
+            if let Some(Stride { steps, world, report, .. }) =
+                Stride::while_accepted(after, worker, is_only_way)
+            {
                 let way = Way { step: Move::plain(worker), answers: answers.clone(), world, report };
                 return Self { lead: found.lead + steps, ways: vec![way], ..Self::default() };
             }

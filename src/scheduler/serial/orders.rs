@@ -11,7 +11,7 @@ use crate::analysis::Findings;
 use crate::limits;
 use crate::runtime::{Label, Worker, WorkerId};
 use crate::scheduler::check::choices::{Odometer, for_each_answer};
-use crate::scheduler::check::long_loops::stride;
+use crate::scheduler::check::long_loops::Stride;
 use crate::scheduler::schedule::Mark;
 use crate::scheduler::stepwise::{Call, Move, World};
 
@@ -131,7 +131,7 @@ impl<'e> Orders<'e> {
             if self.steps >= last_step {
                 return Err(TooMany);
             } else if let Some(stride) =
-                stride(&rest.world, worker, |before, _, _| before.replica_moves().next().is_none())
+                Stride::as_long_as(&rest.world, worker, |world| world.replica_moves().next().is_none())
             {
                 rest.world = stride.world;
             }

@@ -164,6 +164,11 @@ impl<'e> Rules<'e> {
         }
     }
 
+    /// Whether a request of this kind can run within the scope.
+    pub fn takes_part(&self, kind: usize) -> bool {
+        self.rung.crews[kind].workers > 0 || self.experiment.scenario.requests[kind].trigger != Trigger::Load
+    }
+
     pub fn is_job(&self, worker: &Worker) -> bool {
         self.experiment.scenario.requests[worker.kind].is_job()
     }
