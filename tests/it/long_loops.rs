@@ -26,7 +26,10 @@ fn rows_that_only_the_job_touches_add_no_states() {
     for model in ["postgres", "mysql"] {
         for (strategy, verdict) in [("naive", "broken"), ("pessimistic", "safe"), ("occ", "safe")] {
             let [few, many] = [30, 60].map(|rows| {
-                first_result(&scenario(model, rows, EACH, add, ""), &format!("check a.toml -s {strategy}"))
+                first_result(
+                    &scenario(model, rows, EACH, add, ""),
+                    &format!("check a.toml -s {strategy} --repeat 1"),
+                )
             });
             assert_eq!((&many["verdict"], &many["states"]), (&json!(verdict), &few["states"]), "{strategy}");
         }
@@ -40,7 +43,7 @@ fn a_job_that_has_the_queue_to_itself_adds_no_states() {
         UPDATE account SET n = :n + 1 WHERE id = :id; SELECT max(n) FROM account; END FOR;";
     let [few, many] = [30, 60].map(|rows| {
         let folder = scenario("postgres", rows, job, "UPDATE account SET n = n + 1 WHERE n < 1", "");
-        first_result(&folder, "check a.toml -s queue")
+        first_result(&folder, "check a.toml -s queue --repeat 1")
     });
     assert_eq!((&many["verdict"], &many["states"]), (&json!("safe"), &few["states"]));
 }

@@ -186,7 +186,7 @@ fn a_short_timeline_stays_whole() {
 fn a_repeated_entry_needs_a_count_within_the_limit() {
     for times in ["0", "x", "99999999999"] {
         let ended = Folder::with(COUNTER).racelab(&format!("replay a.toml --schedule add.1*{times}"));
-        assert!(ended.code == 2 && ended.stderr.contains("from 1 to 20000"), "{}", ended.stderr);
+        assert!(ended.code == 2 && ended.stderr.contains("from 1 to 500000"), "{}", ended.stderr);
     }
 }
 

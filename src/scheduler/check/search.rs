@@ -270,9 +270,9 @@ fn expand<'p>(graph: &Graph, states: &[State], chosen: &Chosen<'p>) -> Expansion
     let Expansion { edges, open, faults, violations } = &mut expansion;
     edges.ends.resize(states.len(), 0);
     let (mut identities, mut origins) = (Vec::with_capacity(chosen.len()), Vec::with_capacity(chosen.len()));
-    let is_alone = |tried: &[(usize, Process, &Moves)]| match *tried {
-        [(place, process, _)] => !states[place].has_twin_of(process),
-        _ => false,
+    let is_alone = |tried: &[(usize, Process, &Moves)]| {
+        let able = tried.iter().filter(|(.., moves)| moves.can_move).exactly_one();
+        able.is_ok_and(|&(place, process, _)| !states[place].has_twin_of(process))
     };
     let tried = chosen.chunk_by(|one, next| one.0 == next.0).map(|tried| (tried, is_alone(tried)));
     for (&(place, process, moves), is_alone) in

@@ -88,6 +88,12 @@ impl<'e> Transitions<'e> {
     fn add(&mut self, before: &World<'e>, step: Move, dependence: Option<&Dependence>) -> bool {
         let mut pause_shows = false;
         let rivals = dependence.map(|dependence| &dependence.rivals);
+        let is_private = |footprint| match (step, rivals) {
+            (Move::Worker { worker, .. }, Some(rivals)) => {
+                rivals.is_private(before.runtime.workers[worker].kind, footprint)
+            }
+            _ => false,
+        };
         let gaps =
             for_each_answer(before, step, Odometer::new(before, None).beside(rivals), &mut |outcome| {
                 let touched =
@@ -95,8 +101,7 @@ impl<'e> Transitions<'e> {
                 self.footprint =
                     self.footprint | touched.map_or(Footprint::EVERYTHING, |touched| touched.footprint);
                 pause_shows |= outcome.report.could_pause
-                    && touched
-                        .is_none_or(|touched| !touched.is_atomic && touched.footprint != Footprint::NOTHING);
+                    && touched.is_none_or(|touched| !touched.is_atomic && !is_private(touched.footprint));
                 if outcome.report.is_possible() {
                     let answers = outcome.answers.clone();
                     self.ways.push(Way { step, answers, world: outcome.world, report: outcome.report });
