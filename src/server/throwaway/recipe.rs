@@ -63,7 +63,7 @@ impl Recipe {
                 .args(["--bind-address=127.0.0.1", "--socket=", "--pid-file=pid"])
                 .arg(format!("--init-file={}", folder.join(PASSWORD_FILE).display()))
                 .arg(format!("--secure-file-priv={}", folder.display()))
-                // A setup's functions load whether or not there is a binary log.
+                // The binary log would refuse a setup's functions that do not call themselves deterministic.
                 .arg("--loose-log-bin-trust-function-creators"),
         };
         command.args([format!("--max-connections={CONNECTIONS}"), format!("--port={port}")]);
@@ -73,9 +73,10 @@ impl Recipe {
     /// `--no-defaults` must be a program's first argument.
     fn mysql_options(&self, folder: &Path, durability: Durability) -> Vec<String> {
         let (always, without_flushes) = match self.product {
+            // The binary log stays on: without it, an update that changes nothing makes a row version.
             Product::Mysql => (
                 "--loose-mysqlx=OFF --tls-version= --auto-generate-certs=OFF",
-                "--skip-log-bin --innodb-flush-method=nosync",
+                "--sync-binlog=0 --innodb-flush-method=nosync",
             ),
             _ => ("--skip-ssl", "--debug-no-sync"),
         };

@@ -229,6 +229,14 @@ fn real_mysql_shows_a_wait_for_a_row_that_has_moved() {
 
 #[test]
 #[ignore = "needs MySQL's programs"]
+fn real_mysql_is_searched_with_its_binary_log() {
+    let site = Site::with(include_str!("../../data/verdicts/db_hides_noop_update.toml"));
+    let checked = site.command("check a.toml --db mysql:").output().unwrap();
+    assert!(String::from_utf8_lossy(&checked.stdout).contains("BROKEN lost_update, two"), "{checked:?}");
+}
+
+#[test]
+#[ignore = "needs MySQL's programs"]
 fn real_mysql_without_its_lock_views_says_so() {
     let site = mysql_with("--performance-schema=OFF", WRITER_BETWEEN_READERS);
     site.assert_fails(REPLAY, 4, "`performance_schema` is off");
