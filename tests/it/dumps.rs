@@ -80,6 +80,16 @@ fn mysql_refuses_only_what_is_reached() {
 }
 
 #[test]
+fn a_schema_written_by_hand_loads_as_a_dump_does() {
+    let schema = "/*! SET default_storage_engine = INNODB */; SET SESSION innodb_strict_mode = 1;
+        CREATE TABLE post (id INT PRIMARY KEY, tags JSON); INSERT INTO post VALUES (1, '[]');
+        CREATE INDEX by_tag ON post ((CAST(tags AS CHAR(20) ARRAY)));";
+    assert_refusals("mysql", schema, &[("DELETE FROM post WHERE id = 1", "")]);
+    let schema = schema.replace("INNODB", "MyISAM");
+    assert_refusals("mysql", &schema, &[("DELETE FROM post", "`default_storage_engine`")]);
+}
+
+#[test]
 fn one_message_has_all_that_scripts_and_invariants_reach() {
     let invariant = "invariant.few.assert = '(SELECT count(*) FROM open_loan) < 9'";
     let said = objection("postgres", POSTGRES, "DELETE FROM loan; SELECT * FROM secret", invariant);

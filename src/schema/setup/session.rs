@@ -14,8 +14,9 @@ use crate::sql::Dialect;
 /// Settings whose value cannot change a result.
 const HARMLESS: &str = "application_name autocommit character_set_client character_set_results \
                         client_encoding client_min_messages collation_connection constraints default_table_access_method \
-                        default_tablespace default_with_oids escape_string_warning gtid_purged names note_verbosity \
-                        row_security search_path sql_log_bin sql_notes synchronous_commit unique_checks xmloption";
+                        default_tablespace default_with_oids escape_string_warning gtid_purged innodb_strict_mode \
+                        maintenance_work_mem names note_verbosity row_security search_path sql_log_bin sql_notes \
+                        sql_safe_updates sql_warnings synchronous_commit unique_checks work_mem xmloption";
 const UTC: &str = "utc etc/utc gmt z +00:00 0";
 /// MySQL's modes that change what a statement's text means.
 const SYNTAX_MODES: &str = "ansi ansi_quotes no_backslash_escapes oracle pipes_as_concat";
@@ -127,6 +128,7 @@ impl Session {
             "auto_increment_increment" | "auto_increment_offset" | "datestyle" => {
                 misreads = !is_among(&value, "1 iso")
             }
+            "default_storage_engine" if value == "innodb" => {}
             // The setup runs alone, and its settings end with it.
             timeout if timeout.ends_with("_timeout") && (value == "0" || !timeout.contains("lock")) => {}
             setting if self.is_dump || is_among(setting, HARMLESS) => {}

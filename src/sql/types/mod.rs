@@ -118,6 +118,12 @@ impl Type {
     pub const NUMERIC: Self = Self::Decimal { digits: None, unsigned: false };
     pub const DOUBLE: Self = Self::Float { single: false, unsigned: false };
     pub const TEXT: Self = Self::Text { limit: None, fixed: false, collation: None };
+    /// PostgreSQL's `char` of any length.
+    pub const BPCHAR: Self = Self::Text {
+        limit: None,
+        fixed: true,
+        collation: Some(Collation { ignores_trailing_spaces: true, ..Collation::EXACT }),
+    };
     pub const BYTES: Self = Self::Bytes { limit: None, fixed: false };
     pub const BITS: Self = Self::Bits { limit: None, fixed: false };
     pub const TIME: Self = Self::Time { precision: None };

@@ -36,6 +36,9 @@ impl Type {
                     element => Self::Array(Box::new(element)),
                 })
             }
+            D::Array(ArrayElemTypeDef::Qualified(..)) if dialect == Dialect::Mysql => {
+                Err(Diagnostic::unsupported("multi-valued indexes"))
+            }
             D::Zerofill(number) => Ok(inner(number)?.into_unsigned()),
             _ => built_in(data_type, dialect).ok_or_else(|| {
                 let other = dialect.other();
@@ -184,11 +187,7 @@ fn named(name: &str, dialect: Dialect) -> Option<Type> {
         (_, "tsrange") => range(Type::TIMESTAMP),
         (_, "tstzrange") => range(Type::TIMESTAMPTZ),
         (_, "citext") => Type::text(Collation { ignores_case: true, ..Collation::EXACT }),
-        (_, "bpchar") => Type::Text {
-            limit: None,
-            fixed: true,
-            collation: Some(Collation { ignores_trailing_spaces: true, ..Collation::EXACT }),
-        },
+        (_, "bpchar") => Type::BPCHAR,
         (_, "money") => Type::Decimal { digits: Some((19, 2)), unsigned: false },
         (_, "oid") => Type::BIGINT,
         (_, "int2") => Type::SMALLINT,

@@ -40,6 +40,10 @@ impl Binder<'_> {
                     .map_err(|_| invalid())?;
                 Ok(Typed::constant(bits, Type::BITS))
             }
+            // PostgreSQL takes `N'…'` for a `char`, whose trailing spaces are padding.
+            V::NationalStringLiteral(text) if !self.mysql() => {
+                Ok(Typed::constant(text.trim_end_matches(' ').to_owned(), Type::BPCHAR))
+            }
             _ => Ok(Typed::constant(value.clone().into_string().ok_or_else(invalid)?, Type::Unknown)),
         }
     }
