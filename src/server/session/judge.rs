@@ -45,7 +45,7 @@ impl<'s> Session<'s> {
     ) {
         for (place, row) in rows.iter().enumerate() {
             let mut rest = &row[judge.plan.columns.len()..];
-            for &slot in &prepared.recorded {
+            for &slot in &prepared.recorded.slots {
                 let (instrumentation, table) = (self.instrumentation(), judge.table(slot));
                 let cells =
                     rest.split_off(..instrumentation.record_length(table)).expect("the record was asked for");
@@ -53,8 +53,9 @@ impl<'s> Session<'s> {
                 if !judge.tracking.writes.is_empty()
                     && let Some(version) = record.version.previous()
                 {
-                    let old = VersionRecord { version, values: instrumentation.values(table, rest) };
-                    self.judge_write(&old, &record, judge);
+                    let values =
+                        instrumentation.fill(record.values.clone(), table, &prepared.recorded.replaced, rest);
+                    self.judge_write(&VersionRecord { version, values }, &record, judge);
                 }
                 // Outside a loop, only the first row reaches a variable.
                 let watch = judge.tracking.reads.iter().find(|watch| watch.slot == slot);

@@ -278,7 +278,7 @@ impl<'s> Session<'s> {
         response.reply.count = count - u64::from(gathers);
         if gathers {
             self.judge_gathered(&rows.remove(0)[0], &mut judge);
-        } else if !prepared.recorded.is_empty() {
+        } else if !prepared.recorded.slots.is_empty() {
             self.judge_returned(&rows, prepared, &mut judge, &mut response);
         }
         if response.reply.count > 0 {

@@ -3,13 +3,13 @@
 use itertools::Itertools;
 use sqlparser::ast;
 
-use super::instrumentation::{Instrumentation, hide};
+use super::instrumentation::{Instrumentation, Recorded, hide};
 use super::translate::{Origin, Target};
 use super::{Template, quoted};
 use crate::experiment::Experiment;
 use crate::handler::Program;
 use crate::handler::program::{Form, Instruction, Op};
-use crate::plan::{Command, Plan, Relation, Slot};
+use crate::plan::{Command, Plan, Relation};
 use crate::schema::Catalog;
 use crate::script::{Opaque, SessionLock, Sql, TwoPhase, parse_tokens, sql_text, tokenize_queries};
 use crate::server::{Kind, sqlite};
@@ -22,8 +22,7 @@ type Result<T> = std::result::Result<T, Diagnostic>;
 #[derive(Clone, Debug, Default)]
 pub struct Prepared {
     pub template: Template,
-    /// The slots whose version records follow the statement's own columns.
-    pub recorded: Vec<Slot>,
+    pub recorded: Recorded,
     /// Whether the statement leaves something in the session that a later statement may need.
     pub marks_session: bool,
     /// Whether it may leave something there that only a new connection is sure to be without.
@@ -187,7 +186,7 @@ impl Context<'_> {
         let recorded = match instrumentation {
             Some(instrumentation) => hide(std::slice::from_ref(instrumentation), &mut statement)
                 .and_then(|()| instrumentation.instrument(&mut statement, plan, &form.tracking)),
-            None => Some(Vec::new()),
+            None => Some(Recorded::default()),
         };
         let Some(recorded) = recorded else { return Ok(None) };
         if kind == Kind::Sqlite {

@@ -46,6 +46,15 @@ pub struct Instrumentation<'a> {
     pub columns: Vec<BTreeSet<ColumnId>>,
 }
 
+/// What follows an instrumented statement's own columns.
+#[derive(Clone, Debug, Default)]
+pub struct Recorded {
+    /// A version record for each of these.
+    pub slots: Vec<Slot>,
+    /// Then the old value of each of these, which are those that a write may change.
+    pub replaced: Vec<ColumnId>,
+}
+
 impl<'a> Instrumentation<'a> {
     pub fn new<'f>(
         kind: Kind,
@@ -109,26 +118,26 @@ impl<'a> Instrumentation<'a> {
         statements
     }
 
-    /// Makes a statement return version records, and gives the slots whose records follow its own columns.
-    /// Fails for a statement whose reads or writes do not reach its result one for one.
+    /// Makes a statement return version records. Fails for one whose reads or writes do not reach its result
+    /// one for one.
     pub fn instrument(
         &self,
         statement: &mut Statement,
         plan: &Plan,
         tracking: &Tracking,
-    ) -> Option<Vec<Slot>> {
+    ) -> Option<Recorded> {
         let read = tracking.reads.iter().map(|watch| watch.slot).unique().collect_vec();
         let written = tracking.writes.iter().map(|site| site.slot).collect_vec();
         if !tracking.inline_reads.is_empty() {
             return None;
         } else if read.is_empty() && written.is_empty() {
-            return Some(read);
+            return Some(Recorded::default());
         }
         let Some(target) = plan.root.target() else {
             return self
                 .instrument_query(statement, plan, &read)
                 .filter(|()| written.is_empty())
-                .map(|()| read);
+                .map(|()| Recorded { slots: read, replaced: Vec::new() });
         };
         if read.iter().chain(&written).any(|&slot| slot != target.slot) {
             return None;
@@ -156,20 +165,32 @@ impl<'a> Instrumentation<'a> {
                 return None;
             }
             self.gather(assignments?, target.table, &name);
-            return Some(read);
+            return Some(Recorded::default());
         }
         let returning = returning.get_or_insert_default();
         returning.extend(self.record(target.table, &name).map(output));
+        let replaced = if is_write { self.changeable(plan, target.table) } else { Vec::new() };
         if is_write {
             let assignments = assignments?;
             assignments.push(assign(VERSION, format!("{name}.{VERSION} + 1")));
-            for &column in &self.columns[target.table] {
+            for &column in &replaced {
                 assignments
                     .push(assign(&format!("{BEFORE}{column}"), self.value(target.table, column, &name)));
                 returning.push(output(format!("{name}.{BEFORE}{column}")));
             }
         }
-        Some(vec![target.slot])
+        Some(Recorded { slots: vec![target.slot], replaced })
+    }
+
+    /// The recorded columns that a statement sets, or that are generated.
+    fn changeable(&self, plan: &Plan, table: TableId) -> Vec<ColumnId> {
+        let set = plan.update_sites().flat_map(|site| site.assignments).map(|set| set.column).collect_vec();
+        let is_generated = |column: ColumnId| self.catalog.tables[table].columns[column].generated.is_some();
+        self.columns[table]
+            .iter()
+            .copied()
+            .filter(|&column| set.contains(&column) || is_generated(column))
+            .collect()
     }
 
     fn instrument_query(&self, statement: &mut Statement, plan: &Plan, slots: &[Slot]) -> Option<()> {

@@ -44,15 +44,23 @@ impl Instrumentation<'_> {
             other => other.to_string().parse().ok(),
         };
         let version = Version::new(number(&cells[0])?, number(&cells[1])?);
-        Some(VersionRecord { version, values: self.values(table, &cells[HEAD.len()..]) })
+        let blank = vec![Value::Null; self.catalog.tables[table].columns.len()];
+        Some(VersionRecord {
+            version,
+            values: self.fill(blank, table, &self.columns[table], &cells[HEAD.len()..]),
+        })
     }
 
-    /// A row as wide as its table, with the recorded values as the model would hold them.
-    pub fn values(&self, table: TableId, cells: &[Value]) -> Vec<Value> {
-        let columns = &self.catalog.tables[table].columns;
-        let mut values = vec![Value::Null; columns.len()];
-        for (&column, cell) in self.columns[table].iter().zip(cells) {
-            let ty = &columns[column].ty;
+    /// Puts the `cells` into these `columns` of a row, as the model would hold them.
+    pub fn fill<'c>(
+        &self,
+        mut values: Vec<Value>,
+        table: TableId,
+        columns: impl IntoIterator<Item = &'c ColumnId>,
+        cells: &[Value],
+    ) -> Vec<Value> {
+        for (&column, cell) in columns.into_iter().zip(cells) {
+            let ty = &self.catalog.tables[table].columns[column].ty;
             let sent = if self.kind == Kind::Mysql { unhexed(&cell.to_string(), ty) } else { cell.clone() };
             values[column] = as_typed(sent, ty, self.kind.dialect());
         }
