@@ -30,11 +30,11 @@ pub struct Searched {
 }
 
 /// Searches a scope. A finding that may be an artefact has it searched again, under stricter rules that cost
-/// more states.
+/// more states. The violations that are `known` from a smaller scope have had that look, and a counterexample.
 pub fn search(
     rules: &Rules,
     most_states: usize,
-    wants_counterexample: bool,
+    known: &BTreeSet<String>,
     budget: &Budget,
 ) -> Result<Searched, Diagnostic> {
     let (start, mut yardstick) =
@@ -50,21 +50,15 @@ pub fn search(
         && !rules.draws_afresh
         && (explored.limit == Some(Limit::Depth) || matches!(example_of(STUCK), Some(None)))
     {
-        return search(
-            &Rules { draws_afresh: true, ..rules.clone() },
-            most_states,
-            wants_counterexample,
-            budget,
-        );
+        return search(&Rules { draws_afresh: true, ..rules.clone() }, most_states, known, budget);
     }
-    let lost_update = example_of(LOST_UPDATE).flatten();
+    let lost_update = if known.contains(LOST_UPDATE) { None } else { example_of(LOST_UPDATE).flatten() };
 
     let mut violations: BTreeSet<String> = explored.witnesses.keys().cloned().collect();
     let is_broken_already = !start.findings.clone().except(&rules.experiment.strategy.allow).is_empty();
     let mut examples =
         Vec::from_iter(is_broken_already.then(|| Counterexample::of(start.clone(), &mut yardstick)));
-    let witnesses =
-        explored.witnesses.iter().sorted_by_key(|&(_, state)| state).filter(|_| wants_counterexample);
+    let witnesses = explored.witnesses.iter().sorted_by_key(|&(_, state)| state).filter(|_| known.is_empty());
     for (violation, &state) in witnesses.take(COUNTEREXAMPLES_COMPARED) {
         let example = trace_back(start.clone(), &mut yardstick, &explored, state, violation);
         examples.extend(example.map(|example| example.simplify(&start, &mut yardstick)));
@@ -80,7 +74,7 @@ pub fn search(
     let with_lost_updates = lost_update.iter().chain(&simplest).filter(|example| example.has(LOST_UPDATE));
     if !rules.defers_lost_updates && any_ends_like_a_serial_order(rules, with_lost_updates) {
         let stricter = Rules { keeps_history: true, defers_lost_updates: true, ..rules.clone() };
-        return search(&stricter, most_states, wants_counterexample, budget);
+        return search(&stricter, most_states, known, budget);
     }
     violations.extend(simplest.iter().flat_map(|example| example.violations.clone()));
     let counterexample = simplest.map(|example| example.schedule);

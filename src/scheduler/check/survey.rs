@@ -64,10 +64,10 @@ impl<'a> Survey<'a> {
 
     /// With no budget to end it, a search that gets deep goes on only if a simulation shows that work ends.
     fn search_deeply(&mut self, rules: &Rules, most_states: Option<usize>) -> Result<Searched, Diagnostic> {
-        let (wants_counterexample, options) = (self.violations.is_empty(), self.budget.options);
+        let options = self.budget.options;
         self.budget.depth = if most_states.is_some() { limits::SEARCH_DEPTH } else { USUAL_DEPTH };
         let searched =
-            rung::search(rules, most_states.unwrap_or(usize::MAX), wants_counterexample, &self.budget)?;
+            rung::search(rules, most_states.unwrap_or(usize::MAX), &self.violations, &self.budget)?;
         let goes_on = most_states.is_none() && (searched.violations.is_empty() || !options.stops_early);
         if searched.explored.limit != Some(Limit::Depth) || !goes_on {
             return Ok(searched);
@@ -77,7 +77,7 @@ impl<'a> Survey<'a> {
             return Ok(searched);
         }
         self.budget.depth = limits::SEARCH_DEPTH;
-        rung::search(rules, usize::MAX, wants_counterexample, &self.budget)
+        rung::search(rules, usize::MAX, &self.violations, &self.budget)
     }
 
     /// How a search that broke nothing has ended. A scope that has a budget may be left unfinished.
