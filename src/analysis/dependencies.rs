@@ -18,9 +18,9 @@ pub struct Dependencies {
     /// The tables that it names, in lower case, and those of them that it writes to.
     pub tables: Vec<String>,
     pub targets: Vec<String>,
-    /// Each `column = constant` of its `WHERE`, and each column that it sets, with the constant if that is all.
+    /// Each `column = constant` of its `WHERE`, and each column that it sets.
     pub equalities: Vec<(String, String)>,
-    pub assignments: Vec<(String, Option<String>)>,
+    pub assignments: Vec<(String, Operand)>,
     /// The rows that passed its conditions, as it saw them.
     pub reads: Vec<Touch>,
     /// The columns whose values could make a difference to its request.
@@ -29,6 +29,25 @@ pub struct Dependencies {
     pub is_tested: bool,
     pub searches: Vec<Search>,
     pub writes: Vec<Write>,
+}
+
+/// What follows a `=` in a statement's text.
+#[derive(Clone, Debug)]
+pub enum Operand {
+    Constant(String),
+    /// Arithmetic on numbers alone, such as `:n + 1` with its value filled in.
+    Arithmetic,
+    Other,
+}
+
+impl Operand {
+    pub fn constant(&self) -> Option<&String> {
+        if let Self::Constant(text) = self { Some(text) } else { None }
+    }
+
+    pub fn is_number(&self) -> bool {
+        matches!(self, Self::Arithmetic) || self.constant().is_some_and(|text| text.parse::<f64>().is_ok())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -19,8 +19,10 @@ mod trials;
 mod vacuity;
 
 pub use advice::{Candidate, advise};
-pub use dependencies::{Dependencies, Search, StepKind, Touch, Verb, Write};
-pub use diagnosis::{Anomaly, Diagnosis, Relevance, Subject, Symptom, diagnose, guess_stale_writes};
+pub use dependencies::{Dependencies, Operand, Search, StepKind, Touch, Verb, Write};
+pub use diagnosis::{
+    Anomaly, Diagnosis, Relevance, Subject, Symptom, diagnose, guess_stale_writes, shows_lost_update,
+};
 pub use findings::{Findings, LOST_UPDATE, STUCK, refuse_past_limits};
 pub use invariant::{Invariant, Invariants, Observer};
 pub use ledger::{Ledger, Outcome};

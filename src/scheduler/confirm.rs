@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use itertools::Itertools;
+use itertools::{EitherOrBoth, Itertools};
 
 use super::replay::Replay;
 use super::schedule::{Entry, Mark, Schedule};
@@ -11,6 +11,7 @@ use super::{Progress, heading};
 use crate::analysis::{Confirmation, ReplayResult, Step, StepOutcome};
 use crate::backend::Lockstep;
 use crate::experiment::Experiment;
+use crate::schema::TableId;
 use crate::server::{Purpose, Result, Sandbox, Server};
 use crate::sql::expr::Special;
 use crate::sql::{Condition, Value};
@@ -87,9 +88,19 @@ impl Comparison<'_> {
             }
         }
         let tables = if unfinished.is_empty() { replay.tables() } else { return None };
-        tables.into_iter().zip(self.model.tables.values()).find_map(|((name, rows), expected)| {
-            Some(format!("at the end, {name} holds {}", self.difference(&rows, expected)?))
+        let mut written =
+            self.experiment.named_tables().filter(|&(_, database, table)| self.is_written(database, table));
+        written.find_map(|(name, ..)| {
+            let difference = self.difference(&tables[&name], &self.model.tables[&name])?;
+            Some(format!("at the end, {name} holds {difference}"))
         })
+    }
+
+    /// The other tables say nothing about the steps, and may hold what the model leaves out of a dump.
+    fn is_written(&self, database: usize, table: TableId) -> bool {
+        let catalog = &self.experiment.settings(database).catalog;
+        let plans = self.experiment.plans().filter(|&(own, _)| own == database);
+        plans.flat_map(|(_, plan)| plan.changes(catalog)).any(|change| change.table == table)
     }
 
     /// Compares the server's step at `place`, as it stands after step `now`, with the model's.
@@ -137,12 +148,22 @@ impl Comparison<'_> {
             Value::Decimal(decimal) => decimal.normalize().to_string(),
             other => other.as_sent_by(experiment.scenario.dialect).to_string(),
         };
-        let [server, model] = [server, model].map(|rows| match rows.is_empty() {
-            true => "no rows".to_owned(),
-            false => {
-                rows.iter().map(|row| format!("({})", row.iter().map(text).join(", "))).sorted().join(" ")
-            }
+        let [server, model] = [server, model].map(|rows| {
+            rows.iter().map(|row| format!("({})", row.iter().map(text).join(", "))).sorted().collect_vec()
         });
-        (server != model).then(|| format!("{server}, and {model} in the model"))
+        (server != model)
+            .then(|| format!("{}, and {} in the model", surplus(&server, &model), surplus(&model, &server)))
+    }
+}
+
+/// The first few of the sorted `rows` that `others` lack.
+fn surplus(rows: &[String], others: &[String]) -> String {
+    const MOST_SHOWN: usize = 3;
+    let own = rows.iter().merge_join_by(others, Ord::cmp).filter_map(EitherOrBoth::just_left).collect_vec();
+    match own.len() {
+        0 if rows.is_empty() => "no rows".to_owned(),
+        0 => "fewer rows".to_owned(),
+        1..=MOST_SHOWN => own.iter().join(" "),
+        count => format!("{} and {} more", own[..MOST_SHOWN].iter().join(" "), count - MOST_SHOWN),
     }
 }

@@ -56,6 +56,13 @@ impl Opaque {
         self.starts("SELECT|INSERT|UPDATE|DELETE|REPLACE|MERGE|WITH|VALUES|TABLE|(")
     }
 
+    /// Whether it is an `UPDATE` that may write back what its script has read.
+    pub fn sets_from_variable(&self) -> bool {
+        let lexemes = self.lexemes();
+        let mut assignments = lexemes.iter().take_while(|lexeme| !lexeme.is("WHERE"));
+        self.starts("UPDATE") && assignments.any(|lexeme| lexeme.class == Class::Variable)
+    }
+
     pub fn changes_schema(&self) -> bool {
         self.starts("CREATE|ALTER|DROP|RENAME") && !self.starts("_ TEMP|TEMPORARY")
     }

@@ -203,6 +203,7 @@ fn on_a_server_the_text_names_the_anomaly() {
     let read = "SELECT stock FROM item WHERE id = 1; IF :stock < 1 THEN REJECT 'sold out'; END IF;";
     let cases = [
         (format!("{read} LET left = :stock - 1; UPDATE item SET stock = :left WHERE id = 1"), "lost update"),
+        (format!("{read} UPDATE item SET stock = :stock - 1 WHERE id = 1"), "lost update"),
         (format!("{read} UPDATE item SET stock = stock - 1 WHERE id = 1"), "check-then-act race"),
         (
             "SELECT count(*) AS n FROM sale; IF :n = 0 THEN INSERT INTO sale (who) VALUES (:worker); END IF"

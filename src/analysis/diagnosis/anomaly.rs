@@ -23,6 +23,8 @@ pub struct Anomaly {
     pub(super) steps: Vec<usize>,
 }
 
+const LOST: &str = "lost update";
+
 const PHANTOM: &str = "A row that does not exist yet, or does not match yet, cannot be locked or versioned.";
 
 impl Anomaly {
@@ -30,14 +32,16 @@ impl Anomaly {
     pub(super) fn overtaken(reader: &str, row: &str, writer: &str, is_lost: bool, steps: Vec<usize>) -> Self {
         let story = format!("{reader} read {row}, and {writer} changed it before {reader} wrote it.");
         let (name, moral) = match is_lost {
-            true => {
-                ("lost update", format!("{reader} acted on the old value, as if {writer} had never run."))
-            }
+            true => (LOST, format!("{reader} acted on the old value, as if {writer} had never run.")),
             false => {
                 ("check-then-act race", format!("What {reader} had checked no longer held when it acted."))
             }
         };
         Self { name, explanation: format!("{story} {moral}"), steps }
+    }
+
+    pub(super) fn is_lost_update(&self) -> bool {
+        self.name == LOST
     }
 
     pub(super) fn phantom(story: &str, steps: Vec<usize>) -> Self {
@@ -93,7 +97,7 @@ fn stale_write(conflicts: &Conflicts) -> Option<Anomaly> {
     let loser = lost.map_or_else(|| "another request".to_owned(), |lost| other(conflicts, stale, lost));
     let explanation =
         format!("{writer} wrote {row} on the strength of a read from before {loser} changed it.");
-    Some(Anomaly { name: "lost update", explanation, steps: lost.into_iter().chain([stale]).collect() })
+    Some(Anomaly { name: LOST, explanation, steps: lost.into_iter().chain([stale]).collect() })
 }
 
 /// The update counts as lost by the same rule as in `run`.

@@ -63,10 +63,7 @@ fn culprit(steps: &[Step], symptom: &Symptom, anomaly: Option<&Anomaly>) -> Opti
             write.is_stale && write.committed_at.is_some() && subject.names(&write.row.table_name)
         })
     };
-    let stale = steps
-        .iter()
-        .position(is_stale)
-        .filter(|_| anomaly.is_some_and(|anomaly| anomaly.name == "lost update"));
+    let stale = steps.iter().position(is_stale).filter(|_| anomaly.is_some_and(Anomaly::is_lost_update));
     let closing = anomaly.and_then(|anomaly| anomaly.steps.iter().copied().max_by_key(finished));
     let last_write = || {
         let on_subject = steps.iter().rposition(|step| subject.is_written_by(step));

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::{Anomaly, Subject, Symptom};
-use crate::analysis::{Step, StepKind, StepOutcome, Verb};
+use crate::analysis::{Operand, Step, StepKind, StepOutcome, Verb};
 use crate::sql::Condition;
 
 /// Each pair of writes is tried.
@@ -19,7 +19,41 @@ struct Act<'a> {
     commit: Option<usize>,
 }
 
+/// Whether one request has set a number over another's change, which came after its read of that row.
+pub fn shows_lost_update(steps: &[Step]) -> bool {
+    patterns(&with_whole_statements(steps)).iter().any(|(_, anomaly)| anomaly.is_lost_update())
+}
+
 pub fn find(steps: &[Step], symptoms: &[Symptom], subject: &Subject) -> Option<Anomaly> {
+    let steps = &with_whole_statements(steps);
+    let (near, far): (Vec<_>, Vec<_>) = patterns(steps)
+        .into_iter()
+        .partition(|(own, _)| subject.names(own.table) || !steps[own.write].damage.is_empty());
+    // A race in another table is to blame only if there is no rival, and an error has its own statement.
+    let is_far_enough = far.iter().map(|(own, _)| own.table).all_equal()
+        && symptoms.iter().any(|symptom| symptom.finding.condition.is_none());
+    near.into_iter().chain(far.into_iter().filter(|_| is_far_enough)).map(|(_, anomaly)| anomaly).next()
+}
+
+/// A statement whose commit is a step of its own gets its answer there. This moves it back, as if it had waited.
+fn with_whole_statements(steps: &[Step]) -> Vec<Step> {
+    let whole = |(place, step): (usize, &Step)| {
+        let mut rest = steps.iter().enumerate().skip(place + 1);
+        let commit = rest.find(|(_, later)| later.worker == step.worker);
+        match commit.filter(|_| step.outcome == StepOutcome::Partial) {
+            Some((commit, answered)) => Step {
+                dependencies: step.dependencies.clone(),
+                waited_until: Some(commit),
+                ..answered.clone()
+            },
+            None => step.clone(),
+        }
+    };
+    steps.iter().enumerate().map(whole).collect()
+}
+
+/// Each anomaly that the text shows, with the write that completes it.
+fn patterns(steps: &[Step]) -> Vec<(Act<'_>, Anomaly)> {
     let acts = (0..steps.len()).filter_map(|place| Act::at(steps, place)).take(MOST_WRITES).collect_vec();
     let pairs = acts.iter().cartesian_product(&acts).filter(|(own, other)| {
         own.table == other.table
@@ -29,14 +63,9 @@ pub fn find(steps: &[Step], symptoms: &[Symptom], subject: &Subject) -> Option<A
         let look = own
             .look
             .filter(|&look| other.commit.is_some_and(|commit| steps[look].finished_at(look) < commit))?;
-        Some((own, overtaken(steps, own, look, other).or_else(|| phantom(steps, own, look, other))?))
+        Some((*own, overtaken(steps, own, look, other).or_else(|| phantom(steps, own, look, other))?))
     });
-    let (near, far): (Vec<_>, Vec<_>) =
-        found.partition(|(own, _)| subject.names(own.table) || !steps[own.write].damage.is_empty());
-    // A race in another table is to blame only if there is no rival, and an error has its own statement.
-    let is_far_enough = far.iter().map(|(own, _)| own.table).all_equal()
-        && symptoms.iter().any(|symptom| symptom.finding.condition.is_none());
-    near.into_iter().chain(far.into_iter().filter(|_| is_far_enough)).map(|(_, anomaly)| anomaly).next()
+    found.collect()
 }
 
 impl<'a> Act<'a> {
@@ -88,18 +117,15 @@ fn overtaken(steps: &[Step], own: &Act, look: usize, other: &Act) -> Option<Anom
     if [mine.verb, theirs.verb] != [Verb::Update; 2] || !is_same_row || other.commit >= own.commit {
         return None;
     }
-    let is_changed = |(column, value): &&(String, Option<String>)| {
+    let is_changed = |(column, value): &&(String, Operand)| {
         value_read(column).is_some_and(|seen| {
-            !value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(&seen) || is_time(value))
+            !value.constant().is_some_and(|value| value.eq_ignore_ascii_case(&seen) || is_time(value))
         })
     };
     let missed = theirs.assignments.iter().filter(is_changed).map(|(column, _)| column).collect_vec();
     // A new number is taken to be computed from the one that was read.
     let is_lost = mine.assignments.iter().any(|(column, value)| {
-        missed.contains(&column)
-            && value.as_ref().is_some_and(|value| {
-                value.parse::<f64>().is_ok() || Some(value) == value_read(column).as_ref()
-            })
+        missed.contains(&column) && (value.is_number() || value.constant() == value_read(column).as_ref())
     });
     let row = format!(
         "{}({})",

@@ -1,5 +1,5 @@
 //! Explains a finished timeline: which anomaly it holds, which steps did the damage, and which play a
-//! part in it. None of this decides a verdict.
+//! part in it. No name decides a verdict by itself.
 
 mod anomaly;
 mod blame;
@@ -10,6 +10,7 @@ mod relevance;
 use std::collections::BTreeSet;
 
 pub use anomaly::Anomaly;
+pub use by_text::shows_lost_update;
 pub use relevance::Relevance;
 
 use super::outcome::NOT_SERIALIZABLE;

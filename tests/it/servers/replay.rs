@@ -47,6 +47,21 @@ fn a_server_that_does_otherwise_is_reported() {
 }
 
 #[test]
+fn only_the_rows_that_differ_are_named() {
+    // SQLite knows the case of ASCII letters alone.
+    let folder = Folder::with(
+        r#"
+        setup = """
+        CREATE TABLE t (id INT PRIMARY KEY, name TEXT);
+        INSERT INTO t SELECT i, CASE i WHEN 7 THEN 'é' ELSE 'e' END FROM generate_series(1, 100) AS i;"""
+        request.a.script = "UPDATE t SET name = upper(name);"
+        "#,
+    );
+    let replayed = &Db::Sqlite.results(&folder, "replay a.toml -s naive -w 1 --schedule a")[0];
+    assert_eq!(replayed["reason"], "at the end, t holds (7, é), and (7, É) in the model");
+}
+
+#[test]
 fn half_a_statement_is_not_tried() {
     let folder = Folder::with(
         "setup = 'CREATE TABLE t (n INT); INSERT INTO t VALUES (1), (2);'\nrequest.a.script = 'UPDATE t SET n = 0;'",

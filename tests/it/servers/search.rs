@@ -32,6 +32,27 @@ fn sqlite_is_searched_under_its_own_rules() {
     meets_its_expectations(Db::Sqlite, "sqlite_deferred_upgrade.toml");
 }
 
+on!(a_lost_update_is_not_dismissed_for_a_difference_elsewhere: postgres);
+fn a_lost_update_is_not_dismissed_for_a_difference_elsewhere(db: Db) {
+    // The model leaves domains out, and so does not round. The invariant is blind to the lost update.
+    let report = |differing: &str, strategy: &str| {
+        let folder = Folder::with(&format!(
+            r#"
+            setup = """
+            CREATE DOMAIN whole AS INT;
+            CREATE TABLE t (id INT PRIMARY KEY, n INT, size whole); INSERT INTO t (id, n) VALUES (1, 0);
+            CREATE TABLE other (id INT, size whole); INSERT INTO {differing} (id, size) VALUES (2, 1.4);"""
+            request.a.script = "SELECT n FROM t WHERE id = 1; UPDATE t SET n = :n + 1 WHERE id = 1;"
+            invariant.counts.assert = "(SELECT sum(n) FROM t) > 0"
+            "#
+        ));
+        folder.racelab(&format!("check a.toml -w 2 -s {strategy} --db {}", db.url())).stdout
+    };
+    assert!(report("other", "naive").contains("BROKEN lost_update"));
+    assert!(report("t", "naive").contains(" unknown"));
+    assert!(report("t", "pessimistic").contains(" safe"));
+}
+
 on!(the_verdicts_are_the_models: postgres, mysql);
 fn the_verdicts_are_the_models(db: Db) {
     let folder = shipped("double_submit.toml");
@@ -51,6 +72,32 @@ fn retries_that_can_deadlock_again_are_followed_to_a_bound(db: Db) {
 /// A function that only a server has, so that the model has no part in the verdict.
 fn only_on_a_server(db: Db) -> &'static str {
     if db == Db::Mysql { "SELECT connection_id() AS own;" } else { "SELECT pg_backend_pid() AS own;" }
+}
+
+on!(a_lost_update_is_found_beside_an_invariant_that_is_blind_to_it: postgres, mysql);
+fn a_lost_update_is_found_beside_an_invariant_that_is_blind_to_it(db: Db) {
+    let check = |value: &str, allow: &str| {
+        let folder = Folder::with(&format!(
+            r#"
+            strategies = ["naive"]
+            allow = [{allow}]
+            load.workers = 2
+            setup = """
+            CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 0); CREATE TABLE seen (n INT);"""
+            request.a.script = """
+            {} SELECT n FROM t WHERE id = 1; INSERT INTO seen VALUES (:n); LET one = 1;
+            UPDATE t SET n = {value} WHERE id = 1;"""
+            invariant.counts.assert = "(SELECT n FROM t) > 0"
+            "#,
+            only_on_a_server(db)
+        ));
+        let found = &db.results(&folder, "check a.toml")[0];
+        (found["verdict"].clone(), found["anomaly"].clone())
+    };
+    assert_eq!(check(":n + :one", ""), (json!("broken"), json!("lost update")));
+    assert_eq!(check(":n + :one", "'lost_update'").0, "safe");
+    // Both may see 0, as in no serial order. But nothing is overwritten, so that is left to the invariants.
+    assert_eq!(check("n + :one", "").0, "safe");
 }
 
 on!(made_values_raise_no_alarm_and_a_double_payment_does: postgres, mysql);

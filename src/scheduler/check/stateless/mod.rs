@@ -25,9 +25,11 @@ use itertools::Itertools;
 
 use super::{Budget, Options};
 use crate::analysis::outcome::NOT_SERIALIZABLE;
-use crate::analysis::{CheckResult, Confirmation, Finding, ReplayResult, Verdict};
+use crate::analysis::{CheckResult, Confirmation, Finding, LOST_UPDATE, ReplayResult, Verdict};
 use crate::experiment::Experiment;
+use crate::handler::Program;
 use crate::handler::program::Op;
+use crate::plan::Command;
 use crate::scenario::{Scenario, Strategy, Trigger, When};
 use crate::scheduler::ladder::{Budgets, Climb, Rung};
 use crate::scheduler::schedule::Schedule;
@@ -69,6 +71,7 @@ pub fn run(
     let on_model =
         (!experiment.is_opaque()).then(|| super::run(scenario, strategy, &brief, progress).ok()).flatten();
     let mut unconfirmed = on_model.filter(|result| result.verdict == Verdict::Broken);
+    let mut suspicion = None;
     if let Some(schedule) = unconfirmed.as_ref().and_then(|result| result.schedule.as_ref()) {
         let schedule = Schedule::parse(schedule, scenario.dialect)?;
         let planned = Scenario { plan_variant: schedule.plan_variant, ..scenario.at_check_scope() };
@@ -78,14 +81,26 @@ pub fn run(
             Confirmation::Agrees => {
                 return Ok(CheckResult { orders: Some(1), ..unconfirmed.unwrap_or_default() });
             }
-            Confirmation::Differs(_) => unconfirmed = None,
+            Confirmation::Differs(how) => {
+                suspicion = unconfirmed.take().and_then(|found| suspect(&found, &how))
+            }
             Confirmation::Impossible(_) => {}
         }
     }
-    let searched = match search(server, scenario, &experiment, options, progress) {
+    let rules = on_server(Rules::new(&experiment));
+    let mut searched = match search(server, scenario, &rules, options, progress) {
         Err(Error::NotApplicable(why)) => return not_applicable(why),
         other => other?,
     };
+    if let Some(note) = suspicion.filter(|_| searched.verdict == Verdict::Safe && !rules.keeps_history) {
+        let stricter = Rules { keeps_history: true, ..rules };
+        if leaves_work(&experiment)
+            || search(server, scenario, &stricter, options, progress)?.verdict != Verdict::Safe
+        {
+            searched.verdict = Verdict::Unknown;
+            searched.notes.push(note);
+        }
+    }
     Ok(match unconfirmed.filter(|_| searched.verdict != Verdict::Broken && server.kind != Kind::Sqlite) {
         Some(mut found) => {
             found.notes.push("This was found on the model. A server cannot be made to take these steps, but may take them by itself.".to_owned());
@@ -93,6 +108,16 @@ pub fn run(
         }
         None => searched,
     })
+}
+
+/// The doubt that is left by a violation on the model which invariants need not show. Only the server's serial
+/// orders can remove it.
+fn suspect(found: &CheckResult, difference: &str) -> Option<String> {
+    let violation =
+        found.violations.iter().find(|name| [LOST_UPDATE, NOT_SERIALIZABLE].contains(&name.as_str()))?;
+    Some(format!(
+        "The model finds {violation}, which the server neither rules out nor confirms: {difference}. Look at the timeline without `--db`."
+    ))
 }
 
 /// Follows one schedule on a server alone.
@@ -116,14 +141,28 @@ pub fn replay(
 /// A server keeps its own time between steps. And its serial orders are run only for requests that leave no
 /// work behind, which could come between them in any order.
 fn on_server(mut rules: Rules) -> Rules {
-    let leaves_work =
-        rules.experiment.scenario.requests.iter().any(|request| request.trigger != Trigger::Load);
     rules.clock.ticks = false;
-    Rules { is_on_server: true, keeps_history: wants_yardstick(rules.experiment) && !leaves_work, ..rules }
+    let experiment = rules.experiment;
+    let keeps_history =
+        (wants_yardstick(experiment) || finds_lost_updates_by_text(experiment)) && !leaves_work(experiment);
+    Rules { is_on_server: true, keeps_history, ..rules }
+}
+
+fn leaves_work(experiment: &Experiment) -> bool {
+    experiment.scenario.requests.iter().any(|request| request.trigger != Trigger::Load)
 }
 
 fn wants_yardstick(experiment: &Experiment) -> bool {
     experiment.invariants.all.is_empty() && !experiment.strategy.allows(NOT_SERIALIZABLE)
+}
+
+/// Whether an order whose statements show a lost update is held to the serial ones, in spite of the invariants.
+/// That stands in for the model's rule, which cannot read these scripts.
+fn finds_lost_updates_by_text(experiment: &Experiment) -> bool {
+    let mut forms = experiment.programs.iter().flat_map(Program::forms);
+    !experiment.invariants.all.is_empty()
+        && forms.any(|(_, form)| matches!(&form.command, Command::Opaque(command) if command.statement.sets_from_variable()))
+        && ![LOST_UPDATE, NOT_SERIALIZABLE].iter().any(|name| experiment.strategy.allows(name))
 }
 
 fn survey<T>(
@@ -142,12 +181,12 @@ fn survey<T>(
 fn search(
     server: &Server,
     scenario: &Scenario,
-    experiment: &Experiment,
+    rules: &Rules,
     options: &Options,
     progress: &Progress,
 ) -> Result<CheckResult> {
-    let rules = on_server(Rules::new(experiment));
-    survey(server, &rules, Rung::of_load(scenario), Budget::new(options, progress), |survey| {
+    let experiment = rules.experiment;
+    survey(server, rules, Rung::of_load(scenario), Budget::new(options, progress), |survey| {
         let usual = if server.kind == Kind::Mysql { MYSQL_BUDGET } else { BUDGET };
         let climb = Climb::new(scenario, Budgets { usual, for_threes: usual }, survey)?;
         survey.failure.take().map_or(Ok(()), Err)?;
@@ -180,7 +219,7 @@ fn search(
         let application = survey.stage.sandbox.application.as_ref();
         survey.doubts.extend(application.and_then(|application| application.doubt()));
         if result.violations.is_empty() {
-            result.notes = survey.doubts.iter().cloned().chain(blind_spot(&rules, survey, &climb)).collect();
+            result.notes = survey.doubts.iter().cloned().chain(blind_spot(rules, survey, &climb)).collect();
             result.verdict = if result.notes.is_empty() { Verdict::Safe } else { Verdict::Unknown };
             result.notes.extend(
                 (!survey.ended_ok)

@@ -5,11 +5,12 @@ use rustc_hash::FxHashMap;
 
 use super::access::{Access, Footprint, Mode, Resource};
 use super::commits::Commits;
+use super::finds_lost_updates_by_text;
 use super::stage::Stage;
 use super::transactions::{Habits, Transactions};
 use super::tree::{self, Taken};
-use crate::analysis::Ledger;
 use crate::analysis::outcome::Table;
+use crate::analysis::{Ledger, shows_lost_update};
 use crate::backend::{Connection, Lockstep, Logged, Progress};
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::runtime::{State, Worker, WorkerId};
@@ -70,7 +71,8 @@ impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
         seed: u64,
         is_shown: bool,
     ) -> Result<Self> {
-        let mut replay = Replay::new(World::new(rules, stage.reset(false)?), seed, is_shown);
+        let keeps_timeline = is_shown || finds_lost_updates_by_text(rules.experiment);
+        let mut replay = Replay::new(World::new(rules, stage.reset(false)?), seed, keeps_timeline);
         stage.note_all(&mut replay.world.runtime.backend);
         Ok(Self {
             transactions: Transactions::new(stage.structure(), stage.sandbox.kind(), habits),
@@ -117,11 +119,13 @@ impl<'a, 'e, 's, 'scope> Order<'a, 'e, 's, 'scope> {
     /// What to hold against the serial orders, unless nothing can be.
     pub fn history(&self) -> Option<History> {
         let world = &self.replay.world;
-        world
+        let history = world
             .history
             .as_deref()
-            .filter(|history| !history.is_disturbed && world.runtime.is_finished())
-            .cloned()
+            .filter(|history| !history.is_disturbed && world.runtime.is_finished())?;
+        let is_judged =
+            !finds_lost_updates_by_text(world.experiment()) || shows_lost_update(self.replay.steps());
+        is_judged.then(|| history.clone())
     }
 
     /// The committed rows as they are now.

@@ -82,7 +82,7 @@ impl<'a, 's, 'scope> Survey<'a, 's, 'scope> {
         while let Some(&worker) = order.enabled().first() {
             order.take(worker, None);
         }
-        let (mut result, history) = (order.replay.conclude(), order.history());
+        let (history, mut result) = (order.history(), order.replay.conclude());
         order.close()?;
         followed?;
         let changes = self.stage.changes()?;

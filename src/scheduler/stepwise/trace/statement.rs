@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::analysis::{Dependencies, Search, StepKind, Verb};
+use crate::analysis::{Dependencies, Operand, Search, StepKind, Verb};
 use crate::handler::program::{Op, ROWS};
 use crate::handler::{Interpreter, Program, RandomSource};
 use crate::plan::{Plan, Query};
@@ -23,8 +23,9 @@ pub fn note_text(dependencies: &mut Dependencies, sql: &[Lexeme]) {
     dependencies.verb =
         verbs.into_iter().find(|(word, _)| starts(sql, word)).map_or(Verb::Other, |(_, verb)| verb);
     let (head, conditions) = sql.split_at(sql.iter().position(|word| word.is("WHERE")).unwrap_or(sql.len()));
-    dependencies.equalities =
-        equations(conditions).filter_map(|(column, value)| Some((column, value?))).collect();
+    dependencies.equalities = equations(conditions)
+        .filter_map(|(column, value)| Some((column, value.constant()?.clone())))
+        .collect();
     dependencies.assignments = equations(head).filter(|_| dependencies.verb == Verb::Update).collect();
     for at in 0..sql.len() {
         let is_clause = at > 0 && sql[at - 1].is("FOR|DO|KEY|ON");
@@ -37,9 +38,9 @@ pub fn note_text(dependencies: &mut Dependencies, sql: &[Lexeme]) {
     dependencies.tables = dependencies.tables.drain(..).unique().collect();
 }
 
-/// Each name before a `=`, with what follows it if that is a constant.
-fn equations(sql: &[Lexeme]) -> impl Iterator<Item = (String, Option<String>)> {
-    let constant = |lexemes: &[Lexeme]| {
+/// Each name before a `=`, with what follows it.
+fn equations(sql: &[Lexeme]) -> impl Iterator<Item = (String, Operand)> {
+    let operand = |lexemes: &[Lexeme]| {
         let value = lexemes
             .iter()
             .take_while(|word| !word.is(",|)|::|;|AND|OR|LIMIT|ORDER|GROUP|FOR|RETURNING"))
@@ -47,9 +48,16 @@ fn equations(sql: &[Lexeme]) -> impl Iterator<Item = (String, Option<String>)> {
         let text = value.iter().map(|word| word.content()).join("");
         let is_one_word =
             matches!(value[..], [word] if word.class == Class::String || word.is("TRUE|FALSE|NULL"));
-        (is_one_word || text.parse::<f64>().is_ok()).then_some(text)
+        let is_number = |text: &str| text.parse::<f64>().is_ok();
+        if is_one_word || is_number(&text) {
+            Operand::Constant(text)
+        } else if text.split(['+', '-', '*', '/']).filter(|term| !term.is_empty()).all(is_number) {
+            Operand::Arithmetic
+        } else {
+            Operand::Other
+        }
     };
-    (0..sql.len()).filter_map(move |at| Some((sql[at].name()?, constant(after(&sql[at..], "_ =")?))))
+    (0..sql.len()).filter_map(move |at| Some((sql[at].name()?, operand(after(&sql[at..], "_ =")?))))
 }
 
 /// The last part of the name that the lexemes start with.
