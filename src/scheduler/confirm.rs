@@ -91,12 +91,13 @@ impl Comparison<'_> {
         let mut written =
             self.experiment.named_tables().filter(|&(_, database, table)| self.is_written(database, table));
         written.find_map(|(name, ..)| {
-            let difference = self.difference(&tables[&name], &self.model.tables[&name])?;
+            let difference =
+                self.difference(&self.model.columns[&name], &tables[&name], &self.model.tables[&name])?;
             Some(format!("at the end, {name} holds {difference}"))
         })
     }
 
-    /// The other tables say nothing about the steps, and may hold what the model leaves out of a dump.
+    /// The other tables say nothing about the steps.
     fn is_written(&self, database: usize, table: TableId) -> bool {
         let catalog = &self.experiment.settings(database).catalog;
         let plans = self.experiment.plans().filter(|&(own, _)| own == database);
@@ -125,15 +126,17 @@ impl Comparison<'_> {
                 Some((counted, expected)) => {
                     Some(format!("counts {counted} rows, and {expected} in the model"))
                 }
-                None => {
-                    Some(format!("returns {}", self.difference(server.rows.as_ref()?, model.rows.as_ref()?)?))
-                }
+                None => Some(format!(
+                    "returns {}",
+                    self.difference(&model.columns, server.rows.as_ref()?, model.rows.as_ref()?)?
+                )),
             },
         }
     }
 
-    /// The order of rows is left out, and so are the times and UUIDs that a server makes for itself.
-    fn difference(&self, server: &[Vec<Value>], model: &[Vec<Value>]) -> Option<String> {
+    /// The order of rows is left out, and so are the times and UUIDs that a server makes for itself, and the
+    /// columns that the model omits.
+    fn difference(&self, columns: &[String], server: &[Vec<Value>], model: &[Vec<Value>]) -> Option<String> {
         let experiment = self.experiment;
         let tables = || experiment.databases.iter().flat_map(|(settings, _)| &settings.catalog.tables);
         let defaults = || tables().flat_map(|table| &table.columns).flat_map(|column| &column.default);
@@ -148,9 +151,14 @@ impl Comparison<'_> {
             Value::Decimal(decimal) => decimal.normalize().to_string(),
             other => other.as_sent_by(experiment.scenario.dialect).to_string(),
         };
-        let [server, model] = [server, model].map(|rows| {
-            rows.iter().map(|row| format!("({})", row.iter().map(text).join(", "))).sorted().collect_vec()
-        });
+        let is_omitted = |name: &String| {
+            experiment.databases.iter().any(|(settings, _)| settings.catalog.omits_column(name))
+        };
+        let compared = columns.iter().positions(|name| !is_omitted(name)).collect_vec();
+        let line = |row: &Vec<Value>| {
+            format!("({})", compared.iter().filter_map(|&place| row.get(place)).map(text).join(", "))
+        };
+        let [server, model] = [server, model].map(|rows| rows.iter().map(line).sorted().collect_vec());
         (server != model)
             .then(|| format!("{}, and {} in the model", surplus(&server, &model), surplus(&model, &server)))
     }

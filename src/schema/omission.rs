@@ -106,6 +106,14 @@ impl Omissions {
 }
 
 impl Catalog {
+    /// Whether some table has a column of this name whose values are not the server's.
+    pub fn omits_column(&self, name: &str) -> bool {
+        self.tables.iter().any(|table| {
+            let mut named = table.columns.iter().filter(|column| column.name == name);
+            named.any(|column| self.omissions.has(&Reach::Column(table.identity, column.identity)))
+        })
+    }
+
     /// Notes what is missing for want of a statement that failed. The error stands if it is a mistake, or if it could change anything.
     pub fn omit(&mut self, statement: &SetupStatement, error: Diagnostic) -> Result<(), Diagnostic> {
         let lexemes = lex(&statement.written, self.dialect);

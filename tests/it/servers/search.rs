@@ -32,25 +32,32 @@ fn sqlite_is_searched_under_its_own_rules() {
     meets_its_expectations(Db::Sqlite, "sqlite_deferred_upgrade.toml");
 }
 
-on!(a_lost_update_is_not_dismissed_for_a_difference_elsewhere: postgres);
-fn a_lost_update_is_not_dismissed_for_a_difference_elsewhere(db: Db) {
-    // The model leaves domains out, and so does not round. The invariant is blind to the lost update.
-    let report = |differing: &str, strategy: &str| {
-        let folder = Folder::with(&format!(
-            r#"
-            setup = """
-            CREATE DOMAIN whole AS INT;
-            CREATE TABLE t (id INT PRIMARY KEY, n INT, size whole); INSERT INTO t (id, n) VALUES (1, 0);
-            CREATE TABLE other (id INT, size whole); INSERT INTO {differing} (id, size) VALUES (2, 1.4);"""
-            request.a.script = "SELECT n FROM t WHERE id = 1; UPDATE t SET n = :n + 1 WHERE id = 1;"
-            invariant.counts.assert = "(SELECT sum(n) FROM t) > 0"
-            "#
-        ));
-        folder.racelab(&format!("check a.toml -w 2 -s {strategy} --db {}", db.url())).stdout
-    };
-    assert!(report("other", "naive").contains("BROKEN lost_update"));
-    assert!(report("t", "naive").contains(" unknown"));
-    assert!(report("t", "pessimistic").contains(" safe"));
+on!(what_the_model_leaves_out_does_not_refute_its_lost_update: postgres);
+fn what_the_model_leaves_out_does_not_refute_its_lost_update(db: Db) {
+    let folder = Folder::with(
+        r#"
+        setup = """
+        CREATE DOMAIN whole AS INT;
+        CREATE TABLE t (id INT PRIMARY KEY, n INT, size whole); INSERT INTO t VALUES (1, 0, 1.4);"""
+        request.a.script = "SELECT * FROM t WHERE id = 1; UPDATE t SET n = :n + 1 WHERE id = 1;"
+        invariant.blind.assert = "(SELECT n FROM t) > 0"
+        "#,
+    );
+    assert_eq!(db.results(&folder, "check a.toml -s naive")[0]["violations"], json!(["lost_update"]));
+}
+
+#[test]
+fn a_lost_update_is_not_dismissed_for_another_difference() {
+    // SQLite knows the case of ASCII letters alone.
+    let folder = Folder::with(
+        r#"
+        setup = "CREATE TABLE t (id INT PRIMARY KEY, n INT, name TEXT); INSERT INTO t VALUES (1, 0, 'é');"
+        request.a.script = "SELECT n FROM t WHERE id = 1; UPDATE t SET n = :n + 1, name = upper(name) WHERE id = 1;"
+        invariant.blind.assert = "(SELECT n FROM t) > 0"
+        "#,
+    );
+    let code = |strategy| folder.racelab(&format!("check a.toml -w 2 -s {strategy} --db sqlite:")).code;
+    assert_eq!(["naive", "queue"].map(code), [3, 0]);
 }
 
 on!(the_verdicts_are_the_models: postgres, mysql);
