@@ -217,7 +217,11 @@ fn demands(planner: &Planner) -> Vec<Demand> {
             Bound::Below(value, false) => (Comparison::Lt, Some(value.clone())),
             Bound::Like(_) | Bound::NotNull => return None,
         };
-        value.iter().all(is_pure).then_some(Demand { column, op, value })
+        let is_constant = |value| planner.reader.binder.slots_read_by(value).is_empty();
+        let mut keys = planner.indexes.iter().flat_map(|&index| &planner.table.indexes[index].keys);
+        let is_planned = value.iter().all(is_constant)
+            && keys.any(|(key, _)| matches!(key, Expr::Column(own) if own.column == column));
+        (is_planned || value.iter().all(is_pure)).then_some(Demand { column, op, value, is_planned })
     };
     planner.reader.bounds(planner.conditions).into_iter().filter_map(demand).collect()
 }

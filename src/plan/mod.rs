@@ -269,6 +269,8 @@ pub struct Demand {
     pub op: Comparison,
     /// `None` asks for NULL.
     pub value: Option<Expr>,
+    /// Whether MySQL works the value out as it plans, which it does for a constant and a column in any index.
+    pub is_planned: bool,
 }
 
 /// An equality between a source and the sources before it, which no index answers but a hash table can.

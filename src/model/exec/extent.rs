@@ -47,23 +47,26 @@ impl Executor<'_, '_> {
         }
     }
 
-    /// Whether a column's type alone rules a condition out, as with `id = 1.5`, or `n < 0` if `n` is unsigned.
-    pub fn is_impossible(&mut self, table: TableId, Demand { column, op, value }: &Demand) -> bool {
+    /// Whether no row could meet a condition: it compares a key with NULL, or the column's type rules it out, as
+    /// with `id = 1.5`, or `n < 0` if `n` is unsigned.
+    pub fn is_impossible(&mut self, table: TableId, demand: &Demand) -> Step<bool> {
         let (Column { ty, not_null, .. }, dialect) =
-            (&self.catalog.tables[table].columns[*column], self.catalog.dialect);
-        let Some(value) = value else { return *not_null };
-        if !matches!(ty, Type::Int(_) | Type::Decimal { .. } | Type::Date) {
-            return false;
+            (&self.catalog.tables[table].columns[demand.column], self.catalog.dialect);
+        let Some(value) = &demand.value else { return Ok(*not_null) };
+        if demand.is_planned && value.with_value(self, Value::is_null)? {
+            return Ok(true);
+        } else if !matches!(ty, Type::Int(_) | Type::Decimal { .. } | Type::Date) {
+            return Ok(false);
         }
         let key = value.with_value(self, |value| ty.search_key(value, dialect));
-        let Some(key) = key.ok().flatten().filter(|key| !key.is_null()) else { return false };
-        match (op, ty) {
+        let Some(key) = key.ok().flatten().filter(|key| !key.is_null()) else { return Ok(false) };
+        Ok(match (demand.op, ty) {
             (Comparison::Eq, _) => !ty.assign(key.clone(), dialect).is_ok_and(|stored| ty.key(stored) == key),
-            (_, Type::Int(ty)) => key
+            (op, Type::Int(ty)) => key
                 .as_int()
                 .is_some_and(|key| ![ty.min(), ty.max()].iter().any(|end| op.holds(end.cmp(&key.into())))),
             _ => false,
-        }
+        })
     }
 
     /// Only InnoDB's locks can tell which way a key is stored.
@@ -121,6 +124,10 @@ impl Executor<'_, '_> {
                 };
                 ranges.extend(more);
             }
+        }
+        // MySQL sees that a range is empty, and never goes to the index for it.
+        if self.rules().locks_entries() {
+            ranges.retain(|range| range.start < range.end);
         }
         ranges.sort_by(|one, other| one.start.cmp(&other.start));
         Ok(Some(ranges.into_iter().coalesce(KeyRange::merge).collect()))

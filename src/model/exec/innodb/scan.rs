@@ -40,8 +40,10 @@ impl Executor<'_, '_> {
         visit: Visitor<Self>,
     ) -> Step<bool> {
         let walk = |index| LockingScan { tree: Tree(scan.table, index), scan, filter, mode, policy };
-        if scan.access.demands.iter().any(|demand| self.is_impossible(scan.table, demand)) {
-            return Ok(true);
+        for demand in &scan.access.demands {
+            if self.is_impossible(scan.table, demand)? {
+                return Ok(true);
+            }
         }
         self.take_intention_lock(scan.table, mode);
         match extent {
