@@ -4,6 +4,8 @@ WITH relation AS (
   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
   WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
     AND c.relname !~ '^racelab_'
+    -- An extension's own tables may be closed to the run.
+    AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
 ), attribute AS (
   SELECT r.oid, r.id, a.attnum, a.attname::text AS name, a.atttypid, a.attgenerated
   FROM relation r JOIN pg_attribute a ON a.attrelid = r.oid

@@ -60,6 +60,20 @@ fn a_lost_update_is_not_dismissed_for_another_difference() {
     assert_eq!(["naive", "queue"].map(code), [3, 0]);
 }
 
+on!(a_table_that_is_closed_to_the_run_is_no_obstacle: postgres);
+fn a_table_that_is_closed_to_the_run_is_no_obstacle(db: Db) {
+    // So are the tables that an extension makes for itself.
+    let folder = Folder::with(
+        r#"
+        setup = """
+        CREATE TABLE t (n INT); CREATE TABLE closed (n INT); INSERT INTO t VALUES (0);
+        DO $$ BEGIN REVOKE ALL ON closed FROM current_user; END $$;"""
+        request.a.script = "UPDATE t SET n = n + 1;"
+        "#,
+    );
+    assert_eq!(db.results(&folder, "check a.toml -s naive -w 2")[0]["verdict"], "safe");
+}
+
 on!(the_verdicts_are_the_models: postgres, mysql);
 fn the_verdicts_are_the_models(db: Db) {
     let folder = shipped("double_submit.toml");
