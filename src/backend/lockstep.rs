@@ -27,6 +27,9 @@ use crate::sql::{Condition, Row, SqlError};
 /// How long an answer may take before the lock views are asked, and between two askings.
 const POLL: Duration = Duration::from_millis(1);
 
+/// InnoDB has broken any deadlock that it sees long before this.
+const DEADLOCK_DETECTION: Duration = Duration::from_millis(100);
+
 /// A server may have its lock views turned off.
 const LONGEST_STEP: Duration = Duration::from_secs(90);
 
@@ -203,7 +206,7 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
             // The views are not read at one instant, so several waits must be seen twice alike.
             let is_steady = waits.len() == self.running.len() && (waits.len() == 1 || waits == last_seen);
             let is_over = ending.is_none_or(|connection| self.running(connection).is_none());
-            if is_steady && is_over && !self.is_left_to_the_server(&waits) {
+            if is_steady && is_over && !self.is_left_to_the_server(&waits, start.elapsed()) {
                 return waits.into_iter().for_each(|wait| self.note_wait(wait));
             }
             last_seen = waits;
@@ -245,15 +248,25 @@ impl<'s, 'scope> Lockstep<'s, 'scope> {
         running.wait = Some(wait);
     }
 
-    /// Whether the server is about to break a cycle of waits in its own way. InnoDB picks its victim
-    /// at once. PostgreSQL reorders a lock's queue where that helps, so a cycle that runs through a
-    /// queue may be no deadlock.
-    fn is_left_to_the_server(&self, waits: &[LockWait]) -> bool {
+    /// Whether the server is about to break a cycle of waits in its own way, after it has `lasted` so long.
+    ///
+    /// PostgreSQL reorders a lock's queue where that helps, so a cycle that runs through a queue may be no
+    /// deadlock. InnoDB picks its victim at once, but follows only one blocker of each waiter. If that one is
+    /// outside the cycle, it sees the deadlock only when that one has let go.
+    fn is_left_to_the_server(&self, waits: &[LockWait], lasted: Duration) -> bool {
         let has_cycle = |through_queues| {
             let all: Vec<_> = waits.iter().collect();
             waits.iter().any(|wait| cycle(&all, vec![wait], through_queues).is_some())
         };
-        has_cycle(true) && !(self.remote.sandbox.kind() == Kind::Postgres && has_cycle(false))
+        let is_outside = |blocker: &i64| waits.iter().all(|wait| wait.waiter != *blocker);
+        has_cycle(true)
+            && match self.remote.sandbox.kind() {
+                Kind::Postgres => !has_cycle(false),
+                _ => {
+                    lasted < DEADLOCK_DETECTION
+                        || !waits.iter().flat_map(|wait| &wait.blockers).any(is_outside)
+                }
+            }
     }
 }
 
@@ -380,7 +393,8 @@ impl Backend for Lockstep<'_, '_> {
     fn find_deadlock(&mut self, connection: Connection) -> Option<Vec<SessionId>> {
         let waits: Vec<_> = self.running.iter().filter_map(|running| running.wait.as_ref()).collect();
         let members = cycle(&waits, vec![self.wait_of(connection)?], false)?;
-        (!self.remote.has_failed()).then(|| members.iter().map(|id| self.connections[id].session).collect())
+        let picks_victims = self.remote.sandbox.kind() == Kind::Postgres && !self.remote.has_failed();
+        picks_victims.then(|| members.iter().map(|id| self.connections[id].session).collect())
     }
 
     fn interrupt(&mut self, connection: Connection, condition: Condition) {

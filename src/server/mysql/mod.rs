@@ -85,12 +85,14 @@ impl Driver for Mysql {
         let is_mariadb = self.product(admin)?.starts_with("MariaDB");
         let mut waits = if is_mariadb { mariadb_row_waits(admin)? } else { row_waits(admin)? };
         waits.iter_mut().for_each(|wait| wait.has_default_timeout = true);
-        let own = threads(admin, run, "true")?;
-        waits.retain(|wait| own.contains(&wait.waiter));
-        for (state, description) in [("User lock", "a named lock"), ("Waiting for table%lock", "a table")] {
-            let waiters = threads(admin, run, &format!("state LIKE '{state}'"))?;
-            waits.extend(waiters.into_iter().map(|id| LockWait::unexplained(id, description)));
-        }
+        let own = threads(admin, run)?;
+        waits.retain(|wait| own.iter().any(|(id, _)| *id == wait.waiter));
+        waits.extend(own.iter().filter_map(|(id, state)| {
+            let is_for_table = state.starts_with("Waiting for table") && state.ends_with("lock");
+            let description =
+                (state == "User lock").then_some("a named lock").or(is_for_table.then_some("a table"));
+            Some(LockWait::unexplained(*id, description?))
+        }));
         Ok(waits)
     }
 
@@ -99,7 +101,7 @@ impl Driver for Mysql {
     }
 
     fn disconnect(&self, admin: &mut dyn Connection, run: &str) -> Result<()> {
-        for id in threads(admin, run, "true")? {
+        for (id, _) in threads(admin, run)? {
             match admin.run(&format!("KILL {id}")) {
                 Err(Error::Refused(error)) if error.message.contains(UNKNOWN_THREAD) => {}
                 other => other?,
@@ -107,7 +109,7 @@ impl Driver for Mysql {
         }
         // Until a connection is quite gone, nobody else can end its prepared transaction.
         let start = Instant::now();
-        while !threads(admin, run, "true")?.is_empty() && start.elapsed() < PATIENCE {
+        while !threads(admin, run)?.is_empty() && start.elapsed() < PATIENCE {
             thread::sleep(PATIENCE / 2000);
         }
         Ok(())
@@ -161,12 +163,16 @@ fn mariadb_row_waits(admin: &mut dyn Connection) -> Result<Vec<LockWait>> {
         .collect())
 }
 
-/// The ids of the run's connections that meet a condition.
-fn threads(admin: &mut dyn Connection, run: &str, condition: &str) -> Result<Vec<i64>> {
-    let sql = format!(
-        "SELECT id FROM information_schema.processlist WHERE instr(db, '{run}') = 1 AND ({condition})"
-    );
-    Ok(admin.query(&sql, &[])?.ids())
+/// The id and the state of each of the run's connections. MySQL's table of them fails while any statement holds
+/// bytes that are no text.
+fn threads(admin: &mut dyn Connection, run: &str) -> Result<Vec<(i64, String)>> {
+    let own = |row: &Vec<Value>| match &row[..] {
+        [id, _, _, database, _, _, state, ..] if database.to_string().starts_with(run) => {
+            Some((id.as_int()?, state.to_string()))
+        }
+        _ => None,
+    };
+    Ok(admin.query("SHOW PROCESSLIST", &[])?.rows.iter().filter_map(own).collect())
 }
 
 impl Connection for Conn {

@@ -237,6 +237,23 @@ fn real_mysql_is_searched_with_its_binary_log() {
 
 #[test]
 #[ignore = "needs MySQL's programs"]
+fn real_mysql_may_see_a_deadlock_only_once_a_third_has_let_go() {
+    let site = Site::with(
+        r#"
+        db = "mysql:"
+        setup = "CREATE TABLE t (id INT PRIMARY KEY, data BLOB);"
+        load.workers = 3
+        request.a.script = """
+        SELECT X'00ff' AS data; BEGIN; SELECT id FROM t FOR UPDATE; INSERT INTO t VALUES (:worker, :data); COMMIT;"""
+        "#,
+    );
+    let schedule = "@server,a.1*3,a.2*3,a.3*3,a.2,a.3,a.1";
+    let replayed = &site.json(&format!("replay a.toml -s naive --schedule {schedule}"))["results"][0];
+    assert_eq!(replayed["violations"], serde_json::json!(["deadlock_detected"]));
+}
+
+#[test]
+#[ignore = "needs MySQL's programs"]
 fn real_mysql_without_its_lock_views_says_so() {
     let site = mysql_with("--performance-schema=OFF", WRITER_BETWEEN_READERS);
     site.assert_fails(REPLAY, 4, "`performance_schema` is off");
