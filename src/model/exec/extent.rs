@@ -49,12 +49,12 @@ impl Executor<'_, '_> {
 
     /// Whether no row could meet a condition: it compares a key with NULL, or the column's type rules it out, as
     /// with `id = 1.5`, or `n < 0` if `n` is unsigned.
-    pub fn is_impossible(&mut self, table: TableId, demand: &Demand) -> Step<bool> {
+    pub fn is_impossible(&mut self, table: TableId, demand: &Demand, seeks_ranges: bool) -> Step<bool> {
         let (Column { ty, not_null, .. }, dialect) =
             (&self.catalog.tables[table].columns[demand.column], self.catalog.dialect);
         let Some(value) = &demand.value else { return Ok(*not_null) };
         if demand.is_planned && value.with_value(self, Value::is_null)? {
-            return Ok(true);
+            return Ok(seeks_ranges);
         } else if !matches!(ty, Type::Int(_) | Type::Decimal { .. } | Type::Date) {
             return Ok(false);
         }

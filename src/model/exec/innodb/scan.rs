@@ -40,8 +40,10 @@ impl Executor<'_, '_> {
         visit: Visitor<Self>,
     ) -> Step<bool> {
         let walk = |index| LockingScan { tree: Tree(scan.table, index), scan, filter, mode, policy };
+        // A constant table is read before MySQL looks for ranges.
+        let seeks_ranges = !self.reads_while_planning(&walk(None));
         for demand in &scan.access.demands {
-            if self.is_impossible(scan.table, demand)? {
+            if self.is_impossible(scan.table, demand, seeks_ranges)? {
                 return Ok(true);
             }
         }
