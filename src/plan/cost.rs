@@ -37,12 +37,19 @@ impl Beliefs<'_> {
 
 impl Planner<'_, '_> {
     /// The cheapest access path, and then each that would be so with other values in the variables, or with
-    /// statistics a little off. The last is the one for a table that has grown large.
+    /// statistics a little off, and the one for a table that has grown large.
     pub fn close_paths(&self, rows: &[Row]) -> Vec<Access> {
         let by_rule = self.best();
-        if rows.is_empty() || by_rule.is_single_row() || by_rule.follows_a_list() {
-            return vec![by_rule];
+        let is_settled = rows.is_empty() || by_rule.is_single_row() || by_rule.follows_a_list();
+        let mut close = if is_settled { Vec::new() } else { self.cheap_paths(rows) };
+        close.push(by_rule);
+        if close.iter().any(|path| !path.waivers.is_empty()) {
+            close.extend(self.paths_past_waivers());
         }
+        close
+    }
+
+    fn cheap_paths(&self, rows: &[Row]) -> Vec<Access> {
         let paths = self.paths();
         let estimates = paths.iter().map(|path| self.estimate(path, rows)).collect_vec();
         let cheapest = |pages: f64, count: &dyn Fn(usize, Estimate) -> f64| {
@@ -59,7 +66,6 @@ impl Planner<'_, '_> {
             }));
         }
         close.extend(self.intersection(&paths, &estimates, rows.len()));
-        close.push(by_rule);
         close
     }
 

@@ -216,7 +216,7 @@ pub struct Access {
     pub pushed_down: Vec<Expr>,
     /// The conditions that MySQL holds against their columns' types. If one cannot be met, it reads nothing.
     pub demands: Vec<Demand>,
-    /// Whether the scan finds one fixed row, whatever else is joined. MySQL reads such a row while it plans.
+    /// Whether MySQL reads one fixed row while it plans. That row stays locked even if it does not match.
     pub is_constant: bool,
     /// Whether each range is a list of whole unique keys.
     pub unique: bool,

@@ -90,9 +90,16 @@ impl Binder<'_> {
         self.choose_access(&mut selection, None, picks_rows);
         self.break_ties(&mut selection, order, None, picks_rows);
         self.correlate(&mut selection);
+        let has_semijoin = clauses.order.is_empty() && !picks_rows && self.place_semijoins(&mut selection);
+        // A write to one table does not pass through MySQL's join optimizer.
+        if let ([Source { relation: Relation::Table(scan), .. }], false) =
+            (&mut selection.sources[..], has_semijoin)
+        {
+            scan.access.is_constant = false;
+        }
 
         let definition = &self.catalog.tables[table];
-        let scans = selection.sources.iter().filter_map(Source::scan);
+        let scans = selection.sources.iter().filter(|source| source.slot == slot).filter_map(Source::scan);
         let walked = scans
             .flat_map(|scan| scan.access.merged.iter().chain([scan]))
             .filter_map(|scan| scan.access.index);

@@ -90,6 +90,14 @@ impl Planner<'_, '_> {
         single.chain(self.searchable.iter().filter_map(|condition| self.index_merge(condition))).collect()
     }
 
+    /// The paths that MySQL is left with when an optional filter, such as `:id IS NULL OR id = :id`, is off.
+    pub fn paths_past_waivers(&self) -> Vec<Access> {
+        let is_optional = |condition: &&Expr| matches!(condition, Expr::Or(options) if options.iter().any(|option| self.reader.is_known(option)));
+        let firm = self.searchable.iter().filter(|condition| !is_optional(condition)).cloned().collect_vec();
+        let firm = self.indexes.iter().filter_map(|&index| self.through(index, &firm));
+        firm.chain(self.paths()).filter(Access::is_bounded).collect()
+    }
+
     /// InnoDB reads a whole table from its smallest index that holds all that a query needs.
     pub fn whole_table(&self) -> Access {
         let width = |index: IndexId| self.sorted_by(index).iter().unique_by(|(column, _)| *column).count();
@@ -130,7 +138,8 @@ impl Planner<'_, '_> {
         match path.direction {
             _ if indexes.is_empty() => format!("scans all of `{table}`"),
             Some(_) => format!("reads `{table}` in the order of the index {indexes}"),
-            None => format!("reads `{table}` through the index {indexes}"),
+            None if path.waivers.is_empty() => format!("reads `{table}` through the index {indexes}"),
+            None => format!("reads `{table}` through the index {indexes} for an optional filter"),
         }
     }
 

@@ -192,6 +192,7 @@ impl Binder<'_> {
         self.choose_access(&mut selection, grouping.as_mut(), picks_rows);
         self.break_ties(&mut selection, order, grouping.as_ref(), picks_rows);
         self.correlate(&mut selection);
+        self.place_semijoins(&mut selection);
         if clauses.is_none_or(|clauses| clauses.order_by.is_none()) {
             let keys = distinct.as_ref().or(grouping.as_ref().map(|grouping| &grouping.keys));
             selection.order = keys.map_or_else(Vec::new, |keys| self.order_of_groups(keys));

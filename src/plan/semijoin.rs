@@ -1,11 +1,33 @@
-//! `IN (SELECT …)` as MySQL runs it where the outer rows are few: it looks each one's value up in
-//! the subquery's index, and so locks only what it meets there.
+//! `IN (SELECT …)` and `EXISTS` as MySQL runs them: as joins. Where the outer rows are few, it looks each one's
+//! value up in the subquery's index, and so locks only what it meets there.
 
 use super::{Access, Binder, Probe, Query, Selection, Source};
 use crate::sql::Dialect;
 use crate::sql::expr::{Comparison, Expr, QueryId, SubqueryUse};
 
 impl Binder<'_> {
+    /// Puts semijoins after the constant tables, which are read first even if a semijoin needs nothing of them.
+    /// Returns whether the selection has any semijoin or antijoin.
+    pub(super) fn place_semijoins(&self, selection: &mut Selection) -> bool {
+        let is_constant = |source: &&mut Source| source.scan().is_some_and(|scan| scan.access.is_constant);
+        if let Some(last) = selection.sources.iter_mut().take_while(is_constant).last() {
+            last.filter.extend(selection.filter.extract_if(.., |condition| self.is_semijoin(condition)));
+        }
+        selection.sources.iter().flat_map(|source| &source.filter).any(|condition| match condition {
+            Expr::Not(test) => self.is_semijoin(test),
+            test => self.is_semijoin(test),
+        })
+    }
+
+    fn is_semijoin(&self, condition: &Expr) -> bool {
+        let Expr::Subquery(id, SubqueryUse::Exists | SubqueryUse::Any(Comparison::Eq, _)) = condition else {
+            return false;
+        };
+        self.catalog.dialect == Dialect::Mysql
+            && matches!(&self.subqueries[*id].query, Query::Select(select)
+                if select.grouping.is_none() && !select.selection.sources.is_empty())
+    }
+
     /// Turns `IN` into a correlated `EXISTS` where that narrows a scan. The access paths must be chosen already.
     pub(super) fn correlate(&mut self, selection: &mut Selection) {
         let is_narrow = |source: &Source| source.scan().is_some_and(|scan| scan.access.is_bounded());

@@ -6,9 +6,9 @@ use super::query::check_size;
 use super::{Executor, Step};
 use crate::model::Rules;
 use crate::model::index::{Key, KeyRange, Part};
-use crate::plan::{Demand, Direction, IndexRange, Probe, Scan};
-use crate::schema::{Column, IndexId, TableId};
-use crate::sql::expr::{Comparison, QueryId};
+use crate::plan::{Direction, IndexRange, Probe, Scan};
+use crate::schema::{IndexId, TableId};
+use crate::sql::expr::QueryId;
 use crate::sql::{Row, Type, Value};
 
 /// One row of a subquery.
@@ -45,28 +45,6 @@ impl Executor<'_, '_> {
             Some(ranges) => Ok(Extent::Ranges(index, ranges)),
             None => Ok(self.everything(scan)),
         }
-    }
-
-    /// Whether no row could meet a condition: it compares a key with NULL, or the column's type rules it out, as
-    /// with `id = 1.5`, or `n < 0` if `n` is unsigned.
-    pub fn is_impossible(&mut self, table: TableId, demand: &Demand, seeks_ranges: bool) -> Step<bool> {
-        let (Column { ty, not_null, .. }, dialect) =
-            (&self.catalog.tables[table].columns[demand.column], self.catalog.dialect);
-        let Some(value) = &demand.value else { return Ok(*not_null) };
-        if demand.is_planned && value.with_value(self, Value::is_null)? {
-            return Ok(seeks_ranges);
-        } else if !matches!(ty, Type::Int(_) | Type::Decimal { .. } | Type::Date) {
-            return Ok(false);
-        }
-        let key = value.with_value(self, |value| ty.search_key(value, dialect));
-        let Some(key) = key.ok().flatten().filter(|key| !key.is_null()) else { return Ok(false) };
-        Ok(match (demand.op, ty) {
-            (Comparison::Eq, _) => !ty.assign(key.clone(), dialect).is_ok_and(|stored| ty.key(stored) == key),
-            (op, Type::Int(ty)) => key
-                .as_int()
-                .is_some_and(|key| ![ty.min(), ty.max()].iter().any(|end| op.holds(end.cmp(&key.into())))),
-            _ => false,
-        })
     }
 
     /// Only InnoDB's locks can tell which way a key is stored.

@@ -16,6 +16,7 @@
 //! Left out: pages, and so the locks on the end of each page and those that a split moves.
 
 mod entries;
+mod impossible;
 mod scan;
 mod writes;
 

@@ -39,15 +39,11 @@ impl Executor<'_, '_> {
         filter: Filter,
         visit: Visitor<Self>,
     ) -> Step<bool> {
-        let walk = |index| LockingScan { tree: Tree(scan.table, index), scan, filter, mode, policy };
-        // A constant table is read before MySQL looks for ranges.
-        let seeks_ranges = !self.reads_while_planning(&walk(None));
-        for demand in &scan.access.demands {
-            if self.is_impossible(scan.table, demand, seeks_ranges)? {
-                return Ok(true);
-            }
+        if self.is_impossible(scan)? {
+            return Ok(true);
         }
         self.take_intention_lock(scan.table, mode);
+        let walk = |index| LockingScan { tree: Tree(scan.table, index), scan, filter, mode, policy };
         match extent {
             Extent::Point(index, key) => self.walk(&walk(Some(index)), &KeyRange::prefix(key.into()), visit),
             Extent::Everything => self.walk(&walk(None), &KeyRange::prefix(Key::new()), visit),
@@ -79,7 +75,7 @@ impl Executor<'_, '_> {
                     self.frame[walk.filter.slot] = Current { row: Some(row), id: entry.row };
                     if !self.matches(walk.filter)? {
                         self.once(|this| {
-                            if !(is_unique && this.reads_while_planning(walk)) {
+                            if !(is_unique && walk.scan.access.is_constant) {
                                 this.unlock(&fresh_locks, walk.mode);
                             }
                             Ok(())
@@ -228,11 +224,6 @@ impl Executor<'_, '_> {
 
     fn is_target(&self, walk: &LockingScan) -> bool {
         matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.filter.slot)
-    }
-
-    /// Whether the optimizer reads the row, as a constant table. It stays locked even if it does not match.
-    fn reads_while_planning(&self, walk: &LockingScan) -> bool {
-        walk.scan.access.is_constant && !(self.is_target(walk) && self.plan.sources().count() == 1)
     }
 
     fn is_update_target(&self, walk: &LockingScan) -> bool {
