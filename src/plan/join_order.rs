@@ -131,6 +131,17 @@ impl Binder<'_> {
         close.sorted_by(|one, other| one.1.total_cmp(&other.1)).map(|(order, _)| order).collect()
     }
 
+    /// What it costs MySQL to read a semijoin's `inner` tables first, as a multiple of reading the `outer` one first.
+    pub(super) fn cost_from_inside(&self, outer: &Source, inner: &Selection) -> f64 {
+        let cost = |sources: Vec<Source>| {
+            let filter = sources.iter().flat_map(|source| source.filter.clone()).collect();
+            self.join_cost(&sources, &Selection { filter, ..inner.clone() })
+        };
+        let (outer, inner) = (std::slice::from_ref(outer), &inner.sources[..]);
+        let costs = cost([inner, outer].concat()).zip(cost([outer, inner].concat()));
+        costs.map_or(1.0, |(inside, outside)| inside / outside)
+    }
+
     /// `None` unless each source is a table with rows.
     fn join_cost(&self, sources: &[Source], selection: &Selection) -> Option<f64> {
         let (mut total, mut joined) = (0.0, 1.0);

@@ -214,6 +214,8 @@ pub struct Access {
     pub within: Vec<IndexRange>,
     /// Index condition pushdown: the conditions that InnoDB tests on an entry before it fetches the row.
     pub pushed_down: Vec<Expr>,
+    /// If MySQL goes on to a semijoin or an antijoin, the table's own conditions. A row that passes them stays locked.
+    pub before_semijoins: Option<Vec<Expr>>,
     /// The conditions that MySQL holds against their columns' types. If one cannot be met, it reads nothing.
     pub demands: Vec<Demand>,
     /// Whether MySQL reads one fixed row while it plans. That row stays locked even if it does not match.

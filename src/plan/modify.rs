@@ -87,10 +87,14 @@ impl Binder<'_> {
         self.arrange(&mut selection);
         let order = selection.order.clone();
         let picks_rows = selection.limit.is_some();
+        let may_join = order.is_empty() && !picks_rows;
+        if may_join {
+            self.decorrelate(&mut selection);
+        }
         self.choose_access(&mut selection, None, picks_rows);
         self.break_ties(&mut selection, order, None, picks_rows);
         self.correlate(&mut selection);
-        let has_semijoin = clauses.order.is_empty() && !picks_rows && self.place_semijoins(&mut selection);
+        let has_semijoin = may_join && self.place_semijoins(&mut selection);
         // A write to one table does not pass through MySQL's join optimizer.
         if let ([Source { relation: Relation::Table(scan), .. }], false) =
             (&mut selection.sources[..], has_semijoin)

@@ -189,6 +189,7 @@ impl Binder<'_> {
             output.expr.columns().is_empty() || order.iter().any(|key| key.value == output.expr)
         };
         let picks_rows = is_cut && !(locks.is_empty() && items.iter().all(is_same_for_ties));
+        self.decorrelate(&mut selection);
         self.choose_access(&mut selection, grouping.as_mut(), picks_rows);
         self.break_ties(&mut selection, order, grouping.as_ref(), picks_rows);
         self.correlate(&mut selection);

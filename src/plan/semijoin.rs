@@ -1,7 +1,11 @@
 //! `IN (SELECT …)` and `EXISTS` as MySQL runs them: as joins. Where the outer rows are few, it looks each one's
-//! value up in the subquery's index, and so locks only what it meets there.
+//! value up in the subquery's index. Where the subquery's are, it goes the other way. It locks only what it meets.
 
-use super::{Access, Binder, Probe, Query, Selection, Source};
+use itertools::Itertools;
+
+use super::access::is_pure;
+use super::cost::MARGIN;
+use super::{Access, Binder, Probe, Query, Relation, Selection, Source, Subquery};
 use crate::sql::Dialect;
 use crate::sql::expr::{Comparison, Expr, QueryId, SubqueryUse};
 
@@ -13,10 +17,17 @@ impl Binder<'_> {
         if let Some(last) = selection.sources.iter_mut().take_while(is_constant).last() {
             last.filter.extend(selection.filter.extract_if(.., |condition| self.is_semijoin(condition)));
         }
-        selection.sources.iter().flat_map(|source| &source.filter).any(|condition| match condition {
+        let joins = |condition: &Expr| match condition {
             Expr::Not(test) => self.is_semijoin(test),
             test => self.is_semijoin(test),
-        })
+        };
+        for Source { relation, filter, .. } in &mut selection.sources {
+            if let (Relation::Table(scan), true) = (relation, filter.iter().any(joins)) {
+                scan.access.before_semijoins =
+                    Some(filter.iter().filter(|own| is_pure(own)).cloned().collect());
+            }
+        }
+        selection.sources.iter().flat_map(|source| &source.filter).any(joins)
     }
 
     fn is_semijoin(&self, condition: &Expr) -> bool {
@@ -26,6 +37,77 @@ impl Binder<'_> {
         self.catalog.dialect == Dialect::Mysql
             && matches!(&self.subqueries[*id].query, Query::Select(select)
                 if select.grouping.is_none() && !select.selection.sources.is_empty())
+    }
+
+    /// Turns a correlated `EXISTS` into `IN`, in the plan that starts from the subquery. Access paths are chosen later.
+    pub(super) fn decorrelate(&mut self, selection: &mut Selection) {
+        let (Some(optimizer), [outer]) = (self.optimizer, &mut selection.sources[..]) else { return };
+        let Some(scan) = outer.scan().filter(|_| self.plan_shows(outer.locks())).cloned() else { return };
+        for place in 0..outer.filter.len() {
+            let Some((id, condition, list)) = self.as_list(outer, &outer.filter[place]) else { continue };
+            let correlated = std::mem::replace(&mut self.subqueries[id], list);
+            let inner = correlated.query.selection();
+            let cost = inner.map_or(f64::INFINITY, |inner| self.cost_from_inside(outer, inner));
+            let mut filter = outer.filter.clone();
+            filter[place] = condition;
+            let table = &self.catalog.tables[scan.table].name;
+            let mut ways = [
+                (format!("tests an `EXISTS` for each row of `{table}`"), false),
+                (format!("starts from the subquery of an `EXISTS`, and then looks up `{table}`"), true),
+            ];
+            if cost < 1.0 {
+                ways.reverse();
+            }
+            if cost <= MARGIN
+                && self.planner(&scan, outer.slot, &filter, &[outer.slot]).best().looks_up(id)
+                && optimizer.variant.choose(ways)
+            {
+                outer.filter = filter;
+            } else {
+                self.subqueries[id] = correlated;
+            }
+        }
+    }
+
+    /// The `IN` that stands for an `EXISTS`, and its subquery, if only equalities tie that to the outer row.
+    fn as_list(&self, outer: &Source, condition: &Expr) -> Option<(QueryId, Expr, Subquery)> {
+        let &Expr::Subquery(id, SubqueryUse::Exists) = condition else { return None };
+        let Query::Select(select) = &self.subqueries[id].query else { return None };
+        let Selection { sources, limit, offset: None, .. } = &select.selection else { return None };
+        if !self.is_semijoin(condition)
+            || limit.as_ref().is_some_and(|limit| *limit != Expr::Const(1.into()))
+            || sources.iter().any(|source| source.scan().is_none())
+        {
+            return None;
+        }
+        let is_inner = |value: &Expr| {
+            self.slots_read_by(value).iter().all(|&slot| sources.iter().any(|source| source.slot == slot))
+        };
+        let mut select = select.clone();
+        let (mut row, mut columns) = (Vec::new(), Vec::new());
+        select.outputs.clear();
+        for source in &mut select.selection.sources {
+            for tie in source.filter.extract_if(.., |condition| !is_inner(condition)) {
+                let Expr::Compare { op: Comparison::Eq, left, right, rules } = tie else { return None };
+                let (own, other) = if is_inner(&left) { (*left, *right) } else { (*right, *left) };
+                let Expr::Column(column) = own else { return None };
+                if !is_inner(&own) || !matches!(other, Expr::Column(other) if other.slot == outer.slot) {
+                    return None;
+                }
+                columns.push(self.slots[column.slot].1[column.column].clone());
+                select.outputs.push(own);
+                row.push((other, rules));
+            }
+        }
+        let inner = &mut select.selection;
+        let rest = inner.sources.iter().flat_map(Source::conditions).chain(&inner.filter).collect_vec();
+        if row.is_empty() || !rest.into_iter().all(is_inner) {
+            return None;
+        }
+        (inner.limit, inner.order, select.distinct) = (None, Vec::new(), None);
+        self.choose_access(&mut select.selection, None, false);
+        let list = Subquery { query: Query::Select(select), columns, outer_slots: Vec::new() };
+        Some((id, Expr::Subquery(id, SubqueryUse::Any(Comparison::Eq, row)), list))
     }
 
     /// Turns `IN` into a correlated `EXISTS` where that narrows a scan. The access paths must be chosen already.

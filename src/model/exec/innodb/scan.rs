@@ -75,7 +75,7 @@ impl Executor<'_, '_> {
                     self.frame[walk.filter.slot] = Current { row: Some(row), id: entry.row };
                     if !self.matches(walk.filter)? {
                         self.once(|this| {
-                            if !(is_unique && walk.scan.access.is_constant) {
+                            if !this.stays_locked(walk, is_unique)? {
                                 this.unlock(&fresh_locks, walk.mode);
                             }
                             Ok(())
@@ -224,6 +224,15 @@ impl Executor<'_, '_> {
 
     fn is_target(&self, walk: &LockingScan) -> bool {
         matches!(&self.plan.root, Query::Modify(modify) if modify.target.slot == walk.filter.slot)
+    }
+
+    /// Whether the current row keeps its lock at every level, though it does not match.
+    fn stays_locked(&mut self, walk: &LockingScan, is_unique: bool) -> Step<bool> {
+        match &walk.scan.access.before_semijoins {
+            _ if is_unique && walk.scan.access.is_constant => Ok(true),
+            Some(conditions) => self.passes(conditions),
+            None => Ok(false),
+        }
     }
 
     fn is_update_target(&self, walk: &LockingScan) -> bool {
