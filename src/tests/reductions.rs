@@ -315,6 +315,26 @@ fn behind_one_lock() -> impl Strategy<Value = String> {
     )
 }
 
+/// Write skew on PostgreSQL, among reads of `tag`, which nobody writes. Any read that finds a row can meet a doom.
+fn among_idle_reads() -> impl Strategy<Value = String> {
+    const STATEMENTS: &[&str] = &[
+        "SELECT sum(n) AS n FROM item; UPDATE item SET n = :n WHERE id = ?; IDLE",
+        "IDLE SELECT n FROM item WHERE id = ?; IDLE UPDATE item SET n = :n + 5 WHERE id = ? + 1;",
+        "IDLE INSERT INTO item VALUES (nextval('ids'), 1);",
+        "IDLE IF :n > 2 THEN REJECT 'large'; END IF;",
+        "TRY IDLE LET n = :n + 1; CATCH serialization_failure THEN REJECT 'doomed'; END TRY;",
+    ];
+    let reads = prop::collection::vec(select(vec![1, 2]), 2..=3).prop_map(|keys| {
+        keys.iter().map(|key| format!("SELECT n AS m FROM tag WHERE id = {key};")).join(" ")
+    });
+    (scenario(STATEMENTS.to_vec(), &[""]), reads).prop_map(|(text, reads)| {
+        let text = text.lines().filter(|line| !line.starts_with("database")).join("\n");
+        let text = text.replace("NULL);'''", "NULL); CREATE SEQUENCE ids START 10;'''");
+        text.replace("IDLE", &reads)
+            + "\ndatabase = { isolation = 'serializable', latency = 'exponential(1ms)' }"
+    })
+}
+
 /// The load's requests take turns, while their messages do not.
 fn taking_turns() -> impl Strategy<Value = String> {
     (prop_oneof![with_services(), with_a_batch_job(), in_time()], any::<bool>()).prop_map(|(text, queues)| {
@@ -402,7 +422,7 @@ proptest! {
     }
 }
 
-// Clocks and faults multiply the states of a case.
+// Clocks, faults and serializable's locks multiply the states of a case.
 proptest! {
     #![proptest_config(config(5))]
 
@@ -413,6 +433,11 @@ proptest! {
 
     #[test]
     fn with_jobs_and_clocks_as_a_load_meets_them(text in in_simulated_time()) {
+        agree(&text, true)?;
+    }
+
+    #[test]
+    fn at_serializable_with_reads_of_unwritten_tables(text in among_idle_reads()) {
         agree(&text, true)?;
     }
 

@@ -34,6 +34,15 @@ fn steps_that_nothing_can_conflict_with_add_no_states() {
     }
 }
 
+#[test]
+fn at_serializable_a_longer_run_of_idle_reads_adds_no_states() {
+    let [short, long] = [2, 16].map(|reads| {
+        let between = "SELECT v FROM rate WHERE id = 1;".repeat(reads);
+        check("serializable", &between, "(SELECT sum(n) FROM account) = 3")
+    });
+    assert_eq!((&long["verdict"], &long["states"]), (&json!("safe"), &short["states"]));
+}
+
 /// A retry uses up an id, so the three that are committed need not be 1, 2 and 3.
 #[test]
 fn ids_that_an_invariant_reads_are_told_apart() {

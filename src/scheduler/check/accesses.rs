@@ -116,6 +116,11 @@ impl<'e> Accesses<'e> {
                 builder.whole_tables(tables.iter().map(|&(table, _)| table))
             }
             Command::Data(_) if rules.influence.is_constant(site) => Footprint::NOTHING,
+            Command::Data(_)
+                if entangled != 0 && rules.influence.is_amid_idle_reads(rules.experiment, site) =>
+            {
+                Footprint::NOTHING
+            }
             Command::Data(plan) => builder.add_plan(plan) | Footprint::writing(entangled),
         };
         builder.found

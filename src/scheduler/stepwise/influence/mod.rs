@@ -19,8 +19,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::experiment::Experiment;
-use crate::handler::program::{Address, Form};
+use crate::handler::program::{Address, Form, Instruction, Op};
 use crate::model::Abstraction;
+use crate::plan::Scan;
 use crate::schema::TableId;
 use crate::sql::expr::Special;
 use reads::UsedOutputs;
@@ -112,6 +113,21 @@ impl Influence {
         };
         let mut scans = plan.sources().filter_map(|source| Some((source.slot, source.scan()?.table)));
         outputs.is_dead(site, plan) || (outputs.only_looks(site, plan) && scans.all(is_unchanged))
+    }
+
+    /// Whether a query and the next instruction both only read tables that nobody writes. At PostgreSQL's serializable
+    /// level such a query can still fail, once its transaction is doomed, but that ends as a failure of the next would.
+    pub fn is_amid_idle_reads(&self, experiment: &Experiment, site: Site) -> bool {
+        let is_idle = |instruction: &Instruction| {
+            let Op::Sql(statement) = &instruction.op else { return false };
+            let plan = statement.forms[site.database].as_ref().and_then(|form| form.command.plan());
+            let is_unwritten = |scan: &Scan| !self.table(site.database, scan.table).is_written();
+            instruction.within.is_none()
+                && !statement.is_loop
+                && plan.is_some_and(|plan| reads::is_harmless(plan) && plan.scans().all(is_unwritten))
+        };
+        let pair = experiment.programs[site.kind].code.get(site.address..=site.address + 1);
+        !experiment.settings(site.database).locks_tables && pair.is_some_and(|pair| pair.iter().all(is_idle))
     }
 
     pub fn draws_unseen(&self, kind: usize, address: Address) -> bool {

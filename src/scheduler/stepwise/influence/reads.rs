@@ -60,9 +60,9 @@ impl UsedOutputs {
     /// Whether a query could be left out: it only looks, cannot fail, and its script uses nothing of it.
     pub fn is_dead(&self, site: Site, plan: &Plan) -> bool {
         let mut variables = site.form.assigns.iter().map(|assign| assign.variable).chain([ROWS]);
-        let mut is_harmless = true;
-        plan.visit(&mut |node| is_harmless &= is_total(node));
-        is_harmless && self.only_looks(site, plan) && !variables.any(|variable| self.is_used(site, variable))
+        is_harmless(plan)
+            && self.only_looks(site, plan)
+            && !variables.any(|variable| self.is_used(site, variable))
     }
 
     /// The columns that a statement reads in a slot, but for those that it only returns to no use.
@@ -84,6 +84,13 @@ impl UsedOutputs {
         }
         columns
     }
+}
+
+/// Whether a statement is a query of its own database that waits for nothing, and has a result for any rows.
+pub fn is_harmless(plan: &Plan) -> bool {
+    let mut is_harmless = plan.never_waits && plan.externals.is_empty();
+    plan.visit(&mut |node| is_harmless &= is_total(node));
+    is_harmless
 }
 
 fn cannot_fail(value: &Expr) -> bool {

@@ -55,6 +55,10 @@ pub struct TableWrite<'p> {
 }
 
 impl TableUse {
+    pub fn is_written(&self) -> bool {
+        self.gains_rows || self.loses_keys || !self.updated.is_empty()
+    }
+
     /// The columns by which a log's rows are told apart. `None` if not even their number shows.
     fn shown_columns(&self, compares_outcomes: bool) -> Option<Vec<ColumnId>> {
         let shows = |column: &ColumnId| {
