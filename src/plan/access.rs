@@ -198,12 +198,12 @@ impl<'b> Binder<'b> {
 }
 
 /// The conditions that need no column but those in an index's entries.
-fn pushed_down(planner: &Planner, index: IndexId) -> Vec<Expr> {
+fn pushed_down(planner: &Planner, index: IndexId) -> Box<[Expr]> {
     let needs_no_row = |condition: &&Expr| is_pure(condition) && planner.holds(index, &condition.columns());
     planner.conditions.iter().filter(needs_no_row).cloned().collect()
 }
 
-fn demands(planner: &Planner) -> Vec<Demand> {
+fn demands(planner: &Planner) -> Box<[Demand]> {
     let demand = |(column, bound): (ColumnId, Bound)| {
         let (op, value) = match bound {
             Bound::OneOf(probes) => match &probes[..] {

@@ -213,11 +213,11 @@ pub struct Access {
     /// Further ranges on the same keys. An entry is read only if it also lies in each of them.
     pub within: Vec<IndexRange>,
     /// Index condition pushdown: the conditions that InnoDB tests on an entry before it fetches the row.
-    pub pushed_down: Vec<Expr>,
+    pub pushed_down: Box<[Expr]>,
     /// If MySQL goes on to a semijoin or an antijoin, the table's own conditions. A row that passes them stays locked.
-    pub before_semijoins: Option<Vec<Expr>>,
+    pub before_semijoins: Option<Box<[Expr]>>,
     /// The conditions that MySQL holds against their columns' types. If one cannot be met, it reads nothing.
-    pub demands: Vec<Demand>,
+    pub demands: Box<[Demand]>,
     /// Whether MySQL reads one fixed row while it plans. That row stays locked even if it does not match.
     pub is_constant: bool,
     /// Whether each range is a list of whole unique keys.
