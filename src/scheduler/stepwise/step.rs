@@ -5,7 +5,7 @@ use super::context::{Chooser, Report, StepContext};
 use super::trace::Trace;
 use super::{Move, World};
 use crate::analysis::{Nanos, micros, nanos};
-use crate::backend::{Backend, Execution};
+use crate::backend::{Backend, Connection, Execution};
 use crate::handler::{Action, Ending, Environment, Response};
 use crate::plan::{Command, Plan};
 use crate::runtime::{Fault, Loss, Message, Reach, Runtime, State, WorkerId};
@@ -53,9 +53,9 @@ impl<B: Backend> Step<'_, '_, B> {
 
     /// Lets those go on who can.
     fn finish(&mut self) {
-        self.choose_first_woken();
+        let mut losers = Vec::new();
         loop {
-            while let Some(worker) = self.next_woken() {
+            while let Some(worker) = self.next_woken(&mut losers) {
                 self.execute(worker);
             }
             let mut workers = 0..self.runtime.workers.len();
@@ -68,26 +68,28 @@ impl<B: Backend> Step<'_, '_, B> {
         }
     }
 
-    /// Statements that are woken together race. Any may win, and the others keep their order.
-    fn choose_first_woken(&mut self) {
-        for database in 0..self.runtime.experiment().databases.len() {
-            let woken = self.runtime.backend.woken(database);
-            if woken.len() > 1 {
-                let owners = woken.into_iter().filter_map(|connection| self.runtime.owner(connection));
-                let labels: Vec<_> = owners.map(|worker| *self.runtime.workers[worker].label).collect();
-                let place = self.context.chooser.one_of(Mark::First, &labels);
-                self.runtime.backend.wake_first(database, place);
-            }
+    /// Statements that are woken together race. Any may win, and the others keep their order as `losers`, until
+    /// more are woken.
+    fn choose_first_woken(&mut self, database: usize, losers: &[Connection]) {
+        let woken = self.runtime.backend.woken(database);
+        if woken.len() > 1 && woken.iter().any(|connection| !losers.contains(connection)) {
+            let owners = woken.into_iter().filter_map(|connection| self.runtime.owner(connection));
+            let labels: Vec<_> = owners.map(|worker| *self.runtime.workers[worker].label).collect();
+            let place = self.context.chooser.one_of(Mark::First, &labels);
+            self.runtime.backend.wake_first(database, place);
         }
     }
 
     /// Purging comes after the statements that a commit woke, and may wake more.
-    fn next_woken(&mut self) -> Option<WorkerId> {
+    fn next_woken(&mut self, losers: &mut Vec<Connection>) -> Option<WorkerId> {
         (0..self.runtime.experiment().databases.len()).find_map(|database| {
-            self.runtime.next_woken(database).or_else(|| {
+            if self.runtime.backend.woken(database).is_empty() {
                 self.runtime.backend.purge(database, || self.context.chooser.purge_lags());
-                self.runtime.next_woken(database)
-            })
+            }
+            self.choose_first_woken(database, losers);
+            let winner = self.runtime.next_woken(database)?;
+            *losers = self.runtime.backend.woken(database);
+            Some(winner)
         })
     }
 
