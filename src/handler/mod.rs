@@ -355,15 +355,15 @@ impl Interpreter {
     }
 
     /// Clears all that can no longer matter, so that workers which will behave alike are alike.
-    /// One that `begins_again` keeps what a new request needs.
-    pub fn forget_the_past(&mut self, program: &Program, is_running: bool, begins_again: bool) {
+    /// One that `needs_number` keeps `:worker`, if its script ever reads that.
+    pub fn forget_the_past(&mut self, program: &Program, is_running: bool, needs_number: bool) {
         if !is_running {
             self.restart(program);
         }
         let instruction = &program.code[self.address];
         let is_live = |variable: VariableId| {
             (is_running && instruction.live[variable])
-                || (variable == WORKER && begins_again && program.needed_at_start[WORKER])
+                || (variable == WORKER && needs_number && program.needed_at_start[WORKER])
         };
         for variable in (0..self.variables.len()).filter(|&variable| !is_live(variable)) {
             self.variables[variable] = Value::Null;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::plain_search;
-use crate::analysis::{CheckResult, LOST_UPDATE, Verdict};
+use crate::analysis::{CheckResult, LOST_UPDATE, STUCK, Verdict};
 use crate::experiment::Experiment;
 use crate::handler::EPOCH;
 use crate::scenario::Scenario;
@@ -235,6 +235,8 @@ fn agree(text: &str, is_simulated: bool) -> Result<(), TestCaseError> {
     }
 
     let experiment = Experiment::prepare(&scenario, strategy).unwrap().unwrap();
+    // Where `check` is stuck, a run on MySQL goes on after the server's lock timeout.
+    let is_simulated = is_simulated && !reduced.violations.iter().any(|violation| violation == STUCK);
     let runs = (0..if is_simulated { 12 } else { 0 }).map(|seed| {
         let load = Load::on_model(&experiment, seed, false).with_faults_up_to(scenario.scope.faults.into());
         sim::run_while(load, |_| true).unwrap()

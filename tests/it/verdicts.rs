@@ -49,6 +49,21 @@ fn ids_tokens_and_times_in_another_order_are_no_race() {
     assert_eq!(violations(script, TWO), NONE);
 }
 
+/// The two workers differ only in what their sessions remember, so a search may have them in either order.
+#[test]
+fn a_violation_has_its_timeline_though_workers_tie_in_the_canonical_order() {
+    let result = Lab::from_text(
+        "database.model = 'mysql'\ndatabase.isolation = 'read uncommitted'
+        setup = '''CREATE TABLE item (id INT PRIMARY KEY, n INT); INSERT INTO item VALUES (1, 1), (2, 2);
+            CREATE TABLE entry (id SERIAL PRIMARY KEY, item_id INT, n INT, FOREIGN KEY (item_id) REFERENCES item (id));'''
+        request.add = { workers = 2, script = '''INSERT INTO entry (item_id, n) VALUES (1, 3); SELECT LAST_INSERT_ID() AS id;
+            UPDATE entry SET n = 4 WHERE id = :id; SELECT n FROM item WHERE id = 2 FOR UPDATE; RETURN :n;''' }
+        request.look = { workers = 1, script = 'SELECT n FROM item WHERE id = 1 FOR UPDATE;' }
+        invariant.one_entry.assert = '(SELECT count(*) FROM entry) < 2'",
+    );
+    assert!(result.check("naive").unwrap().schedule.is_some());
+}
+
 #[test]
 fn a_reference_to_another_requests_row_is_a_race() {
     let script =

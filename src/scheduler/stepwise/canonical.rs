@@ -7,10 +7,19 @@
 //! invariant can see it. What is forgotten, dead variables and dead row versions, no later step reads.
 //! Two equivalent worlds may still come out different, which costs a state but never an answer.
 
+use itertools::Itertools;
+
 use super::World;
 use crate::backend::Connection;
 use crate::fingerprint::{Fingerprint, fingerprint};
 use crate::runtime::{Connections, State, Worker};
+
+/// All the orders of six workers at one place.
+const ORDERS_TRIED: usize = 720;
+
+fn place(worker: &Worker) -> impl Ord + use<> {
+    (worker.kind, worker.handler.address(), worker.state as u8)
+}
 
 impl World<'_> {
     /// Canonicalises the world, and takes out the workers that no other's step can touch. What is
@@ -22,12 +31,13 @@ impl World<'_> {
         for worker in workers.iter_mut() {
             let (is_running, begins_again) =
                 (worker.is_running(), worker.requests_left > 0 || rules.is_job(worker));
-            worker.handler.forget_the_past(&rules.experiment.programs[worker.kind], is_running, begins_again);
+            // A history files a request under its worker's number, when the request ends.
+            let needs_number = begins_again || (is_running && self.history.is_some());
+            worker.handler.forget_the_past(&rules.experiment.programs[worker.kind], is_running, needs_number);
         }
         let detached = workers.extract_if(.., |worker| !worker.is_attached()).collect();
 
         // Only workers at the same place need their whole states compared.
-        let place = |worker: &Worker| (worker.kind, worker.handler.address(), worker.state as u8);
         workers.sort_by_key(place);
         for alike in workers.chunk_by_mut(|one, other| place(one) == place(other)) {
             alike.sort_by_cached_key(
@@ -68,5 +78,21 @@ impl World<'_> {
         let mut shared = self.clone();
         let detached = shared.detach();
         detached.iter().map(fingerprint).fold(fingerprint(&shared), Fingerprint::wrapping_add)
+    }
+
+    /// Each identity that a search may know this world by. Workers that tie in the canonical order stay in the
+    /// order that they had, and a search has had them in another than a run.
+    pub fn identities(&self) -> impl Iterator<Item = Fingerprint> {
+        let workers = &self.runtime.workers;
+        let (attached, others): (Vec<_>, Vec<_>) = workers.iter().partition(|worker| worker.is_attached());
+        let groups =
+            attached.into_iter().sorted_by_key(|worker| place(worker)).chunk_by(|worker| place(worker));
+        let groups = groups.into_iter().map(|(_, alike)| alike.collect_vec()).collect_vec();
+        let orders = groups.into_iter().map(|alike| alike.clone().into_iter().permutations(alike.len()));
+        orders.multi_cartesian_product().take(ORDERS_TRIED).map(move |order| {
+            let mut world = self.clone();
+            world.runtime.workers = order.iter().flatten().chain(&others).copied().cloned().collect();
+            world.identity()
+        })
     }
 }
