@@ -65,8 +65,10 @@ impl<'e> Dependence<'e> {
                 rows.fold((0, Footprint::NOTHING), |(count, all), row| (count + 1, all | row));
             let releases = if has_released { rows.releases } else { 0 };
             touched.footprint = touched.footprint | accesses.fixed | Footprint { releases, ..rows };
+            // A serializable reader notices even an append, or a write to a row that is locked already.
+            let noticed = count.max(usize::from(accesses.fixed.touches() & self.entangled != 0));
             let is_at_once =
-                count + accesses.draws + other_accesses <= 1 && (count == 0 || !self.rules.overlap_shows);
+                noticed + accesses.draws + other_accesses <= 1 && (count == 0 || !self.rules.overlap_shows);
             touched.is_atomic &=
                 (accesses.is_plain && is_at_once) || (accesses.is_on_one_row && !self.rules.overlap_shows);
         }
