@@ -135,11 +135,11 @@ impl Planner<'_, '_> {
         let indexes =
             indexes.chain(path.gist.iter().map(|search| &self.table.other_indexes[search.index].name));
         let indexes = indexes.unique().map(|name| format!("`{name}`")).join(" and ");
+        let purpose = if path.waivers.is_empty() { "" } else { " for an optional filter" };
         match path.direction {
             _ if indexes.is_empty() => format!("scans all of `{table}`"),
-            Some(_) => format!("reads `{table}` in the order of the index {indexes}"),
-            None if path.waivers.is_empty() => format!("reads `{table}` through the index {indexes}"),
-            None => format!("reads `{table}` through the index {indexes} for an optional filter"),
+            Some(_) => format!("reads `{table}` in the order of the index {indexes}{purpose}"),
+            None => format!("reads `{table}` through the index {indexes}{purpose}"),
         }
     }
 
