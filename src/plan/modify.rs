@@ -96,8 +96,7 @@ impl Binder<'_> {
         self.correlate(&mut selection);
         let has_semijoin = may_join && self.place_semijoins(&mut selection);
         // A write to one table does not pass through MySQL's join optimizer.
-        if let ([Source { relation: Relation::Table(scan), .. }], false) =
-            (&mut selection.sources[..], has_semijoin)
+        if !has_semijoin && let [Source { relation: Relation::Table(scan), .. }] = &mut selection.sources[..]
         {
             scan.access.is_constant = false;
         }

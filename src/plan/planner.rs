@@ -92,7 +92,10 @@ impl Planner<'_, '_> {
 
     /// The paths that MySQL is left with when an optional filter, such as `:id IS NULL OR id = :id`, is off.
     pub fn paths_past_waivers(&self) -> Vec<Access> {
-        let is_optional = |condition: &&Expr| matches!(condition, Expr::Or(options) if options.iter().any(|option| self.reader.is_known(option)));
+        let is_optional = |condition: &&Expr| match condition {
+            Expr::Or(options) => options.iter().any(|option| self.reader.is_known(option)),
+            _ => false,
+        };
         let firm = self.searchable.iter().filter(|condition| !is_optional(condition)).cloned().collect_vec();
         let firm = self.indexes.iter().filter_map(|&index| self.through(index, &firm));
         firm.chain(self.paths()).filter(Access::is_bounded).collect()

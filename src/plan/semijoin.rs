@@ -1,8 +1,6 @@
 //! `IN (SELECT …)` and `EXISTS` as MySQL runs them: as joins. Where the outer rows are few, it looks each one's
 //! value up in the subquery's index. Where the subquery's are, it goes the other way. It locks only what it meets.
 
-use itertools::Itertools;
-
 use super::access::is_pure;
 use super::cost::MARGIN;
 use super::{Access, Binder, Probe, Query, Relation, Selection, Source, Subquery};
@@ -22,7 +20,9 @@ impl Binder<'_> {
             test => self.is_semijoin(test),
         };
         for Source { relation, filter, .. } in &mut selection.sources {
-            if let (Relation::Table(scan), true) = (relation, filter.iter().any(joins)) {
+            if let Relation::Table(scan) = relation
+                && filter.iter().any(joins)
+            {
                 scan.access.before_semijoins =
                     Some(filter.iter().filter(|own| is_pure(own)).cloned().collect());
             }
@@ -100,8 +100,9 @@ impl Binder<'_> {
             }
         }
         let inner = &mut select.selection;
-        let rest = inner.sources.iter().flat_map(Source::conditions).chain(&inner.filter).collect_vec();
-        if row.is_empty() || !rest.into_iter().all(is_inner) {
+        if row.is_empty()
+            || !inner.sources.iter().flat_map(Source::conditions).chain(&inner.filter).all(is_inner)
+        {
             return None;
         }
         (inner.limit, inner.order, select.distinct) = (None, Vec::new(), None);

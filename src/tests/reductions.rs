@@ -13,6 +13,7 @@ use crate::scheduler::schedule::Schedule;
 use crate::scheduler::stepwise::Rules;
 use crate::scheduler::timed::Load;
 use crate::scheduler::{Progress, replay, sim};
+use crate::sql::Dialect;
 use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -236,8 +237,8 @@ fn agree(text: &str, is_simulated: bool) -> Result<(), TestCaseError> {
 
     let experiment = Experiment::prepare(&scenario, strategy).unwrap().unwrap();
     // Where `check` is stuck, a run on MySQL goes on after the server's lock timeout.
-    let is_simulated = is_simulated && !reduced.violations.iter().any(|violation| violation == STUCK);
-    let runs = (0..if is_simulated { 12 } else { 0 }).map(|seed| {
+    let times_out = scenario.dialect == Dialect::Mysql && reduced.violations.iter().any(|name| name == STUCK);
+    let runs = (0..if is_simulated && !times_out { 12 } else { 0 }).map(|seed| {
         let load = Load::on_model(&experiment, seed, false).with_faults_up_to(scenario.scope.faults.into());
         sim::run_while(load, |_| true).unwrap()
     });
@@ -256,6 +257,10 @@ pub fn config(cases: u32) -> ProptestConfig {
         max_shrink_iters: 40,
         ..ProptestConfig::default()
     }
+}
+
+fn extend_setup(text: &str, more: &str) -> String {
+    text.replace(SETUP, &format!("{SETUP} {more}"))
 }
 
 fn with_two_keys() -> impl Strategy<Value = String> {
@@ -279,7 +284,7 @@ fn with_relations() -> impl Strategy<Value = String> {
         let rows = format!(
             "(SELECT coalesce(sum({judged}), 0) FROM entry) + (SELECT coalesce(sum(n + 1), 0) FROM token)"
         );
-        let text = text.replace("NULL);'''", &format!("NULL); {}'''", RELATIONS.replace("ACTION", action)));
+        let text = extend_setup(&text, &RELATIONS.replace("ACTION", action));
         let text = text.replace("assert = \"(", &format!("assert = \"({rows} + "));
         match text.contains("'mysql'") {
             true => text
@@ -299,7 +304,7 @@ fn with_a_batch_job() -> impl Strategy<Value = String> {
     let requests = scenario([ON_ROWS, WITHOUT_WAITING].concat(), &[""]);
     (requests, select(IN_BATCHES), any::<bool>()).prop_map(|(text, batch, is_transaction)| {
         let begin = if is_transaction { "BEGIN;" } else { "" };
-        let text = text.replace("NULL);'''", &format!("NULL); {MORE_ROWS}'''")).replace(":worker", "2");
+        let text = extend_setup(&text, MORE_ROWS).replace(":worker", "2");
         let text = text.lines().filter(|line| !line.starts_with("request.r0")).join("\n");
         format!("{text}\nrequest.job.script = 'LET n = 0; {begin} {batch} RETURN :n;'")
     })
@@ -331,7 +336,7 @@ fn among_idle_reads() -> impl Strategy<Value = String> {
     });
     (scenario(STATEMENTS.to_vec(), &[""]), reads).prop_map(|(text, reads)| {
         let text = text.lines().filter(|line| !line.starts_with("database")).join("\n");
-        let text = text.replace("NULL);'''", "NULL); CREATE SEQUENCE ids START 10;'''");
+        let text = extend_setup(&text, "CREATE SEQUENCE ids START 10;");
         text.replace("IDLE", &reads)
             + "\ndatabase = { isolation = 'serializable', latency = 'exponential(1ms)' }"
     })

@@ -33,10 +33,12 @@ pub fn trace_back<'e>(
 ) -> Option<Counterexample> {
     let dependence = is_reduced.then(|| Dependence::new(replay.world.rules.0));
     for state in graph.path_to(witness) {
-        let is_it = |identity| graph.find(identity) == Some(state);
+        let is_state = |identity| graph.find(identity) == Some(state);
         let mut take =
             |is_it: &dyn Fn(&Way) -> bool| take_transition(&mut replay, dependence.as_ref(), is_it);
-        if !take(&|way| is_it(way.world.identity())) && !take(&|way| way.world.identities().any(is_it)) {
+        // Tied workers have many orders, so those are tried only when no way matches as it stands.
+        if !take(&|way| is_state(way.world.identity())) && !take(&|way| way.world.identities().any(is_state))
+        {
             replay.world.start_round().then_some(())?;
         }
     }

@@ -84,11 +84,11 @@ impl World<'_> {
     /// order that they had, and a search has had them in another than a run.
     pub fn identities(&self) -> impl Iterator<Item = Fingerprint> {
         let workers = &self.runtime.workers;
-        let (attached, others): (Vec<_>, Vec<_>) = workers.iter().partition(|worker| worker.is_attached());
-        let groups =
-            attached.into_iter().sorted_by_key(|worker| place(worker)).chunk_by(|worker| place(worker));
-        let groups = groups.into_iter().map(|(_, alike)| alike.collect_vec()).collect_vec();
-        let orders = groups.into_iter().map(|alike| alike.clone().into_iter().permutations(alike.len()));
+        let (mut attached, others): (Vec<_>, Vec<_>) =
+            workers.iter().partition(|worker| worker.is_attached());
+        attached.sort_by_key(|worker| place(worker));
+        let groups = attached.chunk_by(|one, other| place(one) == place(other));
+        let orders = groups.map(|alike| Vec::from(alike).into_iter().permutations(alike.len()));
         orders.multi_cartesian_product().take(ORDERS_TRIED).map(move |order| {
             let mut world = self.clone();
             world.runtime.workers = order.iter().flatten().chain(&others).copied().cloned().collect();

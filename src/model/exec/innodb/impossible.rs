@@ -1,7 +1,5 @@
 //! MySQL's "Impossible WHERE": conditions that it sees no row could meet, so that it reads and locks nothing.
 
-use itertools::Itertools;
-
 use crate::model::exec::{Executor, Step};
 use crate::plan::{Demand, Scan};
 use crate::schema::Column;
@@ -11,12 +9,14 @@ use crate::sql::{Type, Value};
 impl Executor<'_, '_> {
     pub(super) fn is_impossible(&mut self, scan: &Scan) -> Step<bool> {
         let demands = &scan.access.demands;
-        for demand in demands {
-            if self.is_ruled_out(scan, demand)? {
+        for (place, demand) in demands.iter().enumerate() {
+            if self.is_ruled_out(scan, demand)?
+                || demands[..place].iter().any(|earlier| self.contradict(scan, [earlier, demand]))
+            {
                 return Ok(true);
             }
         }
-        Ok(demands.iter().array_combinations().any(|pair| self.contradict(scan, pair)))
+        Ok(false)
     }
 
     /// Whether a key is compared with NULL, or the column's type rules the value out, as with `id = 1.5`, or
